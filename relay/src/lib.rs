@@ -1,0 +1,7 @@
+//! The disk spool and the link between agents. Payloads are opaque bytes: this crate knows no database.
+
+pub mod identity;
+pub mod link;
+pub mod net;
+pub mod spool;
+pub mod transfer;

@@ -1,0 +1,125 @@
+//! An agent's relay key, and the fingerprint by which its peers pin it.
+
+use std::error::Error;
+use std::fmt;
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use rcgen::{CertificateParams, KeyPair};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::server::ParsedCertificate;
+use rustls::sign::CertifiedKey;
+use sha2::{Digest, Sha256};
+
+const KEY_FILE: &str = "relay.key";
+
+type Cause = Box<dyn Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum IdentityError {
+    #[error("cannot create the relay key {}: {cause}", path.display())]
+    Create { path: PathBuf, cause: Cause },
+    #[error("cannot read the relay key {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: std::io::Error },
+    /// Has no cause, since a parser's message could quote the key.
+    #[error("{} is not a relay key; restore it, or delete it and pair this agent again", path.display())]
+    Invalid { path: PathBuf },
+}
+
+/// A private key with a self-signed certificate. Only the key is stored, and only the key is pinned.
+#[derive(Clone)]
+pub struct Identity {
+    pub(crate) certified_key: Arc<CertifiedKey>,
+    fingerprint: Fingerprint,
+}
+
+impl Identity {
+    /// Reads the key in `dir`, making it on first use. A damaged key is never replaced, since peers have pinned it.
+    pub fn load_or_create(dir: &Path) -> Result<Identity, IdentityError> {
+        let path = dir.join(KEY_FILE);
+        if !path.exists() {
+            create_key(dir, &path).map_err(|cause| IdentityError::Create { path: path.clone(), cause })?;
+        }
+        let pem = fs::read(&path).map_err(|cause| IdentityError::Read { path: path.clone(), cause })?;
+        Identity::from_pem(&pem).map_err(|_| IdentityError::Invalid { path })
+    }
+
+    fn from_pem(pem: &[u8]) -> Result<Identity, Cause> {
+        let key = KeyPair::from_pem(str::from_utf8(pem)?)?;
+        let certificate = CertificateParams::default().self_signed(&key)?.der().clone();
+        let fingerprint = Fingerprint::of(&certificate)?;
+        let private_key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let certified_key = Arc::new(CertifiedKey::from_der(vec![certificate], private_key, &crypto_provider())?);
+        Ok(Identity { certified_key, fingerprint })
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Identity({})", self.fingerprint)
+    }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is the provider the workspace builds with"
+)]
+pub(crate) fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// The file appears whole, with mode 0600, or not at all. Of two racing processes, both use the first one's key.
+fn create_key(dir: &Path, path: &Path) -> Result<(), Cause> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(KeyPair::generate()?.serialize_pem().as_bytes())?;
+    file.as_file().sync_all()?;
+    match file.persist_noclobber(path) {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),
+        _ => Ok(File::open(dir)?.sync_all()?),
+    }
+}
+
+/// The SHA-256 of a public key (its DER `SubjectPublicKeyInfo`), written in hex.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub(crate) fn of(certificate: &CertificateDer<'_>) -> Result<Fingerprint, rustls::Error> {
+        let public_key = ParsedCertificate::try_from(certificate)?.subject_public_key_info();
+        Ok(Fingerprint(Sha256::digest(public_key).into()))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a relay fingerprint is 64 hexadecimal digits")]
+pub struct BadFingerprint;
+
+impl FromStr for Fingerprint {
+    type Err = BadFingerprint;
+
+    fn from_str(text: &str) -> Result<Fingerprint, BadFingerprint> {
+        hex::FromHex::from_hex(text).map(Fingerprint).map_err(|_| BadFingerprint)
+    }
+}

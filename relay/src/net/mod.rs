@@ -1,0 +1,27 @@
+//! Making links over TCP, with mutual TLS against pinned keys.
+
+mod dial;
+mod greeting;
+mod listener;
+mod socket;
+mod tls;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use dial::{DialError, DialStep, dial};
+pub use listener::{Incoming, Listener};
+
+pub const DEFAULT_PORT: u16 = 7420;
+/// For TLS and the greeting together.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Why an agent dials.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// To prove that a pairing works.
+    Verify,
+    /// To carry the pipeline of this name.
+    Pipeline(String),
+}

@@ -1,0 +1,124 @@
+//! TLS 1.3 in which each side trusts a set of public keys and nothing else: no authority, name or date is looked at.
+//!
+//! Sessions are never resumed, so that every connection is checked against the pins of the moment.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use rustls::client::Resumption;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::NoServerSessionStorage;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::SingleCertAndKey;
+use rustls::version::TLS13;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
+};
+use tokio::sync::watch;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::identity::{Fingerprint, Identity, crypto_provider};
+
+/// The error for a key that is not pinned. Its owner is sent the alert `AccessDenied`.
+pub const NOT_PINNED: CertificateError = CertificateError::ApplicationVerificationFailure;
+
+pub fn connector(identity: &Identity, peer: Fingerprint) -> TlsConnector {
+    let (_, pinned) = watch::channel(HashSet::from([peer]));
+    let mut config = ClientConfig::builder_with_provider(crypto_provider().into())
+        .with_protocol_versions(&[&TLS13])
+        .expect("ring supports TLS 1.3")
+        .dangerous()
+        .with_custom_certificate_verifier(PinnedKeys::new(pinned))
+        .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key.clone())));
+    config.resumption = Resumption::disabled();
+    Arc::new(config).into()
+}
+
+pub fn acceptor(identity: &Identity, pinned: watch::Receiver<HashSet<Fingerprint>>) -> TlsAcceptor {
+    let mut config = ServerConfig::builder_with_provider(crypto_provider().into())
+        .with_protocol_versions(&[&TLS13])
+        .expect("ring supports TLS 1.3")
+        .with_client_cert_verifier(PinnedKeys::new(pinned))
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key.clone())));
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Arc::new(config).into()
+}
+
+#[derive(Debug)]
+struct PinnedKeys {
+    pinned: watch::Receiver<HashSet<Fingerprint>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl PinnedKeys {
+    fn new(pinned: watch::Receiver<HashSet<Fingerprint>>) -> Arc<PinnedKeys> {
+        Arc::new(PinnedKeys { pinned, algorithms: crypto_provider().signature_verification_algorithms })
+    }
+
+    fn check(&self, certificate: &CertificateDer<'_>) -> Result<(), Error> {
+        let fingerprint = Fingerprint::of(certificate)?;
+        if self.pinned.borrow().contains(&fingerprint) { Ok(()) } else { Err(NOT_PINNED.into()) }
+    }
+}
+
+/// The methods that both verifier traits share. The signature proves that the peer holds the key it showed.
+macro_rules! signature_checks {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            _message: &[u8],
+            _certificate: &CertificateDer<'_>,
+            _signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            Err(rustls::PeerIncompatible::Tls12NotOfferedOrEnabled.into())
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signature: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+impl ServerCertVerifier for PinnedKeys {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        self.check(certificate).map(|()| ServerCertVerified::assertion())
+    }
+
+    signature_checks!();
+}
+
+impl ClientCertVerifier for PinnedKeys {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.check(certificate).map(|()| ClientCertVerified::assertion())
+    }
+
+    signature_checks!();
+}

@@ -1,0 +1,221 @@
+//! A queue of change records on disk.
+//!
+//! # Invariants
+//!
+//! 1. There is no gap. A record starts at the tail, or at a transaction boundary that is not past it. The second kind
+//!    repeats changes, which the consumer drops by their order key.
+//! 2. Damage means reading again, never skipping: a reader stops at a bad record, and opening drops all from there on.
+//!    So appending needs no fsync. Sealed segments are synced in the background.
+//! 3. Written records never change, and only written bytes are mapped, read-only.
+//! 4. Releasing a point deletes nothing past it, nothing that resuming from it needs, and nothing that a live reader
+//!    has yet to read.
+//! 5. The segments are the only state on disk. Memory holds a summary of each segment and nothing for each record.
+//!
+//! One process opens a folder at a time; the caller sees to that.
+//!
+//! # Format 1
+//!
+//! Files are named by sequence number, as in `00000000000000000007.segment`. Integers are little-endian `u32`,
+//! checksums are CRC-32, and labels are in postcard encoding.
+//!
+//! ```text
+//! segment  = preamble, header, record*
+//! preamble = "SQLFSPOL", version, checksum of those two
+//! header   = entry labelled (lineage, sequence number, the tail when the segment was made), with no payload
+//! record   = entry labelled (from, to)
+//! entry    = checksum of the next four fields, label length, payload length, payload checksum, label, payload
+//! ```
+
+mod folder;
+mod format;
+mod index;
+mod point;
+mod reader;
+mod segment;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use folder::Folder;
+use index::Index;
+pub use point::{OpenTransaction, Point, Record};
+pub use reader::SpoolReader;
+
+pub const MAX_PAYLOAD_BYTES: usize = 1 << 30;
+const SEGMENT_BYTES: u64 = 16 << 20;
+/// Keeps a busy, caught-up stream from making a file for each record.
+const EMPTYING_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpoolError {
+    #[error("cannot {action} {}: {error}", path.display())]
+    Io { action: &'static str, path: PathBuf, error: io::Error },
+    #[error("spool segment {} is damaged or missing at byte {offset}", path.display())]
+    Corrupt { path: PathBuf, offset: u64 },
+    #[error("a record that starts at position {from_order} does not follow the spool's tail at {tail_order}")]
+    Gap { tail_order: u128, from_order: u128 },
+    #[error("{} has spool format {version} and this SQLFlow reads up to {}; upgrade it", path.display(), format::VERSION)]
+    TooNew { path: PathBuf, version: u32 },
+    #[error("a record of {bytes} bytes is over the spool's limit of {MAX_PAYLOAD_BYTES}")]
+    TooLarge { bytes: usize },
+    #[error("the spool was restarted at another position")]
+    Restarted,
+}
+
+impl SpoolError {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolError {
+        move |error| SpoolError::Io { action, path: path.to_owned(), error }
+    }
+}
+
+/// A shared handle to one spool.
+#[derive(Clone)]
+pub struct Spool(Arc<Shared>);
+
+struct Shared {
+    folder: Folder,
+    segment_bytes: u64,
+    /// Held while writing, so that readers need not wait for the disk. Lock it before `index`.
+    writer: Mutex<Writer>,
+    index: Mutex<Index>,
+    changed: Notify,
+}
+
+struct Writer {
+    active_file: File,
+    last_emptied: Option<Instant>,
+}
+
+impl Spool {
+    /// Opens what is in `dir` if it was written for `lineage`, keeping every record up to the first damaged one.
+    /// If nothing can be kept, the spool is empty and its tail is `start`.
+    pub fn open(dir: &Path, lineage: &str, start: &Point) -> Result<Spool, SpoolError> {
+        Spool::open_with(dir, lineage, start, SEGMENT_BYTES)
+    }
+
+    fn open_with(dir: &Path, lineage: &str, start: &Point, segment_bytes: u64) -> Result<Spool, SpoolError> {
+        let folder = Folder::new(dir, lineage)?;
+        let (segments, active_file) = folder.recover(start)?;
+        let writer = Mutex::new(Writer { active_file, last_emptied: None });
+        let index = Mutex::new(Index::new(segments));
+        Ok(Spool(Arc::new(Shared { folder, segment_bytes, writer, index, changed: Notify::new() })))
+    }
+
+    /// Where the last record ends, even if it has been released.
+    pub fn tail(&self) -> Point {
+        self.index().active().tail.clone()
+    }
+
+    /// The size of the spool's files.
+    pub fn bytes(&self) -> u64 {
+        self.index().segments.iter().map(|segment| segment.bytes).sum()
+    }
+
+    /// Adds a record that starts at the tail, or at a boundary not past it. A failure leaves the records unchanged.
+    pub fn append(&self, record: &Record) -> Result<(), SpoolError> {
+        let Record { from, to, payload } = record;
+        if payload.len() > MAX_PAYLOAD_BYTES {
+            return Err(SpoolError::TooLarge { bytes: payload.len() });
+        }
+        let head = format::entry_head(&(from, to), payload);
+
+        let mut writer = self.writer();
+        let mut index = self.index();
+        let active = index.active();
+        if !from.follows(&active.tail) {
+            return Err(SpoolError::Gap { tail_order: active.tail.order, from_order: from.order });
+        }
+        if active.bytes >= self.0.segment_bytes {
+            let sealed = active.path.clone();
+            self.start_segment(&mut writer, &mut index)?;
+            self.0.folder.sync_in_background(sealed);
+        }
+        let head_at = index.active().bytes;
+        drop(index);
+
+        let (file, payload_at) = (&writer.active_file, head_at + head.len() as u64);
+        if let Err(error) = file.write_all_at(&head, head_at).and_then(|()| file.write_all_at(payload, payload_at)) {
+            // Only to give the space back: the next record overwrites the remains, and opening ignores them.
+            file.set_len(head_at).ok();
+            return Err(SpoolError::io("write", &self.index().active().path)(error));
+        }
+        self.index().active_mut().note_record(from, to, payload_at + payload.len() as u64);
+        self.0.changed.notify_waiters();
+        Ok(())
+    }
+
+    /// A reader of what follows `point`, or `None` if this spool cannot supply that without a gap.
+    ///
+    /// It resumes exactly if the tail is `point` or a record starts there (the latest, of several). Otherwise it starts
+    /// with the latest record that starts at a boundary not past `point`, and so may repeat changes.
+    pub fn read_after(&self, point: &Point) -> Result<Option<SpoolReader>, SpoolError> {
+        let mut index = self.index();
+        Ok(index.locate(point)?.map(|cursor| SpoolReader::new(self.clone(), index.add_reader(cursor))))
+    }
+
+    /// Deletes the segments that hold nothing needed after `point`.
+    ///
+    /// The active segment goes at most once a second, so repeat the call on a timer. With nothing to do it is cheap.
+    pub fn release(&self, point: &Point) -> Result<(), SpoolError> {
+        // Sealed segments go first: on a full disk, that makes room for the active one's successor.
+        let index = self.index();
+        let count = index.releasable(point, index.segments.len() - 1)?;
+        delete_oldest(index, count)?;
+
+        // If a record is being written, the active segment is about to be needed.
+        let Ok(mut writer) = self.0.writer.try_lock() else { return Ok(()) };
+        let mut index = self.index();
+        let is_due = writer.last_emptied.is_none_or(|last| last.elapsed() >= EMPTYING_INTERVAL);
+        if is_due && index.segments.len() == 1 && index.releasable(point, 1)? == 1 {
+            self.start_segment(&mut writer, &mut index)?;
+            writer.last_emptied = Some(Instant::now());
+            drop(writer);
+            delete_oldest(index, 1)?;
+        }
+        Ok(())
+    }
+
+    /// Drops every record and makes `start` the tail. Existing readers fail with [`SpoolError::Restarted`].
+    pub fn restart_at(&self, start: &Point) -> Result<(), SpoolError> {
+        let mut writer = self.writer();
+        let mut index = self.index();
+        // Skipping a number keeps the old segments from joining up with the new one if deleting them is interrupted.
+        let (segment, file) = self.0.folder.create_segment(index.active().sequence + 2, start)?;
+        let count = index.segments.len();
+        writer.active_file = file;
+        index.segments.push_back(segment);
+        index.readers.clear();
+        self.0.changed.notify_waiters();
+        delete_oldest(index, count)
+    }
+
+    fn start_segment(&self, writer: &mut Writer, index: &mut Index) -> Result<(), SpoolError> {
+        let active = index.active();
+        let (segment, file) = self.0.folder.create_segment(active.sequence + 1, &active.tail)?;
+        writer.active_file = file;
+        index.segments.push_back(segment);
+        Ok(())
+    }
+
+    fn index(&self) -> MutexGuard<'_, Index> {
+        self.0.index.lock().expect("no panic under the spool's lock")
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.0.writer.lock().expect("no panic under the spool's lock")
+    }
+}
+
+/// Oldest first, so that an interruption leaves no hole.
+fn delete_oldest(mut index: MutexGuard<'_, Index>, count: usize) -> Result<(), SpoolError> {
+    let segments: Vec<_> = index.segments.drain(..count).collect();
+    drop(index);
+    segments.iter().try_for_each(|segment| folder::delete(&segment.path))
+}
