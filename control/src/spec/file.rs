@@ -1,0 +1,113 @@
+//! Reads a pipeline file, and explains a mistake in it without showing a password.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::{DatabaseUrl, PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, only_target, optional_name};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_SHOWN_CHARS: usize = 160;
+const HIDDEN: &str = "***";
+/// Keys whose values are no secret.
+const PLAIN_KEYS: [&str; 7] = ["name", "runs_on", "capture", "tables", "brokers", "existing_rows", "apply_on"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum SpecError {
+    #[error("cannot read the pipeline file {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{} is not a pipeline file: it is larger than 1 MiB", path.display())]
+    TooLarge { path: PathBuf },
+    #[error("{} is a URL, where the name of a pipeline file belongs", HIDDEN)]
+    UrlForPath,
+    #[error("{}, line {line_number}: {problem}\n  {line_number} | {line}", path.display())]
+    Invalid { path: PathBuf, line_number: usize, line: String, problem: String },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PipelineFile {
+    name: PipelineName,
+    #[serde(default, deserialize_with = "optional_name")]
+    runs_on: Option<String>,
+    source: SourceSpec,
+    #[serde(deserialize_with = "only_target")]
+    target: TargetSpec,
+}
+
+impl PipelineSpec {
+    pub fn read(path: &Path) -> Result<PipelineSpec, SpecError> {
+        if path.to_string_lossy().contains("://") {
+            return Err(SpecError::UrlForPath);
+        }
+        let mut text = String::new();
+        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        match read {
+            Err(cause) => Err(SpecError::Unreadable { path: path.to_owned(), cause }),
+            Ok(bytes) if bytes as u64 > MAX_FILE_BYTES => Err(SpecError::TooLarge { path: path.to_owned() }),
+            Ok(_) => parse(path, &text),
+        }
+    }
+}
+
+pub(super) fn parse(path: &Path, text: &str) -> Result<PipelineSpec, SpecError> {
+    let PipelineFile { name, runs_on, source, target } = toml::from_str(text).map_err(|error| {
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        let line_index = before.matches('\n').count();
+        let line = text.lines().nth(line_index).unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let may_be_inside_string = before.contains(r#"""""#) || before.contains("'''");
+        SpecError::Invalid {
+            path: path.to_owned(),
+            line_number: line_index + 1,
+            line: if may_be_inside_string {
+                HIDDEN.to_owned()
+            } else {
+                redact(line).chars().take(MAX_SHOWN_CHARS).collect()
+            },
+            problem: explain(error.message(), line),
+        }
+    })?;
+    Ok(PipelineSpec { name, runs_on, source, target })
+}
+
+/// Serde quotes the value that it rejects, so only what it expected is kept.
+fn explain(message: &str, line: &str) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    if let Some(key) = found.strip_prefix("unknown field ") {
+        match key.trim_matches('`') {
+            "brokers" => "`brokers` needs capture = \"log-files\", which no built-in connector has".to_owned(),
+            key if check_name(key).is_ok() => format!("unknown key `{key}`, expected {expected}"),
+            _ => format!("unknown key, expected {expected}"),
+        }
+    } else if found == "invalid type: map" && line == "[target]" {
+        "write [[target]], with double brackets".to_owned()
+    } else if ["invalid type:", "invalid value:", "unknown variant"].iter().any(|kind| found.starts_with(kind)) {
+        format!("wrong value, expected {}", expected.replace("a sequence", "a list in square brackets"))
+    } else if message == "missing field `target`" {
+        "the pipeline has no target; add a [[target]] section with a `url`".to_owned()
+    } else {
+        message.replace("missing field", "missing key")
+    }
+}
+
+/// Shows only what is known to be harmless: in a broken line there is no telling where a password starts or ends.
+fn redact(line: &str) -> String {
+    let is_plain = |text: &str| text.chars().all(|c| c.is_alphanumeric() || r#"_-.*?,[]"'\ "#.contains(c));
+    let line = line.split_once(" #").map_or(line, |(code, _comment)| code.trim_end());
+    let Some((key, value)) = line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) else {
+        let is_section_or_list = line.is_empty() || line.starts_with('[') || line.ends_with([',', ']']);
+        return if is_section_or_list && is_plain(line) { line } else { HIDDEN }.to_owned();
+    };
+    if check_name(key).is_err() {
+        return HIDDEN.to_owned();
+    }
+    let resembles = |known: &str| strsim::damerau_levenshtein(&key.to_lowercase(), known) <= 2;
+    let quoted = value.strip_prefix('"').and_then(|value| value.strip_suffix('"'));
+    match quoted.map(str::parse::<DatabaseUrl>) {
+        Some(Ok(url)) if resembles("url") && url.user().is_some() => format!("{key} = \"{url}\""),
+        _ if PLAIN_KEYS.into_iter().any(resembles) && is_plain(value) => format!("{key} = {value}"),
+        _ => format!("{key} = {HIDDEN}"),
+    }
+}

@@ -1,0 +1,141 @@
+//! What a pipeline says of itself.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PipelineState {
+    #[default]
+    Starting,
+    Loading,
+    Streaming,
+    Paused,
+    Restarting,
+    Failed,
+    Finished,
+}
+
+impl fmt::Display for PipelineState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Starting => "starting",
+            Self::Loading => "loading",
+            Self::Streaming => "streaming",
+            Self::Paused => "paused",
+            Self::Restarting => "restarting",
+            Self::Failed => "failed",
+            Self::Finished => "finished",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultClass {
+    /// A restart may mend it.
+    Transient,
+    NeedsOperator,
+    /// A connector reached for something that it was not granted.
+    Denied,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    pub class: FaultClass,
+    /// Stable, for scripts.
+    pub code: String,
+    pub message: String,
+    pub advice: Option<String>,
+}
+
+impl Fault {
+    pub fn transient(code: &str, message: impl fmt::Display) -> Fault {
+        Fault { class: FaultClass::Transient, code: code.to_owned(), message: message.to_string(), advice: None }
+    }
+
+    pub fn needs_operator(code: &str, message: impl fmt::Display) -> Fault {
+        Fault { class: FaultClass::NeedsOperator, ..Fault::transient(code, message) }
+    }
+
+    pub fn with_advice(self, advice: impl fmt::Display) -> Fault {
+        Fault { advice: Some(advice.to_string()), ..self }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.message, self.code)?;
+        self.advice.iter().try_for_each(|advice| write!(f, "\n{advice}"))
+    }
+}
+
+impl std::error::Error for Fault {}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metrics {
+    pub tables_total: u64,
+    pub tables_loaded: u64,
+    pub rows_estimated: u64,
+    pub rows_loaded: u64,
+    pub changes_applied: u64,
+    pub lag_seconds: Option<f64>,
+    pub payload_bytes: u64,
+    pub wire_bytes: u64,
+    pub capture_spool_bytes: u64,
+    pub apply_spool_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub state: PipelineState,
+    pub fault: Option<Fault>,
+    pub metrics: Metrics,
+    /// Why the link is down. This is no fault: capture goes on spooling.
+    pub link_outage: Option<String>,
+    /// The SQL that Prepare ran, and what was left out.
+    pub notes: Vec<String>,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let metrics = &self.metrics;
+        write!(f, "{}", self.state)?;
+        match self.state {
+            PipelineState::Loading => {
+                write!(
+                    f,
+                    ": {} of {} tables, {} rows",
+                    metrics.tables_loaded, metrics.tables_total, metrics.rows_loaded
+                )?;
+                if metrics.rows_estimated > metrics.rows_loaded {
+                    write!(f, " of about {}", metrics.rows_estimated)?;
+                }
+            }
+            PipelineState::Streaming => {
+                write!(f, ": {} changes applied", metrics.changes_applied)?;
+                if let Some(lag) = metrics.lag_seconds {
+                    write!(f, ", lag {lag:.2} s")?;
+                }
+            }
+            PipelineState::Finished => write!(f, ": {} tables, {} rows", metrics.tables_loaded, metrics.rows_loaded)?,
+            _ => {}
+        }
+        if metrics.wire_bytes > 0 {
+            write!(f, ", {} on the wire for {}", ByteSize(metrics.wire_bytes), ByteSize(metrics.payload_bytes))?;
+        }
+        if let Some(outage) = &self.link_outage {
+            write!(f, "; the link is down: {}", first_line(outage))?;
+        }
+        if let Some(fault) = &self.fault {
+            write!(f, "; {} [{}]", first_line(&fault.message), fault.code)?;
+        }
+        Ok(())
+    }
+}
+
+fn first_line(text: &str) -> &str {
+    text.lines().next().unwrap_or_default()
+}
