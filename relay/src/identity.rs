@@ -123,3 +123,35 @@ impl FromStr for Fingerprint {
         hex::FromHex::from_hex(text).map(Fingerprint).map_err(|_| BadFingerprint)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use rcgen::PublicKeyData;
+
+    use super::*;
+
+    #[test]
+    fn the_key_is_private_and_its_fingerprint_lasts() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(KEY_FILE);
+        let fingerprint = Identity::load_or_create(dir.path()).unwrap().fingerprint();
+        assert_eq!(Identity::load_or_create(dir.path()).unwrap().fingerprint(), fingerprint);
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+
+        let public_key = KeyPair::from_pem(&fs::read_to_string(path).unwrap()).unwrap().subject_public_key_info();
+        assert_eq!(fingerprint.to_string(), hex::encode(Sha256::digest(public_key)));
+        assert_eq!(fingerprint.to_string().parse::<Fingerprint>().unwrap(), fingerprint);
+        assert!("abcd".parse::<Fingerprint>().is_err());
+    }
+
+    #[test]
+    fn a_damaged_key_is_reported_and_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(KEY_FILE);
+        fs::write(&path, "half a key").unwrap();
+        assert!(matches!(Identity::load_or_create(dir.path()), Err(IdentityError::Invalid { .. })));
+        assert_eq!(fs::read_to_string(path).unwrap(), "half a key");
+    }
+}

@@ -4,4 +4,6 @@ pub mod identity;
 pub mod link;
 pub mod net;
 pub mod spool;
+#[cfg(test)]
+mod test_data;
 pub mod transfer;

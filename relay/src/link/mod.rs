@@ -8,6 +8,10 @@ mod frame;
 mod lane;
 mod message;
 mod protocol;
+#[cfg(test)]
+mod protocol_tests;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::Arc;

@@ -4,6 +4,8 @@ mod dial;
 mod greeting;
 mod listener;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 use std::time::Duration;

@@ -29,9 +29,13 @@
 mod folder;
 mod format;
 mod index;
+#[cfg(test)]
+mod model_test;
 mod point;
 mod reader;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io;

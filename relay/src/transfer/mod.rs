@@ -107,3 +107,6 @@ fn decode<T: DeserializeOwned>(message: &[u8], what: &'static str) -> Result<T, 
         _ => Err(TransferError::Malformed(what)),
     }
 }
+
+#[cfg(test)]
+mod tests;
