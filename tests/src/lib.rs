@@ -1,0 +1,28 @@
+//! Private PostgreSQL servers and `sqlflow` processes, for the end-to-end tests and the demo.
+//!
+//! Everything listens on loopback, lives in a temporary folder, and is stopped and removed when dropped.
+//! A step that goes wrong panics, and the logs of the processes involved are printed as the panic unwinds.
+
+mod certificates;
+pub mod compare;
+mod database;
+mod fleet;
+mod installation;
+mod pipeline;
+mod port;
+mod process;
+mod proxy;
+mod server;
+mod wait;
+mod workdir;
+
+pub use certificates::Certificates;
+pub use database::{Database, Pgbench, Session};
+pub use fleet::{Fleet, Member};
+pub use installation::{Version, sqlflow_binary};
+pub use pipeline::{Pipeline, PipelineFile};
+pub use port::Port;
+pub use process::{Output, Process, shield_children_from_ctrl_c};
+pub use proxy::Proxy;
+pub use server::{Server, ServerOptions};
+pub use wait::eventually;

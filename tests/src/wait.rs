@@ -1,0 +1,15 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Long enough that only a hang reaches it, even on a busy machine.
+const DEADLINE: Duration = Duration::from_secs(180);
+
+/// Polls until `condition` holds, and panics naming `what` if it never does.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < DEADLINE, "waited {DEADLINE:?} in vain for {what}");
+        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(250)));
+    }
+}

@@ -1,0 +1,49 @@
+use std::cell::RefCell;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::installation::isolated_command;
+use crate::process::Log;
+use crate::{Process, sqlflow_binary};
+
+/// The folder that `sqlflow` processes run in. It keeps their logs, so a failure also shows those that ended earlier.
+pub(crate) struct Workdir {
+    dir: TempDir,
+    logs: RefCell<Vec<Arc<Log>>>,
+}
+
+impl Workdir {
+    pub(crate) fn create() -> Workdir {
+        Workdir { dir: TempDir::with_prefix("sqlflow-work-").expect("a temporary folder"), logs: RefCell::default() }
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Writes a file under a new name, since a process that is starting may be reading the last one.
+    pub(crate) fn write_toml(&self, text: &str) -> PathBuf {
+        let (mut file, path) = NamedTempFile::with_suffix_in(".toml", &self.dir)
+            .and_then(|file| Ok(file.keep()?))
+            .expect("a writable folder");
+        file.write_all(text.as_bytes()).expect("a writable file");
+        path
+    }
+
+    pub(crate) fn sqlflow(&self) -> Command {
+        let mut command = isolated_command(&sqlflow_binary());
+        // Tests that hold one load worker rely on there being exactly one more.
+        command.current_dir(&self.dir).env("SQLFLOW_LOAD_WORKERS", "2");
+        command
+    }
+
+    pub(crate) fn spawn(&self, command: &mut Command) -> Process {
+        let process = Process::spawn(command);
+        self.logs.borrow_mut().push(process.stderr.clone());
+        process
+    }
+}
