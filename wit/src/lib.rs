@@ -1,0 +1,45 @@
+//! The rows that cross the connector interface, for both sides of it.
+//!
+//! A batch is an Arrow IPC stream of one record batch, with one column for each of the table's. A column has the
+//! Arrow type of its [`CellType`]. If it holds a value that this type cannot (`NaN` in a decimal, a date of
+//! `infinity`), the whole column is UTF-8 in that batch, with the other values in their [canonical text](Value).
+//!
+//! A batch of changes has three more columns at the end; see [`ChangesBuilder`].
+
+mod builder;
+mod calendar;
+mod changes;
+mod reader;
+mod text;
+mod value;
+
+pub use builder::{ColumnBuilder, RowsBuilder};
+pub use calendar::{MICROS_PER_DAY, TimestampText};
+pub use changes::{Changes, ChangesBuilder, Operation, drop_changes_before};
+pub use reader::RowsReader;
+pub use value::{CellType, Value};
+
+/// A batch is sent once it holds about this much.
+pub const BATCH_BYTES: usize = 1 << 20;
+
+/// The largest single value.
+pub const MAX_VALUE_BYTES: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum BatchError {
+    #[error("the value has {0} bytes, over the limit of 256 MiB")]
+    ValueTooLarge(usize),
+    #[error("the value does not belong in a column of type {0:?}")]
+    WrongType(CellType),
+    #[error("malformed batch: {0}")]
+    Malformed(String),
+}
+
+impl From<arrow_schema::ArrowError> for BatchError {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,105 @@
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BinaryArray, RecordBatch, StringArray};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_ipc::reader::StreamDecoder;
+use arrow_schema::DataType;
+
+use crate::{BatchError, CellType, Value};
+
+/// A decoded batch. A value reads the same whether or not its column fell back to text.
+pub struct RowsReader {
+    columns: Vec<ColumnReader>,
+    rows: usize,
+}
+
+impl RowsReader {
+    pub fn decode(arrow: Vec<u8>, types: &[CellType]) -> Result<Self, BatchError> {
+        let batch = decode(arrow)?;
+        if batch.num_columns() != types.len() {
+            return Err(BatchError::Malformed(format!("{} columns instead of {}", batch.num_columns(), types.len())));
+        }
+        let columns = batch.columns().iter().zip(types).map(|(array, cell_type)| ColumnReader::new(array, *cell_type));
+        Ok(Self { columns: columns.collect::<Result<_, _>>()?, rows: batch.num_rows() })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize, column: usize) -> Value<'_> {
+        self.columns[column].get(row)
+    }
+}
+
+pub(crate) fn decode(arrow: Vec<u8>) -> Result<RecordBatch, BatchError> {
+    let (mut decoder, mut rest) = (StreamDecoder::new(), Buffer::from_vec(arrow));
+    match (decoder.decode(&mut rest)?, decoder.decode(&mut rest)?) {
+        (Some(batch), None) => decoder.finish().map(|()| batch).map_err(Into::into),
+        _ => Err(BatchError::Malformed("the stream must hold exactly one record batch".into())),
+    }
+}
+
+pub(crate) struct ColumnReader {
+    cell_type: CellType,
+    nulls: Option<NullBuffer>,
+    cells: Cells,
+}
+
+enum Cells {
+    Bits(BooleanBuffer),
+    Fixed(Buffer),
+    Bytes(BinaryArray),
+    Text(StringArray),
+}
+
+impl ColumnReader {
+    pub(crate) fn new(array: &ArrayRef, cell_type: CellType) -> Result<Self, BatchError> {
+        let cells = match array.data_type() {
+            DataType::Utf8 if cell_type != CellType::Bytes => Cells::Text(array.as_string().clone()),
+            other if *other != cell_type.arrow() => {
+                return Err(BatchError::Malformed(format!("a column of {other} where {cell_type:?} belongs")));
+            }
+            DataType::Boolean => Cells::Bits(array.as_boolean().values().clone()),
+            DataType::Binary => Cells::Bytes(array.as_binary().clone()),
+            _ => Cells::Fixed(array.to_data().buffers()[0].clone()),
+        };
+        Ok(Self { cell_type, nulls: array.nulls().cloned(), cells })
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, row: usize) -> Value<'_> {
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return Value::Null;
+        }
+        match &self.cells {
+            Cells::Fixed(data) => fixed(self.cell_type, data, row),
+            Cells::Text(texts) if self.cell_type == CellType::Text => Value::Text(texts.value(row)),
+            Cells::Text(texts) => Value::parse(self.cell_type, texts.value(row)),
+            Cells::Bytes(values) => Value::Bytes(values.value(row)),
+            Cells::Bits(bits) => Value::Boolean(bits.value(row)),
+        }
+    }
+}
+
+#[inline]
+fn fixed(cell_type: CellType, data: &[u8], row: usize) -> Value<'static> {
+    fn cell<const WIDTH: usize>(data: &[u8], row: usize) -> [u8; WIDTH] {
+        data.as_chunks().0[row]
+    }
+    match cell_type {
+        CellType::Int16 => Value::Int(i16::from_ne_bytes(cell(data, row)).into()),
+        CellType::Int32 => Value::Int(i32::from_ne_bytes(cell(data, row)).into()),
+        CellType::Int64 => Value::Int(i64::from_ne_bytes(cell(data, row))),
+        CellType::UInt64 => Value::UInt(u64::from_ne_bytes(cell(data, row))),
+        CellType::Float32 => Value::Float32(f32::from_ne_bytes(cell(data, row))),
+        CellType::Float64 => Value::Float64(f64::from_ne_bytes(cell(data, row))),
+        CellType::Decimal { scale, .. } => Value::Decimal { units: i128::from_ne_bytes(cell(data, row)), scale },
+        CellType::Date => Value::Date(i32::from_ne_bytes(cell(data, row))),
+        CellType::Time => Value::Time(i64::from_ne_bytes(cell(data, row))),
+        CellType::Timestamp => Value::Timestamp(i64::from_ne_bytes(cell(data, row))),
+        CellType::TimestampUtc => Value::TimestampUtc(i64::from_ne_bytes(cell(data, row))),
+        CellType::Uuid => Value::Uuid(cell(data, row)),
+        CellType::Boolean | CellType::Bytes | CellType::Text => unreachable!("not held at a fixed width"),
+    }
+}
