@@ -1,0 +1,181 @@
+//! The source role.
+
+mod batcher;
+mod dependencies;
+mod discover;
+mod load;
+mod objects;
+mod pgoutput;
+mod publication;
+mod readiness;
+mod relations;
+mod slot;
+mod stamp;
+mod stream;
+mod watch;
+
+use std::time::Duration;
+
+use sqlflow_sdk::*;
+
+use crate::wire::{Connection, Settings};
+use load::ChunkReader;
+use slot::Lsn;
+use stream::Stream;
+use watch::Watch;
+
+pub struct PostgresSource {
+    settings: Settings,
+    connection: Connection,
+    patterns: TablePatterns,
+    /// Of the publication and of the slot.
+    name: String,
+    /// An exported snapshot lasts while the session that made it stays idle.
+    snapshot_holder: Option<Connection>,
+    chunk: Option<ChunkReader>,
+    stream: Option<Stream>,
+}
+
+impl PostgresSource {
+    pub fn open(settings: SourceSettings) -> Result<Self> {
+        let patterns = TablePatterns::parse(&settings.tables)?;
+        let pipeline = settings.pipeline;
+        let settings = Settings::new(settings.endpoint)?;
+        let mut connection = Connection::open(&settings)?;
+        let name = slot::name(&mut connection, &pipeline)?;
+        Ok(Self { settings, connection, patterns, name, snapshot_holder: None, chunk: None, stream: None })
+    }
+
+    fn hold_snapshot(&mut self, command: &str) -> Result<Snapshot> {
+        let mut session = Connection::open_replication(&self.settings)?;
+        let snapshot = slot::create(&mut session, &mut self.connection, command)?;
+        self.snapshot_holder = Some(session);
+        Ok(snapshot)
+    }
+
+    fn create_slot(&mut self, catalog: Catalog) -> Result<Snapshot> {
+        let snapshot = self.hold_snapshot(&slot::create_command(&self.name))?;
+        // Rows written before the slot to a table that discovery did not see would be in neither load nor stream.
+        let drift = Watch::new(catalog, &self.name)?.check(&mut self.connection, &self.patterns)?;
+        if let Some(table) = drift.new_partitions.first() {
+            let message = format!("partition {} was created while the source was being prepared", table.label());
+            return Err(Fault::transient("schema-changed", message).advise("Start the pipeline again."));
+        }
+        Ok(snapshot)
+    }
+
+    /// Checks the server, the slot and the tables, and returns the replication session that it used.
+    fn verified(&mut self, catalog: Catalog, start: &Position) -> Result<(Connection, Watch)> {
+        let mut session = Connection::open_replication(&self.settings)?;
+        slot::verify_server(&mut session, &mut self.connection, start)?;
+        slot::verify(&mut self.connection, &self.name, Lsn::of(start))?;
+        let watch = Watch::new(catalog, &self.name)?;
+        watch.clone().check(&mut self.connection, &self.patterns)?;
+        Ok((session, watch))
+    }
+}
+
+const NOT_STREAMING: &str = "the host opens the stream first";
+
+impl Source for PostgresSource {
+    fn discover(&mut self) -> Result<Catalog> {
+        discover::catalog(&mut self.connection, &self.patterns)
+    }
+
+    fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan> {
+        publication::require_free(&mut self.connection, &self.name, lineage.as_deref())?;
+        let mut statements = publication::statements(&mut self.connection, &self.name, &catalog, lineage.as_deref())?;
+        statements.push(slot::create_command(&self.name));
+        let plan = readiness::check(&mut self.connection, &self.settings, &self.name, &catalog)?;
+        Ok(Plan { statements, ..plan })
+    }
+
+    fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)> {
+        publication::require_free(&mut self.connection, &self.name, Some(&lineage))?;
+        let mut ran = self.teardown(Some(lineage.clone()))?;
+        let statements = publication::statements(&mut self.connection, &self.name, &catalog, Some(&lineage))?;
+        // The publication is committed first: a slot cannot decode a change that is older than it.
+        publication::run_without_blocking_writers(&mut self.connection, &statements)?;
+        ran.extend(statements);
+        ran.push(slot::create_command(&self.name));
+        match self.create_slot(catalog) {
+            Ok(snapshot) => Ok((snapshot, ran)),
+            Err(fault) => {
+                self.snapshot_holder = None;
+                match self.teardown(Some(lineage)) {
+                    Ok(_) => Err(fault),
+                    Err(_) => {
+                        Err(fault.advise("Start the pipeline again, or remove its publication with `sqlflow reset`."))
+                    }
+                }
+            }
+        }
+    }
+
+    fn verify(&mut self, catalog: Catalog, start: Position) -> Result<()> {
+        self.verified(catalog, &start).map(drop)
+    }
+
+    fn new_snapshot(&mut self) -> Result<Snapshot> {
+        let command = slot::create_temporary_command(&mut self.connection)?;
+        self.hold_snapshot(&command)
+    }
+
+    fn split(&mut self, table: Table) -> Result<Vec<String>> {
+        load::split(&mut self.connection, &table)
+    }
+
+    fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<()> {
+        self.chunk = Some(ChunkReader::open(&mut self.connection, &snapshot, table, &chunk)?);
+        Ok(())
+    }
+
+    fn next_rows(&mut self) -> Result<Option<Rows>> {
+        self.chunk.as_mut().expect("the host opens a chunk first").next(&mut self.connection)
+    }
+
+    fn open_stream(&mut self, catalog: Catalog, start: Position) -> Result<()> {
+        let (mut session, watch) = self.verified(catalog, &start)?;
+        slot::start_replication(&mut session, &mut self.connection, &self.name, Lsn::of(&start))?;
+        self.stream = Some(Stream::new(session, watch, start));
+        Ok(())
+    }
+
+    fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {
+        self.stream.as_mut().expect(NOT_STREAMING).next(&mut self.connection, &self.patterns, wait)
+    }
+
+    fn release(&mut self, through: Position) -> Result<()> {
+        self.stream.as_mut().expect(NOT_STREAMING).release(Lsn::of(&through))
+    }
+
+    fn head(&mut self) -> Result<Order> {
+        self.stream.as_mut().expect(NOT_STREAMING).check_catalog(&mut self.connection, &self.patterns)?;
+        Ok(slot::flushed_mark(&mut self.connection)?.order())
+    }
+
+    fn counters(&mut self, catalog: Catalog) -> Result<Vec<Counter>> {
+        objects::counters(&mut self.connection, &catalog)
+    }
+
+    fn teardown(&mut self, lineage: Option<String>) -> Result<Vec<String>> {
+        let record = publication::record(&mut self.connection, &self.name)?;
+        if record.as_ref().zip(lineage).is_some_and(|(record, lineage)| record.lineage != lineage) {
+            return Ok(Vec::new());
+        }
+        let mut ran = slot::remove(&mut self.connection, &self.name)?;
+        if let Some(record) = record {
+            let statements = publication::undo_statements(&mut self.connection, &self.name, &record)?;
+            publication::run_without_blocking_writers(&mut self.connection, &statements)?;
+            ran.extend(statements);
+        }
+        Ok(ran)
+    }
+}
+
+fn schema_changed(table: &str, what: impl std::fmt::Display) -> Fault {
+    Fault::needs_operator("schema-changed", format!("the schema changed on the source: table {table}: {what}")).advise(
+        "Schema changes are not followed. To load the new schema, run `sqlflow reset` (or `sqlflow pipeline delete`), \
+         make the same change on the target or drop its tables, and start again with existing_rows = \"replace\".",
+    )
+}

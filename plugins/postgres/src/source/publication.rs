@@ -1,0 +1,146 @@
+//! The publication, and the replica identities that it needs. Its comment records how to undo them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sqlflow_sdk::{Catalog, Fault, Result};
+
+use super::stamp;
+use crate::native::{self, NativeTable};
+use crate::sql::{identifier, list, literal, oid_array, table_name};
+use crate::wire::{Connection, sqlstate};
+
+/// Long enough for the server to cancel an autovacuum that is in the way. Writers do not queue behind this wait.
+const PUBLICATION_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '5s'";
+/// Writers do queue behind this one.
+const EXCLUSIVE_LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '300ms'";
+const LOCK_ATTEMPTS: u32 = 5;
+
+const COMMENTS: &str = r"
+    SELECT pubname AS name, coalesce(obj_description(oid, 'pg_publication'), '') AS comment
+    FROM pg_publication WHERE pubname LIKE 'sqlflow\_%'";
+
+const IDENTITIES: &str = "
+    SELECT json_build_array(c.oid::int8, CASE
+        WHEN i.indexrelid IS NOT NULL THEN format('USING INDEX %I', (SELECT relname FROM pg_class WHERE oid = i.indexrelid))
+        WHEN c.relreplident = 'n' THEN 'NOTHING' ELSE 'DEFAULT' END)
+    FROM pg_class c LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indisreplident WHERE c.oid = ANY ($1::oid[])";
+
+/// A table that another publication holds keeps its full identity, or its updates would start to fail.
+const RESTORABLE: &str = "
+    SELECT json_build_array(c.oid::int8, c.oid::regclass::text) FROM pg_class c
+    WHERE c.oid = ANY ($1::oid[]) AND c.relreplident = 'f' AND NOT EXISTS (
+        SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname) member
+        WHERE p.pubname <> $2 AND (p.pubupdate OR p.pubdelete)
+          AND (member.relid = c.oid OR member.relid IN (SELECT pg_partition_ancestors(c.oid))))";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
+    pub lineage: String,
+    /// By table OID, the replica identity that it had before.
+    identities: BTreeMap<u32, String>,
+}
+
+fn records(connection: &mut Connection) -> Result<BTreeMap<String, Record>> {
+    #[derive(Deserialize)]
+    struct Row {
+        name: String,
+        comment: String,
+    }
+    let rows: Vec<Row> = connection.query(COMMENTS, &[])?;
+    Ok(rows.into_iter().map(|row| (row.name, serde_json::from_str(&row.comment).unwrap_or_default())).collect())
+}
+
+/// None if there is no such publication.
+pub fn record(connection: &mut Connection, name: &str) -> Result<Option<Record>> {
+    Ok(records(connection)?.remove(name))
+}
+
+pub fn require_free(connection: &mut Connection, name: &str, lineage: Option<&str>) -> Result<()> {
+    match record(connection, name)? {
+        Some(record) if Some(&*record.lineage) != lineage => {
+            let message =
+                format!("a pipeline of this name already reads this database for another target, through {name}");
+            Err(Fault::needs_operator("name-in-use", message).advise(
+                "Give this pipeline another name. If the other is no longer wanted, `sqlflow reset` removes it.",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// To be run as one transaction, so that no table is ever published without an identity.
+pub fn statements(
+    connection: &mut Connection,
+    name: &str,
+    catalog: &Catalog,
+    lineage: Option<&str>,
+) -> Result<Vec<String>> {
+    let states = stamp::read(connection, catalog.tables.iter().map(|table| table.id))?;
+    let lacking = catalog
+        .tables
+        .iter()
+        .filter(|table| !table.partitioned && states.get(&table.id).is_some_and(|state| state.lacks_identity()));
+    // Whichever pipeline leaves a shared table last restores it.
+    let inherited = records(connection)?.into_values().flat_map(|record| record.identities);
+    let mut identities: BTreeMap<_, _> = inherited.filter(|(oid, _)| states.contains_key(oid)).collect();
+    identities
+        .extend(connection.values::<(u32, String)>(IDENTITIES, &[&oid_array(lacking.clone().map(|table| table.id))])?);
+    let record = Record { lineage: lineage.unwrap_or("(chosen at the start)").into(), identities };
+
+    let mut members = Vec::new();
+    for table in &catalog.tables {
+        if native::decode::<NativeTable>(&table.native)?.published {
+            members.push(format!("ONLY {}", table_name(table)));
+        }
+    }
+    let members = if members.is_empty() { String::new() } else { format!(" FOR TABLE {}", list(members)) };
+    // From version 18, updates fail under a full identity unless stored generated columns are published.
+    let options = if connection.major_version >= 18 { " WITH (publish_generated_columns = stored)" } else { "" };
+    let name = identifier(name);
+    let mut statements = vec![
+        PUBLICATION_LOCK_TIMEOUT.into(),
+        format!("CREATE PUBLICATION {name}{members}{options}"),
+        format!("COMMENT ON PUBLICATION {name} IS {}", literal(&native::encode(&record))),
+    ];
+    statements.extend(set_identities(lacking.map(|table| (table_name(table), "FULL"))));
+    Ok(statements)
+}
+
+pub fn undo_statements(connection: &mut Connection, name: &str, record: &Record) -> Result<Vec<String>> {
+    let tables: Vec<(u32, String)> =
+        connection.values(RESTORABLE, &[&oid_array(record.identities.keys().copied()), name])?;
+    let mut statements = vec![PUBLICATION_LOCK_TIMEOUT.into(), format!("DROP PUBLICATION {}", identifier(name))];
+    statements.extend(set_identities(tables.into_iter().map(|(oid, table)| (table, &*record.identities[&oid]))));
+    Ok(statements)
+}
+
+fn set_identities<'a>(tables: impl Iterator<Item = (String, &'a str)>) -> Vec<String> {
+    let (names, alterations): (Vec<_>, Vec<_>) = tables
+        .map(|(table, identity)| {
+            (format!("ONLY {table}"), format!("ALTER TABLE ONLY {table} REPLICA IDENTITY {identity}"))
+        })
+        .unzip();
+    if names.is_empty() {
+        return Vec::new();
+    }
+    let locks = [format!("LOCK {} IN SHARE UPDATE EXCLUSIVE MODE", list(names)), EXCLUSIVE_LOCK_TIMEOUT.into()];
+    locks.into_iter().chain(alterations).collect()
+}
+
+/// Gives way and tries again when a table is busy.
+pub fn run_without_blocking_writers(connection: &mut Connection, statements: &[String]) -> Result<()> {
+    let mut attempts = 1;
+    loop {
+        match connection.atomically(statements) {
+            Err(fault) if matches!(sqlstate(&fault), "55P03" | "40P01") => {
+                if attempts == LOCK_ATTEMPTS {
+                    return Err(fault.advise("A long transaction holds the table. Try again when it has ended."));
+                }
+                attempts += 1;
+                connection.run("SELECT pg_sleep(1)")?;
+            }
+            outcome => return outcome,
+        }
+    }
+}

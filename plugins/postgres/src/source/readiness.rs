@@ -1,0 +1,52 @@
+//! Whether the server's settings and the role's rights allow replication.
+
+use sqlflow_sdk::{Catalog, Plan, Result};
+
+use super::stamp;
+use crate::columns::Generated;
+use crate::native::{self, NativeCatalog, NativeTable};
+use crate::sql::{identifier, oid_array, text_array};
+use crate::wire::{Connection, Settings, sqlstate};
+
+const UNREADABLE_SEQUENCES: &str = "
+    SELECT format(E'Cutover will need to read a sequence. Before it, run:\\nGRANT SELECT ON SEQUENCE %s TO %I;',
+                  c.oid::regclass, current_user)
+    FROM unnest($1::text[], $2::text[]) wanted (schema, name)
+    JOIN pg_namespace n ON n.nspname = wanted.schema JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, wanted.name)
+    WHERE NOT has_table_privilege(c.oid, 'SELECT')";
+
+/// Gives the problems and the notes of a plan.
+pub fn check(connection: &mut Connection, settings: &Settings, slot: &str, catalog: &Catalog) -> Result<Plan> {
+    let oids = catalog.tables.iter().map(|table| table.id);
+    let mut problems: Vec<String> =
+        connection.values(include_str!("readiness.sql"), &[&oid_array(oids.clone()), slot])?;
+
+    // Managed services grant replication in ways of their own, so trying is the only sure test.
+    match Connection::open_replication(settings) {
+        Ok(_) => {}
+        Err(fault) if sqlstate(&fault) == "42501" => problems.push(format!(
+            "The role may not replicate. Run this, or grant your service's replication role, such as rds_replication:\n\
+             ALTER ROLE {} REPLICATION;",
+            identifier(&settings.user)
+        )),
+        Err(fault) => problems.push(format!("A replication connection fails: {}", fault.message)),
+    }
+
+    let states = stamp::read(connection, oids)?;
+    for table in catalog.tables.iter().filter(|table| !table.partitioned) {
+        let native: NativeTable = native::decode(&table.native)?;
+        let needs_full = states.get(&table.id).is_some_and(|state| state.full_identity || state.lacks_identity());
+        if needs_full && native.columns.iter().any(|column| column.generated == Some(Generated::Virtual)) {
+            problems.push(format!(
+                "Table {} has a virtual generated column, so its updates would fail under a full replica identity. \
+                 Give it a primary key as its identity, or leave it out of `tables`.",
+                table.label()
+            ));
+        }
+    }
+
+    let NativeCatalog { sequences, .. } = native::decode(&catalog.native)?;
+    let schemas = text_array(sequences.iter().map(|sequence| &sequence.schema));
+    let names = text_array(sequences.iter().map(|sequence| &sequence.name));
+    Ok(Plan { statements: Vec::new(), problems, notes: connection.values(UNREADABLE_SEQUENCES, &[&schemas, &names])? })
+}

@@ -1,0 +1,179 @@
+//! The replication slot, and the checks that keep a stream from crossing a gap.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use sqlflow_sdk::{Fault, Order, Position, Result, Snapshot};
+
+use crate::sql::literal;
+use crate::wire::{Connection, malformed, sqlstate};
+
+/// How many quarter seconds an earlier reader gets to let go of the slot.
+const BUSY_SLOT_WAITS: u32 = 40;
+
+const RELOAD: &str = "The changes in between are gone, so the target must be loaded again: run `sqlflow reset` \
+                      (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
+
+/// A place in the log. As a position, it covers the transactions whose commit record starts before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Eq, Ord)]
+pub struct Lsn(pub u64);
+
+impl Lsn {
+    pub fn of(position: &Position) -> Self {
+        Self(position.order.minor)
+    }
+
+    pub fn order(self) -> Order {
+        Order { major: 0, minor: self.0 }
+    }
+
+    pub fn position(self, source: &str) -> Position {
+        Position { source: source.into(), order: self.order(), resume: Vec::new() }
+    }
+}
+
+impl FromStr for Lsn {
+    type Err = Fault;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (high, low) = text.split_once('/').ok_or_else(|| malformed(text))?;
+        let half = |digits| u32::from_str_radix(digits, 16).map(u64::from).map_err(malformed);
+        Ok(Self(half(high)? << 32 | half(low)?))
+    }
+}
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+/// Slot names are shared by a server's databases and allow few characters, so a hash keeps them apart.
+pub fn name(connection: &mut Connection, pipeline: &str) -> Result<String> {
+    let sql = "
+        SELECT concat('sqlflow_', left(regexp_replace(lower($1 COLLATE \"C\"), '[^a-z0-9]', '_', 'g'), 40), '_',
+                      left(encode(sha256(convert_to(concat($1, '/', oid), 'UTF8')), 'hex'), 8))
+        FROM pg_database WHERE datname = current_database()";
+    Ok(connection.values::<String>(sql, &[pipeline])?.concat())
+}
+
+pub fn create_command(name: &str) -> String {
+    format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput EXPORT_SNAPSHOT")
+}
+
+/// Only a new slot gives a snapshot whose place in the log is known exactly.
+pub fn create_temporary_command(connection: &mut Connection) -> Result<String> {
+    let process = connection.run("SELECT pg_backend_pid()")?.concat();
+    Ok(format!("CREATE_REPLICATION_SLOT sqlflow_snapshot_{process} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT"))
+}
+
+pub fn create(session: &mut Connection, connection: &mut Connection, command: &str) -> Result<Snapshot> {
+    let (source, _) = identify(session, connection)?;
+    let old_writers = "
+        SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
+        WHERE locktype = 'transactionid' AND granted AND xact_start < now() - interval '5 seconds'";
+    for process in connection.values::<u32>(old_writers, &[])? {
+        eprintln!("the snapshot has to wait for the open transaction of server process {process}");
+    }
+    let [_, start, handle, _] = &session.run(command)?[..] else { return Err(malformed("the new slot")) };
+    Ok(Snapshot { position: start.parse::<Lsn>()?.position(&source), handle: handle.clone() })
+}
+
+/// Which database of which server this is, and how far its log goes.
+fn identify(session: &mut Connection, connection: &mut Connection) -> Result<(String, Lsn)> {
+    let [system, timeline, end, _] = &session.run("IDENTIFY_SYSTEM")?[..] else {
+        return Err(malformed("its identity"));
+    };
+    let database = connection.run("SELECT oid FROM pg_database WHERE datname = current_database()")?.concat();
+    Ok((format!("system {system}, timeline {timeline}, database {database}"), end.parse()?))
+}
+
+pub fn verify_server(session: &mut Connection, connection: &mut Connection, start: &Position) -> Result<()> {
+    let (source, end) = identify(session, connection)?;
+    let message = if source != start.source {
+        format!("the target was loaded from {}, but this is {source}", start.source)
+    } else if end < Lsn::of(start) {
+        format!("the log ends at {end}, before the target's position {}: the server was restored", Lsn::of(start))
+    } else {
+        return Ok(());
+    };
+    Err(Fault::needs_operator("different-server", message).advise(
+        "Point the source's URL at the original database. To load from this one instead, run `sqlflow reset` \
+         (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
+    ))
+}
+
+#[derive(Deserialize)]
+struct State {
+    confirmed: Option<String>,
+    lost: bool,
+    active_pid: Option<u32>,
+}
+
+fn state(connection: &mut Connection, name: &str) -> Result<Option<State>> {
+    let sql = "SELECT confirmed_flush_lsn AS confirmed, wal_status IS NOT DISTINCT FROM 'lost' AS lost, active_pid
+               FROM pg_replication_slots WHERE slot_name = $1";
+    Ok(connection.query(sql, &[name])?.pop())
+}
+
+/// The server would start a stream from behind the slot's position at that position, with no error.
+pub fn verify(connection: &mut Connection, name: &str, start: Lsn) -> Result<()> {
+    let fault = match state(connection, name)? {
+        Some(State { lost: true, .. }) => Fault::needs_operator(
+            "slot-lost",
+            format!("the server invalidated the replication slot {name}; see max_slot_wal_keep_size"),
+        ),
+        Some(State { confirmed: Some(confirmed), .. }) if confirmed.parse::<Lsn>()? <= start => return Ok(()),
+        Some(State { confirmed: Some(confirmed), .. }) => Fault::needs_operator(
+            "slot-ahead",
+            format!("the replication slot {name} is at {confirmed}, ahead of the target's position {start}"),
+        ),
+        _ => Fault::needs_operator("slot-missing", format!("the replication slot {name} no longer exists")),
+    };
+    Err(fault.advise(RELOAD))
+}
+
+pub fn start_replication(session: &mut Connection, connection: &mut Connection, name: &str, start: Lsn) -> Result<()> {
+    wait_until_free(connection, name)?;
+    let command =
+        format!("START_REPLICATION SLOT {name} LOGICAL {start} (proto_version '1', publication_names '{name}')");
+    let started = session.start_copy(&command);
+    // Checked again now that nobody else can move it; and a refusal is better explained by this.
+    verify(connection, name, start).and(started)
+}
+
+/// Returns the statements that it ran.
+pub fn remove(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
+    if !wait_until_free(connection, name)? {
+        return Ok(Vec::new());
+    }
+    let statement = format!("SELECT pg_drop_replication_slot({})", literal(name));
+    match connection.run(&statement) {
+        Err(fault) if sqlstate(&fault) != "42704" => Err(fault),
+        _ => Ok(vec![statement]),
+    }
+}
+
+/// Returns whether the slot exists.
+fn wait_until_free(connection: &mut Connection, name: &str) -> Result<bool> {
+    let mut waits = 0;
+    loop {
+        let state = state(connection, name)?;
+        let Some(State { active_pid: Some(process), .. }) = state else { return Ok(state.is_some()) };
+        if waits == BUSY_SLOT_WAITS {
+            let message = format!("the replication slot {name} is being read by server process {process}");
+            return Err(Fault::transient("slot-in-use", message).advise("Stop the other copy of this pipeline first."));
+        }
+        waits += 1;
+        connection.run("SELECT pg_sleep(0.25)")?;
+    }
+}
+
+/// Writes a mark in the log and flushes it. The end of the log alone would not do: a stream never reaches it
+/// while its tail is unflushed, and the flushed part misses asynchronous commits.
+pub fn flushed_mark(connection: &mut Connection) -> Result<Lsn> {
+    let mark =
+        "BEGIN; SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'sqlflow', ''); COMMIT";
+    connection.run(mark)?.concat().parse()
+}

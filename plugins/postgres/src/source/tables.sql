@@ -1,0 +1,30 @@
+-- The definitions of the tables in $1, apart from their columns.
+SELECT c.oid::int8, greatest(c.reltuples, 0)::int8 AS estimated_rows,
+       pg_get_partkeydef(c.oid) AS partition_key, pg_get_expr(c.relpartbound, c.oid) AS partition_bound,
+       ARRAY(SELECT json_build_object(
+                 'oid', k.oid::int8, 'name', k.conname, 'definition', pg_get_constraintdef(k.oid), 'valid', k.convalidated)
+             FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'c' ORDER BY k.conname) AS checks,
+       ARRAY(SELECT json_build_object(
+                 'oid', i.indexrelid::int8, 'name', x.relname, 'unique', i.indisunique, 'primary', i.indisprimary,
+                 'columns', CASE WHEN i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion
+                                 THEN (i.indkey::int2[])[0:i.indnkeyatts - 1] END,
+                 -- Without ONLY, a partitioned table's index takes in those of its partitions.
+                 'definition', replace(pg_get_indexdef(i.indexrelid),
+                                       format(' %I ON ONLY ', x.relname), format(' %I ON ', x.relname)),
+                 'constraint', pg_get_constraintdef(k.oid),
+                 'adoption', CASE WHEN c.relkind = 'r' AND k.contype IN ('p', 'u') AND NOT i.indisexclusion THEN concat(
+                     CASE k.contype WHEN 'p' THEN 'PRIMARY KEY' ELSE 'UNIQUE' END, format(' USING INDEX %I', x.relname),
+                     CASE WHEN k.condeferrable THEN ' DEFERRABLE' END,
+                     CASE WHEN k.condeferred THEN ' INITIALLY DEFERRED' END) END)
+             FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid
+             LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.conindid = i.indexrelid AND k.contype IN ('p', 'u', 'x')
+             WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY i.indisprimary DESC, x.relname) AS indexes,
+       ARRAY(SELECT json_build_object(
+                 'name', k.conname, 'definition', pg_get_constraintdef(k.oid), 'columns', k.conkey,
+                 'references', k.confrelid::int8,
+                 'referenced_columns', ARRAY(SELECT a.attname FROM unnest(k.confkey) WITH ORDINALITY key (number, place)
+                                             JOIN pg_attribute a ON a.attrelid = k.confrelid AND a.attnum = key.number
+                                             ORDER BY key.place))
+             FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'f' AND k.conparentid = 0
+             ORDER BY k.conname) AS foreign_keys
+FROM pg_class c WHERE c.oid = ANY ($1::oid[])

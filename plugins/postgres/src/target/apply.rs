@@ -1,0 +1,194 @@
+//! Writes one table's net changes: its deletes, updates and inserts, each as one statement.
+
+use sqlflow_sdk::batch::Value;
+use sqlflow_sdk::{Fault, NetChanges, NetRow, Result, Update};
+
+use super::copy::Copier;
+use super::diverged;
+use super::existing::TargetTable;
+use super::unnest::Unnest;
+use crate::columns::Identity;
+use crate::form::Form;
+use crate::sql::list;
+use crate::wire::{Connection, sqlstate};
+
+pub fn write(
+    connection: &mut Connection,
+    copier: &mut Copier,
+    table: &TargetTable,
+    net: &NetChanges<'_>,
+) -> Result<()> {
+    let locate = |fault: Fault| {
+        if sqlstate(&fault).is_empty() { fault } else { fault.at(format!("table {}", table.source.label())) }
+    };
+    if !net.deletes.is_empty() {
+        let rows: Vec<_> = net.deletes.iter().collect();
+        let delete = if table.source.key.is_empty() { delete_copies } else { delete_keys };
+        delete(connection, table, &rows).map_err(locate)?;
+    }
+    if !net.updates.is_empty() {
+        update(connection, table, &net.updates, net.keys_changed).map_err(locate)?;
+    }
+    if !net.inserts.is_empty() {
+        copier.write(connection, table, net.inserts.len(), |row, column| {
+            net.inserts[row].get(column).unwrap_or(Value::Null)
+        })?;
+        copier.end(connection)?;
+    }
+    Ok(())
+}
+
+/// The rows of `s`, and the condition that joins each to its row of the table `t`.
+struct Keyed<'r, 'a> {
+    rows: Vec<&'r NetRow<'a>>,
+    set: Unnest,
+    join: String,
+}
+
+impl<'r, 'a> Keyed<'r, 'a> {
+    fn new(table: &TargetTable, rows: Vec<&'r NetRow<'a>>) -> Result<Self> {
+        let mut set = Unnest::new(rows.len());
+        let conditions = table.source.key.iter().map(|index| {
+            let index = usize::from(*index);
+            Ok(equal(table, index, &set.column(table, index, &rows)?))
+        });
+        let join = conditions.collect::<Result<Vec<_>>>()?.join(" AND ");
+        Ok(Self { rows, set, join })
+    }
+
+    fn run(&self, connection: &mut Connection, table: &TargetTable, sql: &str) -> Result<()> {
+        let (relation, name, join) = (self.set.relation(), &table.name, &self.join);
+        let find = format!(
+            "SELECT place FROM {relation} WHERE (SELECT count(*) FROM ONLY {name} t WHERE {join}) <> 1 LIMIT 1"
+        );
+        on_every_row(connection, table, &self.set, &self.rows, sql, &find)
+    }
+}
+
+/// Runs a statement that must affect one stored row for each of `rows`, or the target is no longer a copy.
+/// If it fails, it is undone; `find` then gives the place of a row that is at fault.
+fn on_every_row(
+    connection: &mut Connection,
+    table: &TargetTable,
+    set: &Unnest,
+    rows: &[&NetRow<'_>],
+    sql: &str,
+    find: &str,
+) -> Result<()> {
+    let run = |server: &mut Connection| match set.execute(server, sql)? {
+        affected if affected == rows.len() => Ok(()),
+        _ => Err(diverged("changed on the source, but the target does not hold exactly that row".into())),
+    };
+    match connection.attempt(run)? {
+        Err(fault) if sqlstate(&fault).is_empty() => {
+            let row = set.find(connection, find)?.map(|place| rows[place]);
+            Err(fault.at(table.source.row_label(|column| row?.get(column))))
+        }
+        outcome => outcome,
+    }
+}
+
+fn equal(table: &TargetTable, index: usize, value: &str) -> String {
+    let column = &table.columns[index];
+    let (base, schema) = (&column.catalog.base_name, &column.catalog.equality_schema);
+    format!("t.{}::{base} OPERATOR({schema}.=) {value}::{base}", column.name)
+}
+
+fn delete_keys(connection: &mut Connection, table: &TargetTable, rows: &[&NetRow<'_>]) -> Result<()> {
+    let keyed = Keyed::new(table, rows.to_vec())?;
+    keyed.run(
+        connection,
+        table,
+        &format!("DELETE FROM ONLY {} t USING {} WHERE {}", table.name, keyed.set.relation(), keyed.join),
+    )
+}
+
+/// Without a key, rows are matched by their text: some types have no equality, and others call different values equal.
+fn delete_copies(connection: &mut Connection, table: &TargetTable, rows: &[&NetRow<'_>]) -> Result<()> {
+    let mut set = Unnest::new(rows.len());
+    let (mut cells, mut narrowing) = (Vec::new(), String::new());
+    for (index, column) in table.columns.iter().enumerate() {
+        let value = set.column(table, index, rows)?;
+        cells.push(format!("{value}::{}", column.catalog.base_name));
+        // Where plain equality is sure to hold, it lets the server use an index, or skip the text of most rows.
+        let comparable = column.form.has_binary() && column.form != Form::Json;
+        if comparable && rows.iter().all(|row| row.get(index) != Some(Value::Null)) {
+            narrowing += &format!(" AND {}", equal(table, index, &value));
+        }
+    }
+    let (name, relation, cells) = (&table.name, set.relation(), list(cells));
+    let stored = list(table.columns.iter().map(|column| format!("t.{}", column.name)));
+    let wanted = format!(
+        "WITH wanted AS (
+             SELECT DISTINCT ON (image) *, count(*) OVER (PARTITION BY image) AS copies
+             FROM (SELECT *, ROW({cells})::text COLLATE \"C\" AS image FROM {relation}) s)"
+    );
+    let join = format!("ROW({stored})::text COLLATE \"C\" = s.image{narrowing}");
+    let delete = format!(
+        "{wanted} DELETE FROM ONLY {name} WHERE ctid = ANY (ARRAY(
+             SELECT tid FROM (SELECT t.ctid AS tid, s.copies, row_number() OVER (PARTITION BY s.place) AS copy
+                              FROM wanted s JOIN ONLY {name} t ON {join}) found
+             WHERE copy <= copies))"
+    );
+    let find = format!(
+        "{wanted} SELECT place FROM wanted s WHERE (SELECT count(*) FROM ONLY {name} t WHERE {join}) < copies LIMIT 1"
+    );
+    on_every_row(connection, table, &set, rows, &delete, &find)
+}
+
+fn update(connection: &mut Connection, table: &TargetTable, updates: &[Update<'_>], keys_changed: bool) -> Result<()> {
+    let mut keyed = Keyed::new(table, updates.iter().map(|update| &update.stored).collect())?;
+    let new_rows: Vec<_> = updates.iter().map(|update| &update.new).collect();
+    // By column, its new value; None where every row keeps the stored one.
+    let mut values = Vec::new();
+    for (index, column) in table.columns.iter().enumerate() {
+        let absent = new_rows.iter().map(|row| row.get(index).is_none());
+        if absent.clone().all(|absent| absent) || (!keys_changed && table.source.key.contains(&(index as u16))) {
+            values.push(None);
+            continue;
+        }
+        let value = format!("{}::{}", keyed.set.column(table, index, &new_rows)?, column.catalog.base_name);
+        values.push(Some(match absent.clone().any(|absent| absent) {
+            true => format!(
+                "CASE WHEN {} THEN t.{}::{} ELSE {value} END",
+                keyed.set.flags(absent),
+                column.name,
+                column.catalog.base_name
+            ),
+            false => value,
+        }));
+    }
+    let changed = || table.columns.iter().zip(&values).filter_map(|(column, value)| Some((column, value.as_ref()?)));
+    if changed().next().is_none() {
+        return Ok(());
+    }
+    // The server checks uniqueness row by row, and lets no update set a column that is always an identity.
+    if !keys_changed && changed().all(|(column, _)| column.catalog.identity != Some(Identity::Always)) {
+        let assignments = list(changed().map(|(column, value)| format!("{} = {value}", column.name)));
+        let sql = format!(
+            "UPDATE ONLY {} t SET {assignments} FROM {} WHERE {}",
+            table.name,
+            keyed.set.relation(),
+            keyed.join
+        );
+        match keyed.run(connection, table, &sql) {
+            Err(fault) if matches!(sqlstate(&fault), "23505" | "23P01") => {}
+            outcome => return outcome,
+        }
+    }
+    keyed.run(connection, table, &replace_statement(table, &keyed, values))
+}
+
+/// Takes all the rows out before it puts any back, so keys and unique values can trade places.
+fn replace_statement(table: &TargetTable, keyed: &Keyed<'_, '_>, values: Vec<Option<String>>) -> String {
+    let names = table.columns.iter().map(|column| &column.name).chain(&table.extra_columns);
+    let values = values.into_iter().chain(std::iter::repeat(None));
+    let returned =
+        names.clone().zip(values).map(|(name, value)| format!("{} AS {name}", value.unwrap_or(format!("t.{name}"))));
+    let (name, relation, join, returned, names) =
+        (&table.name, keyed.set.relation(), &keyed.join, list(returned), list(names));
+    format!(
+        "WITH gone AS (DELETE FROM ONLY {name} t USING {relation} WHERE {join} RETURNING {returned})
+         INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM gone WHERE (SELECT count(*) FROM gone) > 0"
+    )
+}

@@ -1,0 +1,78 @@
+//! Foreign keys that cannot be turned off wait in `_sqlflow.waiting_foreign_keys` until cutover.
+
+use serde::Deserialize;
+use sqlflow_sdk::Result;
+
+use super::Session;
+use crate::sql::{identifier, list, literal, oid_array};
+use crate::wire::{Parameter, sqlstate};
+
+#[derive(Deserialize)]
+struct ForeignKey {
+    on_table: String,
+    name: String,
+    definition: String,
+}
+
+pub fn add_statement(table: &str, name: &str, definition: &str) -> String {
+    format!("ALTER TABLE {table} ADD CONSTRAINT {} {definition}", identifier(name))
+}
+
+pub fn wait_statement(pipeline: &str, table: &str, name: &str, definition: &str) -> String {
+    let values =
+        format!("{}, {}::regclass::text, {}", literal(pipeline), literal(table), list([name, definition].map(literal)));
+    format!("INSERT INTO _sqlflow.waiting_foreign_keys VALUES ({values}) ON CONFLICT DO NOTHING")
+}
+
+/// The transactions that set aside the target's own keys from and to these tables, and a note that says so.
+pub fn set_aside(
+    session: &mut Session,
+    tables: impl IntoIterator<Item = u32>,
+) -> Result<(Vec<Vec<String>>, Option<String>)> {
+    let sql = "
+        SELECT conrelid::regclass::text AS on_table, conname AS name, pg_get_constraintdef(oid) AS definition
+        FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND ARRAY[conrelid, confrelid] && $1::oid[] ORDER BY 1, 2";
+    let keys: Vec<ForeignKey> = session.connection.query(sql, &[&oid_array(tables)])?;
+    let steps = keys.iter().map(|ForeignKey { on_table, name, definition }| {
+        let drop = format!("ALTER TABLE {on_table} DROP CONSTRAINT {}", identifier(name));
+        vec![wait_statement(&session.pipeline, on_table, name, definition), drop]
+    });
+    let steps = steps.collect();
+    if keys.is_empty() {
+        return Ok((steps, None));
+    }
+    let note = format!(
+        "The target's foreign keys {} are dropped and wait for cutover, because the role may not turn them off. \
+         To keep them, first run:\n{}",
+        list(keys.iter().map(|key| &key.name)),
+        super::existing::replica_role_grant(&mut session.connection)?
+    );
+    Ok((steps, Some(note)))
+}
+
+/// Adds the pipeline's waiting keys, and returns a line for each.
+pub fn add_waiting(Session { connection, pipeline, .. }: &mut Session) -> Result<Vec<String>> {
+    let sql = "SELECT on_table, name, definition FROM _sqlflow.waiting_foreign_keys WHERE pipeline = $1 ORDER BY 1, 2";
+    let mut lines = Vec::new();
+    for ForeignKey { on_table, name, definition } in connection.query(sql, &[pipeline])? {
+        let add = add_statement(&on_table, &name, &definition);
+        connection.run("BEGIN")?;
+        match connection.attempt(|server| server.execute(&add, &[]))? {
+            Ok(_) => lines.push(format!("Added foreign key {name} on {on_table}")),
+            // The source holds such rows too, or the load was abandoned.
+            Err(fault) if sqlstate(&fault) == "23503" => {
+                connection.atomically(&[format!("{add} NOT VALID")])?;
+                lines.push(format!("Added foreign key {name} on {on_table} as NOT VALID: {}", fault.message));
+            }
+            // Someone has added it already, or dropped one of its tables; or a load was abandoned before its keys.
+            Err(fault) if matches!(sqlstate(&fault), "42710" | "42P01" | "3F000" | "42830") => {
+                lines.push(format!("Did not add foreign key {name} on {on_table}: {}", fault.message));
+            }
+            Err(fault) => return Err(fault.at(add)),
+        }
+        let done = "DELETE FROM _sqlflow.waiting_foreign_keys WHERE (on_table, name) = ($1, $2)";
+        connection.execute(done, &[Parameter::Text(&on_table), Parameter::Text(&name)])?;
+        connection.run("COMMIT")?;
+    }
+    Ok(lines)
+}

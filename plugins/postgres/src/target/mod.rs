@@ -1,0 +1,131 @@
+//! The target role.
+
+mod apply;
+mod checkpoint;
+mod copy;
+mod existing;
+mod finish;
+mod foreign_keys;
+mod inventory;
+mod plan;
+mod readiness;
+mod unnest;
+mod writer;
+
+use sqlflow_sdk::*;
+
+use crate::wire::{Connection, Settings};
+use writer::Writer;
+
+/// One connection, and what every part of the target needs to know about it.
+pub struct Session {
+    connection: Connection,
+    pipeline: String,
+    /// Whether ordinary triggers and foreign keys are turned off, which needs a grant.
+    replica_role: bool,
+}
+
+pub struct PostgresTarget {
+    session: Session,
+    writer: Option<Writer>,
+}
+
+impl PostgresTarget {
+    pub fn open(settings: TargetSettings) -> Result<Self> {
+        let mut connection = Connection::open(&Settings::new(settings.endpoint)?)?;
+        let replica_role = connection.attempt(|server| server.run("SET session_replication_role = replica"))?.is_ok();
+        Ok(Self { session: Session { connection, pipeline: settings.pipeline, replica_role }, writer: None })
+    }
+
+    fn joined(&mut self) -> (&mut Session, &mut Writer) {
+        (&mut self.session, self.writer.as_mut().expect("the host joins an epoch first"))
+    }
+}
+
+impl Target for PostgresTarget {
+    fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
+        checkpoint::read(&mut self.session)
+    }
+
+    fn preview(&mut self, catalog: Catalog, replace_rows: bool) -> Result<Plan> {
+        readiness::preview(&mut self.session, &catalog, replace_rows)
+    }
+
+    fn claim(&mut self, edits: Vec<Edit>) -> Result<u64> {
+        checkpoint::claim(&mut self.session, &edits)
+    }
+
+    fn prepare(&mut self, catalog: Catalog) -> Result<()> {
+        plan::Planner::for_catalog(&mut self.session, &catalog)?.run(&mut self.session)
+    }
+
+    fn join(&mut self, epoch: u64, catalog: Catalog) -> Result<()> {
+        self.writer = Some(Writer::join(&mut self.session, epoch, catalog)?);
+        Ok(())
+    }
+
+    fn write_rows(&mut self, table: TableId, rows: Rows) -> Result<()> {
+        let (session, writer) = self.joined();
+        writer.write_rows(session, table, rows)
+    }
+
+    fn apply(&mut self, _: Vec<Transaction>, changes: Changes) -> Result<()> {
+        let (session, writer) = self.joined();
+        writer.apply(session, changes)
+    }
+
+    fn commit(&mut self, edits: Vec<Edit>) -> Result<()> {
+        let (session, writer) = self.joined();
+        writer.commit(session, &edits)
+    }
+
+    fn rollback(&mut self) -> Result<()> {
+        let (session, writer) = self.joined();
+        writer.rollback(session)
+    }
+
+    fn missing_indexes(&mut self, table: TableId) -> Result<Vec<String>> {
+        let (session, writer) = self.joined();
+        finish::missing_indexes(&mut session.connection, writer.table(table)?)
+    }
+
+    fn build_index(&mut self, table: TableId, index: String) -> Result<()> {
+        let (session, writer) = self.joined();
+        finish::build_index(&mut session.connection, writer.table(table)?, &index)
+    }
+
+    fn finish_table(&mut self, table: TableId) -> Result<()> {
+        let (session, writer) = self.joined();
+        finish::finish_table(&mut session.connection, writer.table(table)?)
+    }
+
+    fn finish_load(&mut self) -> Result<Vec<String>> {
+        let (session, writer) = self.joined();
+        finish::finish_load(session, writer)
+    }
+
+    fn cutover(&mut self, counters: Vec<Counter>) -> Result<Vec<String>> {
+        let (session, writer) = self.joined();
+        let mut lines = finish::advance_sequences(&mut session.connection, writer, &counters)?;
+        lines.extend(foreign_keys::add_waiting(session)?);
+        Ok(lines)
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        if checkpoint::forget(&mut self.session)? {
+            foreign_keys::add_waiting(&mut self.session)?;
+        }
+        Ok(())
+    }
+}
+
+fn not_ready(problems: &[String]) -> Result<()> {
+    if problems.is_empty() { Ok(()) } else { Err(Fault::needs_operator("target-not-ready", problems.join("\n"))) }
+}
+
+fn diverged(message: String) -> Fault {
+    Fault::needs_operator("target-diverged", message).advise(
+        "Something else has written to the target. Put back what it removed and start again, or load afresh: \
+         `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
+    )
+}

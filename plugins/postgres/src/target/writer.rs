@@ -1,0 +1,178 @@
+//! The open transaction: loaded rows, folded changes, and the commit that carries the checkpoint.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use sqlflow_sdk::batch::{self, RowsReader};
+use sqlflow_sdk::{Catalog, Changes, Edit, Fault, Fold, Result, Rows, Table, TableChanges, TableId};
+
+use super::copy::Copier;
+use super::existing::{self, TargetTable};
+use super::plan::Planner;
+use super::{Session, apply, checkpoint, finish, not_ready};
+use crate::sql::list;
+use crate::wire::sqlstate;
+
+/// Changes are folded until the commit, or until this much is held.
+const FOLD_BYTES: usize = 16 << 20;
+
+pub struct Writer {
+    epoch: u64,
+    tables: BTreeMap<TableId, TargetTable>,
+    /// Tables that the open transaction created.
+    defined: Vec<TableId>,
+    folds: BTreeMap<TableId, Fold>,
+    folded_bytes: usize,
+    copier: Copier,
+}
+
+impl Writer {
+    pub fn join(session: &mut Session, epoch: u64, catalog: Catalog) -> Result<Self> {
+        checkpoint::mark_writer(session)?;
+        checkpoint::require_epoch(session, epoch)?;
+        let tables = TargetTable::find_all(&mut session.connection, catalog.tables)?;
+        let tables = tables.into_iter().map(|table| (table.source.id, table)).collect();
+        let (defined, folds, folded_bytes, copier) = Default::default();
+        Ok(Self { epoch, tables, defined, folds, folded_bytes, copier })
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &TargetTable> {
+        self.tables.values()
+    }
+
+    pub fn table(&self, id: TableId) -> Result<&TargetTable> {
+        find(&self.tables, id)
+    }
+
+    pub fn write_rows(&mut self, session: &mut Session, id: TableId, rows: Rows) -> Result<()> {
+        let table = find(&self.tables, id)?;
+        if !session.connection.in_transaction() {
+            begin(session)?;
+            not_ready(&existing::firing(session, [table.oid], true)?)?;
+        }
+        let rows = RowsReader::decode(rows.arrow, &table.cell_types)?;
+        self.copier.write(&mut session.connection, table, rows.rows(), |row, column| rows.get(row, column))
+    }
+
+    pub fn apply(&mut self, session: &mut Session, changes: Changes) -> Result<()> {
+        match changes {
+            Changes::Heartbeat | Changes::Restamp(_) => Ok(()),
+            Changes::Rows(tables) => {
+                tables.into_iter().try_for_each(|changes| self.fold(changes))?;
+                if self.folded_bytes >= FOLD_BYTES { self.flush(session) } else { Ok(()) }
+            }
+            Changes::Truncate(tables) => self.truncate(session, &tables),
+            Changes::Define(table) if !self.tables.contains_key(&table.id) => self.define(session, table),
+            Changes::Define(_) | Changes::Cascade(_) | Changes::Reload(_) => Err(Fault::needs_operator(
+                "unsupported-change",
+                "the source sent a schema change, a cascade or a reload, which this target does not follow",
+            )),
+        }
+    }
+
+    pub fn commit(&mut self, session: &mut Session, edits: &[Edit]) -> Result<()> {
+        self.flush(session)?;
+        if edits.is_empty() && !session.connection.in_transaction() {
+            return checkpoint::require_epoch(session, self.epoch);
+        }
+        begin(session)?;
+        checkpoint::require_epoch(session, self.epoch)?;
+        checkpoint::write(session, edits)?;
+        session.connection.run("COMMIT")?;
+        self.defined.clear();
+        Ok(())
+    }
+
+    pub fn rollback(&mut self, session: &mut Session) -> Result<()> {
+        (self.folds, self.folded_bytes) = Default::default();
+        self.defined.drain(..).for_each(|id| _ = self.tables.remove(&id));
+        self.copier.end(&mut session.connection)?;
+        session.connection.run("ROLLBACK").map(drop)
+    }
+
+    fn fold(&mut self, TableChanges { table, rows, .. }: TableChanges) -> Result<()> {
+        self.folded_bytes += rows.arrow.len();
+        let changes = batch::Changes::decode(rows.arrow, &self.table(table)?.cell_types)?;
+        self.folds.entry(table).or_default().push(changes);
+        Ok(())
+    }
+
+    /// With triggers and foreign keys off, tables are independent, so their order does not matter.
+    fn flush(&mut self, session: &mut Session) -> Result<()> {
+        self.copier.end(&mut session.connection)?;
+        if self.folds.is_empty() {
+            return Ok(());
+        }
+        self.begin_on(session, &self.folds.keys().copied().collect::<Vec<_>>())?;
+        self.folded_bytes = 0;
+        for (id, fold) in mem::take(&mut self.folds) {
+            let table = find(&self.tables, id)?;
+            apply::write(&mut session.connection, &mut self.copier, table, &fold.net(&table.source)?)?;
+        }
+        Ok(())
+    }
+
+    /// Someone may have added a trigger or a foreign key since the start; a cutover does.
+    fn begin_on(&self, session: &mut Session, ids: &[TableId]) -> Result<()> {
+        begin(session)?;
+        let oids = ids.iter().map(|id| Ok(self.table(*id)?.oid)).collect::<Result<Vec<_>>>()?;
+        not_ready(&existing::firing(session, oids, true)?)
+    }
+
+    fn truncate(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {
+        ids.iter().for_each(|id| _ = self.folds.remove(id));
+        self.begin_on(session, ids)?;
+        let connection = &mut session.connection;
+        let mut names = Vec::new();
+        for id in ids {
+            // Truncating an empty table would still hold an exclusive lock and make new files.
+            let name = format!("ONLY {}", self.table(*id)?.name);
+            names.extend(connection.exists(&format!("SELECT FROM {name}"), &[])?.then_some(name));
+        }
+        if names.is_empty() {
+            return Ok(());
+        }
+        match connection.attempt(|server| server.run(&format!("TRUNCATE {}", list(&names))))? {
+            // Refused for a table that another's foreign key points to, or that has deferred checks pending.
+            Err(fault) if matches!(sqlstate(&fault), "0A000" | "55006") => {
+                connection.atomically(&names.iter().map(|name| format!("DELETE FROM {name}")).collect::<Vec<_>>())
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    fn define(&mut self, session: &mut Session, table: Table) -> Result<()> {
+        self.flush(session)?;
+        begin(session)?;
+        let planner = Planner::for_table(&mut session.connection, &table)?;
+        planner.run(session)?;
+        let connection = &mut session.connection;
+        let parent = table.parent.map(|parent| self.table(parent)).transpose()?;
+        let attachment = planner.attachment(&table, parent.map(|parent| &parent.source))?;
+        for table in TargetTable::find_all(connection, vec![table])? {
+            if connection.exists(&format!("SELECT FROM ONLY {}", table.name), &[])? {
+                let problem = format!(
+                    "Table {} is new on the source, but holds rows on the target. Empty it.",
+                    table.source.label()
+                );
+                return not_ready(&[problem]);
+            }
+            finish::add_missing(connection, &table)?;
+            self.defined.push(table.source.id);
+            self.tables.insert(table.source.id, table);
+        }
+        connection.atomically(attachment.as_slice())
+    }
+}
+
+fn find(tables: &BTreeMap<TableId, TargetTable>, id: TableId) -> Result<&TargetTable> {
+    tables.get(&id).ok_or_else(|| Fault::needs_operator("malformed-batch", format!("rows of an unknown table, {id}")))
+}
+
+/// A part of a large source transaction may break a deferrable key that the whole keeps.
+fn begin(session: &mut Session) -> Result<()> {
+    if !session.connection.in_transaction() {
+        session.connection.run("BEGIN; SET CONSTRAINTS ALL DEFERRED")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,261 @@
+//! An open session: statements, queries and COPY.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::IsNull;
+use postgres_protocol::message::backend::{Header, Message};
+use postgres_protocol::message::frontend;
+use serde::de::DeserializeOwned;
+use sqlflow_sdk::{Fault, FaultClass, Result, Socket};
+
+use super::errors::{malformed, server_fault};
+
+/// `postgres-protocol` does not know CopyBothResponse, which starts a replication stream.
+const COPY_BOTH_RESPONSE: u8 = b'W';
+const COPY_OUT_RESPONSE: u8 = b'H';
+
+pub enum Parameter<'a> {
+    Text(&'a str),
+    Binary(&'a [u8]),
+}
+
+pub struct Connection {
+    pub(super) socket: Socket,
+    input: BytesMut,
+    in_transaction: bool,
+    pub major_version: u32,
+    /// How many of a `money` value's digits are its fraction, in the database's own locale.
+    pub money_digits: u8,
+}
+
+#[derive(Default)]
+struct Outcome {
+    cells: Vec<String>,
+    affected_rows: u64,
+}
+
+impl Connection {
+    pub(super) fn over(socket: Socket) -> Self {
+        Self { socket, input: BytesMut::new(), in_transaction: false, major_version: 0, money_digits: 0 }
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.in_transaction
+    }
+
+    /// Runs any number of statements, and returns the cells of their rows in one list, NULL as empty.
+    pub fn run(&mut self, sql: &str) -> Result<Vec<String>> {
+        self.send(|out| frontend::query(sql, out))?;
+        Ok(self.finish()?.cells)
+    }
+
+    /// Runs exactly one statement, and returns how many rows it affected.
+    pub fn execute(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<u64> {
+        Ok(self.extended(sql, parameters)?.affected_rows)
+    }
+
+    /// Runs exactly one statement, and returns its cells as [`run`](Self::run) does.
+    pub fn cells(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<String>> {
+        Ok(self.extended(sql, parameters)?.cells)
+    }
+
+    /// Reads each row into a struct, by column name.
+    pub fn query<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<T>> {
+        self.json(&format!("SELECT to_json(q) FROM ({sql}\n) q"), parameters)
+    }
+
+    pub fn query_one<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[&str]) -> Result<T> {
+        self.query(sql, parameters)?.pop().ok_or_else(|| malformed("no row where one was due"))
+    }
+
+    /// Reads a query of one column.
+    pub fn values<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<T>> {
+        self.json(&format!("SELECT to_json(v) FROM ({sql}\n) q (v)"), parameters)
+    }
+
+    /// Whether a query gives any row.
+    pub fn exists(&mut self, sql: &str, parameters: &[&str]) -> Result<bool> {
+        Ok(self.values::<bool>(&format!("SELECT EXISTS ({sql})"), parameters)? == [true])
+    }
+
+    /// Runs `work` so that the server's refusal of it, the inner error, leaves the open transaction usable.
+    pub fn attempt<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<Result<T>> {
+        let guarded = self.in_transaction;
+        if guarded {
+            self.run("SAVEPOINT attempt")?;
+        }
+        let outcome = match work(self) {
+            Err(fault) if fault.class == FaultClass::Transient && super::sqlstate(&fault) != "55006" => {
+                return Err(fault);
+            }
+            outcome => outcome,
+        };
+        if guarded {
+            self.run(if outcome.is_ok() { "RELEASE attempt" } else { "ROLLBACK TO attempt; RELEASE attempt" })?;
+        }
+        Ok(outcome)
+    }
+
+    /// Runs statements as one transaction, or as part of the one that is open.
+    pub fn atomically(&mut self, statements: &[String]) -> Result<()> {
+        let nested = self.in_transaction;
+        if !nested {
+            self.run("BEGIN")?;
+        }
+        let outcome = statements.iter().try_for_each(|sql| {
+            let first_line = sql.lines().next().unwrap_or_default();
+            self.execute(sql, &[]).map(drop).map_err(|fault| fault.at(format_args!("{first_line:.120}")))
+        });
+        let end = if nested { Ok(Vec::new()) } else { self.run(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }) };
+        outcome.and(end.map(drop))
+    }
+
+    /// Starts a COPY in either direction, or a replication stream.
+    pub fn start_copy(&mut self, sql: &str) -> Result<()> {
+        self.send(|out| frontend::query(sql, out))?;
+        loop {
+            match self.receive()? {
+                Message::CopyInResponse(_) | Message::CopyOutResponse(_) => return Ok(()),
+                Message::ErrorResponse(body) => return Err(self.recover(server_fault(&body))),
+                Message::ReadyForQuery(_) => return Err(malformed("COPY did not start")),
+                _ => {}
+            }
+        }
+    }
+
+    /// The next row of a COPY to the client, or None at its successful end.
+    pub fn read_copy_row(&mut self) -> Result<Option<Bytes>> {
+        loop {
+            match self.receive()? {
+                Message::CopyData(body) => return Ok(Some(body.into_bytes())),
+                Message::CopyDone => return self.finish().map(|_| None),
+                Message::ErrorResponse(body) => return Err(server_fault(&body)),
+                _ => {}
+            }
+        }
+    }
+
+    /// The next message of a replication stream, or None once the deadline has passed and none is buffered.
+    pub fn read_stream(&mut self, deadline: Instant) -> Result<Option<Bytes>> {
+        loop {
+            match self.buffered()? {
+                None => match deadline.checked_duration_since(Instant::now()) {
+                    Some(wait) if self.fill(Some(wait))? => {}
+                    _ => return Ok(None),
+                },
+                Some(Message::CopyData(body)) => return Ok(Some(body.into_bytes())),
+                Some(Message::ErrorResponse(body)) => return Err(server_fault(&body)),
+                Some(Message::CopyDone | Message::CommandComplete(_)) => {
+                    return Err(Fault::transient("connection-lost", "the server ended the replication stream"));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn write_copy(&mut self, data: &[u8]) -> Result<()> {
+        data.chunks(4 << 20)
+            .try_for_each(|piece| self.send(|out| frontend::CopyData::new(piece).map(|message| message.write(out))))
+    }
+
+    /// Ends a COPY to the server. Whatever it refused of the data shows here.
+    pub fn end_copy(&mut self) -> Result<()> {
+        self.send(|out| {
+            frontend::copy_done(out);
+            Ok(())
+        })?;
+        self.finish().map(drop)
+    }
+
+    fn json<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<T>> {
+        let parameters: Vec<_> = parameters.iter().map(|text| Parameter::Text(text)).collect();
+        self.cells(sql, &parameters)?.iter().map(|cell| serde_json::from_str(cell).map_err(malformed)).collect()
+    }
+
+    fn extended(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Outcome> {
+        let formats = parameters.iter().map(|parameter| i16::from(matches!(parameter, Parameter::Binary(_))));
+        let write = |parameter: &Parameter<'_>, out: &mut BytesMut| {
+            out.extend_from_slice(match parameter {
+                Parameter::Text(text) => text.as_bytes(),
+                Parameter::Binary(bytes) => bytes,
+            });
+            Ok(IsNull::No)
+        };
+        self.send(|out| {
+            frontend::parse("", sql, [], out)?;
+            frontend::bind("", "", formats, parameters, write, [], out)
+                .map_err(|_| io::Error::other("its parameters are too large"))?;
+            frontend::execute("", 0, out)?;
+            frontend::sync(out);
+            Ok(())
+        })?;
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        loop {
+            match self.receive()? {
+                Message::DataRow(row) => {
+                    let cell = |range: Option<_>| String::from_utf8_lossy(&row.buffer()[range.unwrap_or(0..0)]).into();
+                    let cells: Vec<String> = row.ranges().map(|range| Ok(cell(range))).collect().map_err(malformed)?;
+                    outcome.cells.extend(cells);
+                }
+                Message::CommandComplete(body) => {
+                    let count = body.tag().map_err(malformed)?.rsplit(' ').next().map(str::parse);
+                    outcome.affected_rows = count.and_then(|count| count.ok()).unwrap_or(0);
+                }
+                Message::ErrorResponse(body) => return Err(self.recover(server_fault(&body))),
+                Message::ReadyForQuery(body) => {
+                    self.in_transaction = body.status() != b'I';
+                    return Ok(outcome);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Skips the rest of a failed request. A server that hangs up instead has already said why.
+    fn recover(&mut self, fault: Fault) -> Fault {
+        let _ = self.finish();
+        fault
+    }
+
+    pub(super) fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
+        let mut out = BytesMut::new();
+        write(&mut out).map_err(|error| Fault::needs_operator("bad-request", format!("cannot be sent: {error}")))?;
+        self.socket.write(&out)
+    }
+
+    fn receive(&mut self) -> Result<Message> {
+        self.receive_within(None)?.ok_or_else(|| malformed("silence"))
+    }
+
+    pub(super) fn receive_within(&mut self, wait: Option<Duration>) -> Result<Option<Message>> {
+        loop {
+            match self.buffered()? {
+                None if self.fill(wait)? => {}
+                message => return Ok(message),
+            }
+        }
+    }
+
+    #[inline]
+    fn buffered(&mut self) -> Result<Option<Message>> {
+        let Some(header) = Header::parse(&self.input).map_err(malformed)? else { return Ok(None) };
+        if header.len() > 1 << 30 {
+            return Err(malformed("a message over 1 GiB"));
+        }
+        if header.tag() == COPY_BOTH_RESPONSE {
+            self.input[0] = COPY_OUT_RESPONSE;
+        }
+        Message::parse(&mut self.input).map_err(malformed)
+    }
+
+    fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
+        Ok(self.socket.read(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
+    }
+}
