@@ -20,7 +20,7 @@ pub enum SpecError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{} is not a pipeline file: it is larger than 1 MiB", path.display())]
     TooLarge { path: PathBuf },
-    #[error("{} is a URL, where the name of a pipeline file belongs", HIDDEN)]
+    #[error("a URL was given where the name of a pipeline file belongs")]
     UrlForPath,
     #[error("{}, line {line_number}: {problem}\n  {line_number} | {line}", path.display())]
     Invalid { path: PathBuf, line_number: usize, line: String, problem: String },
@@ -72,21 +72,28 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<PipelineSpec, SpecError> 
     Ok(PipelineSpec { name, runs_on, source, target })
 }
 
-/// Serde quotes the value that it rejects, so only what it expected is kept.
 fn explain(message: &str, line: &str) -> String {
+    if message.starts_with("unknown field `brokers`") {
+        "`brokers` needs capture = \"log-files\", which no built-in connector has".to_owned()
+    } else if message.starts_with("invalid type: map") && line == "[target]" {
+        "write [[target]], with double brackets".to_owned()
+    } else if message == "missing field `target`" {
+        "the pipeline has no target; add a [[target]] section with a `url`".to_owned()
+    } else {
+        without_values(message)
+    }
+}
+
+/// Serde quotes the value that it rejects, so this keeps only what it expected.
+pub(crate) fn without_values(message: &str) -> String {
     let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
     if let Some(key) = found.strip_prefix("unknown field ") {
         match key.trim_matches('`') {
-            "brokers" => "`brokers` needs capture = \"log-files\", which no built-in connector has".to_owned(),
             key if check_name(key).is_ok() => format!("unknown key `{key}`, expected {expected}"),
             _ => format!("unknown key, expected {expected}"),
         }
-    } else if found == "invalid type: map" && line == "[target]" {
-        "write [[target]], with double brackets".to_owned()
     } else if ["invalid type:", "invalid value:", "unknown variant"].iter().any(|kind| found.starts_with(kind)) {
         format!("wrong value, expected {}", expected.replace("a sequence", "a list in square brackets"))
-    } else if message == "missing field `target`" {
-        "the pipeline has no target; add a [[target]] section with a `url`".to_owned()
     } else {
         message.replace("missing field", "missing key")
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 pub use self::file::SpecError;
+pub(crate) use self::file::without_values;
 pub use self::name::{NameError, PipelineName, check_name};
 pub use self::url::{DatabaseUrl, UrlError};
 
@@ -148,6 +149,6 @@ fn only_target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TargetSpec,
     }
 }
 
-pub(crate) fn as_list<T: Serialize, S: Serializer>(item: &T, serializer: S) -> Result<S::Ok, S::Error> {
+fn as_list<T: Serialize, S: Serializer>(item: &T, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq([item])
 }

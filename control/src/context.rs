@@ -1,0 +1,47 @@
+//! The file that tells commands where the control plane is and how to log in, such as `admin.toml`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context as _, anyhow};
+use serde::{Deserialize, Serialize};
+
+use crate::client::Client;
+use crate::token::Token;
+use crate::{CaPin, state_file};
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Context {
+    version: u32,
+    pub address: String,
+    pub token: Token,
+    /// The control plane's certificate authority, in PEM.
+    pub ca: String,
+}
+
+impl Context {
+    pub(crate) fn new(address: String, token: Token, ca: String) -> Context {
+        Context { version: VERSION, address, token, ca }
+    }
+
+    pub fn read(path: &Path) -> anyhow::Result<Context> {
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read the context {}", path.display()))?;
+        // The parser's own message could show the token's line.
+        let context: Context = toml::from_str(&text).map_err(|_| {
+            anyhow!("{} is not a context; use the admin.toml in the control plane's state folder", path.display())
+        })?;
+        state_file::check_version(path, context.version, VERSION)?;
+        Ok(context)
+    }
+
+    pub(crate) fn write(&self, path: &Path) -> anyhow::Result<()> {
+        state_file::replace(path, toml::to_string(self)?.as_bytes())
+    }
+
+    pub fn client(&self) -> anyhow::Result<Client> {
+        let ca = CaPin::of_pem(&self.ca).context("the context's `ca` is not a certificate")?;
+        Client::new(&self.address, ca, self.token.clone())
+    }
+}
