@@ -1,0 +1,6 @@
+//! The sandbox, the pipeline, the agent and the command line. Nothing here knows any engine's SQL.
+
+mod agent;
+pub mod cli;
+mod pipeline;
+mod sandbox;

@@ -1,0 +1,101 @@
+//! One running component, and how its failures become faults.
+
+use std::time::Duration;
+
+use sqlflow_control::status::Fault;
+use tokio::time::error::Elapsed;
+use tokio::time::timeout;
+use wasmtime::Store;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::Descriptor;
+use super::bindings::{self, ConnectorPre};
+use super::limits::{self, Usage, Violation};
+use super::model::Endpoint;
+use super::stderr::Stderr;
+
+/// The host's side of an instance.
+pub struct Guest {
+    wasi: WasiCtx,
+    pub handles: ResourceTable,
+    pub usage: Usage,
+    /// The one place that it may connect to.
+    pub granted: Option<Endpoint>,
+    pub open_sockets: usize,
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.handles }
+    }
+}
+
+impl bindings::sqlflow::connector::types::Host for Guest {}
+
+/// It cannot be used again after a fault, or after a call was cancelled.
+pub struct Instance {
+    pub store: Store<Guest>,
+    pub exports: bindings::Connector,
+    pub witness: Witness,
+}
+
+/// What is needed to explain how a call ended.
+pub struct Witness {
+    connector: String,
+    stderr: Stderr,
+}
+
+impl Instance {
+    pub async fn new(code: &ConnectorPre<Guest>, name: &str, granted: Option<Endpoint>) -> Result<Instance, Fault> {
+        let witness = Witness { connector: name.to_owned(), stderr: Stderr::new(name) };
+        let mut wasi = WasiCtx::builder();
+        wasi.stderr(witness.stderr.clone()).allow_tcp(false).allow_udp(false).max_random_size(1 << 20);
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(limits::HANDLES);
+        let guest = Guest { wasi: wasi.build(), handles, usage: Usage::default(), granted, open_sockets: 0 };
+
+        let mut store = Store::new(code.engine(), guest);
+        store.limiter(|guest| &mut guest.usage);
+        store.set_hostcall_fuel(limits::CROSSING_BYTES);
+        store.set_epoch_deadline(1);
+        store.epoch_deadline_callback(|mut store| store.data_mut().usage.tick());
+        let exports = witness.watch("start", limits::BRIEF, code.instantiate_async(&mut store)).await?;
+        Ok(Instance { store, exports, witness })
+    }
+
+    pub async fn describe(mut self) -> Result<Descriptor, Fault> {
+        let call = self.exports.sqlflow_connector_about().call_describe(&mut self.store);
+        self.witness.watch("describe", limits::BRIEF, call).await
+    }
+}
+
+impl Witness {
+    pub async fn watch<T>(
+        &self,
+        name: &str,
+        limit: Duration,
+        call: impl Future<Output = wasmtime::Result<T>>,
+    ) -> Result<T, Fault> {
+        let overdue = |_: Elapsed| {
+            let (connector, minutes) = (&self.connector, limit.as_secs() / 60);
+            Fault::transient("call-timeout", format!("the connector {connector} took over {minutes} minutes to {name}"))
+        };
+        timeout(limit, call).await.map_err(overdue)?.map_err(|trap| self.explain(&trap))
+    }
+
+    fn explain(&self, trap: &wasmtime::Error) -> Fault {
+        let connector = &self.connector;
+        let fault = match (trap.downcast_ref::<Violation>(), self.stderr.panic_message()) {
+            (Some(violation), _) => violation.fault(connector),
+            (None, Some(panic)) => {
+                Fault::needs_operator("plugin-panicked", format!("the connector {connector} panicked at {panic}"))
+            }
+            (None, None) => Fault::needs_operator(
+                "plugin-crashed",
+                format!("the connector {connector} crashed: {}", trap.root_cause()),
+            ),
+        };
+        fault.with_advice("Only this pipeline has stopped. Report this to the connector's author.")
+    }
+}

@@ -1,0 +1,134 @@
+//! Runs connectors as WebAssembly components. This is the only code that names wasmtime.
+//!
+//! An instance has clocks, randomness, a log, and streams to its own database. Whatever else it does, and any limit
+//! that it passes, ends that instance with a fault that says what happened.
+
+mod bindings;
+mod certificate;
+mod forbidden;
+mod instance;
+mod limits;
+mod network;
+mod roles;
+mod stderr;
+mod tls;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+
+use sqlflow_control::status::Fault;
+use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::{Cache, CacheConfig, Config, Engine};
+
+use self::bindings::ConnectorPre;
+use self::bindings::exports::sqlflow::connector::about::{Capability, Descriptor};
+use self::instance::{Guest, Instance};
+pub use self::roles::{Source, Target};
+
+/// The records of the connector interface.
+pub mod model {
+    pub use super::bindings::exports::sqlflow::connector::source::{Snapshot, SourceSettings};
+    pub use super::bindings::exports::sqlflow::connector::target::{Edit, TargetSettings};
+    pub use super::bindings::sqlflow::connector::types::*;
+
+    impl Order {
+        /// The same order as one number.
+        pub fn key(self) -> u128 {
+            u128::from(self.major) << 64 | u128::from(self.minor)
+        }
+    }
+}
+
+const BUILT_IN: [(&str, &[u8]); 1] = [("postgres", include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm")))];
+const MAX_COMPONENT_BYTES: u64 = 256 << 20;
+
+/// A compiled connector.
+pub struct Connector {
+    code: ConnectorPre<Guest>,
+    pub descriptor: Descriptor,
+}
+
+pub struct Sandbox {
+    connectors: Vec<Arc<Connector>>,
+}
+
+impl Sandbox {
+    /// Compiles the built-in connectors and those in the `plugins` files.
+    pub async fn load(plugins: &[PathBuf]) -> Result<Sandbox, Fault> {
+        let linker = linker().map_err(|error| Fault::needs_operator("sandbox-failed", format!("{error:#}")))?;
+        let mut sandbox = Sandbox { connectors: Vec::new() };
+        for (name, component) in BUILT_IN {
+            sandbox.add(&linker, name, component).await?;
+        }
+        for path in plugins {
+            let name = path.display().to_string();
+            let component = read_component(path).map_err(|error| bad_plugin(&name, error))?;
+            sandbox.add(&linker, &name, &component).await?;
+        }
+        Ok(sandbox)
+    }
+
+    /// The connector for a URL's scheme, and that scheme's default port.
+    pub fn connector_for(&self, scheme: &str) -> Result<(Arc<Connector>, Option<u16>), Fault> {
+        let schemes = || self.connectors.iter().flat_map(|one| one.descriptor.schemes.iter().map(move |it| (one, it)));
+        let found = schemes().find(|(_, known)| known.name == scheme);
+        found.map(|(connector, known)| (connector.clone(), known.default_port)).ok_or_else(|| {
+            let known: Vec<_> = schemes().map(|(_, known)| known.name.as_str()).collect();
+            Fault::needs_operator("unknown-scheme", format!("no connector serves URLs that start with `{scheme}:`"))
+                .with_advice(format!("The schemes here are {}. --plugin FILE adds a connector.", known.join(", ")))
+        })
+    }
+
+    async fn add(&mut self, linker: &Linker<Guest>, name: &str, component: &[u8]) -> Result<(), Fault> {
+        let code = Component::from_binary(linker.engine(), component)
+            .and_then(|component| ConnectorPre::new(linker.instantiate_pre(&component)?))
+            .map_err(|error| bad_plugin(name, format!("it is not a SQLFlow connector of this version: {error:#}")))?;
+        let descriptor = Instance::new(&code, name, None).await?.describe().await?;
+        if let Some(capability) = descriptor.capabilities.iter().find(|asked| **asked != Capability::Network) {
+            return Err(bad_plugin(name, format!("it asks for {capability:?}, and only the network can be granted")));
+        }
+        // Otherwise a plugin could be handed the passwords meant for another connector.
+        if let Some(taken) = descriptor.schemes.iter().find(|scheme| self.connector_for(&scheme.name).is_ok()) {
+            return Err(bad_plugin(name, format!("another connector already serves the scheme `{}`", taken.name)));
+        }
+        self.connectors.push(Arc::new(Connector { code, descriptor }));
+        Ok(())
+    }
+}
+
+fn linker() -> wasmtime::Result<Linker<Guest>> {
+    let engine = Engine::new(Config::new().epoch_interruption(true).cache(compiled_code_cache()))?;
+    let ticking = engine.weak();
+    thread::Builder::new().name("epoch".into()).spawn(move || {
+        while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+            thread::sleep(limits::TICK);
+        }
+    })?;
+    let mut linker = Linker::new(&engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    bindings::Connector::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    forbidden::trap_files_and_sockets(&mut linker)?;
+    Ok(linker)
+}
+
+fn compiled_code_cache() -> Option<Cache> {
+    let mut config = CacheConfig::new();
+    // Recompressing entries that are used often would cost seconds of processor time to save little disk.
+    config.with_directory(dirs::cache_dir()?.join("sqlflow/compiled")).with_optimized_compression_level(3);
+    Cache::new(config).inspect_err(|error| tracing::warn!("connectors are compiled at every start: {error:#}")).ok()
+}
+
+fn read_component(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut component = Vec::new();
+    if File::open(path)?.take(MAX_COMPONENT_BYTES + 1).read_to_end(&mut component)? as u64 > MAX_COMPONENT_BYTES {
+        return Err(std::io::Error::other("it is larger than 256 MiB"));
+    }
+    Ok(component)
+}
+
+fn bad_plugin(name: &str, why: impl std::fmt::Display) -> Fault {
+    Fault::needs_operator("bad-plugin", format!("cannot load the plugin {name}: {why}"))
+}

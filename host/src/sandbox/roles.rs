@@ -1,0 +1,86 @@
+//! An instance opened as a source or as a target. `wit/connector` documents each call.
+
+use sqlflow_control::status::Fault;
+
+use super::instance::Instance;
+use super::limits::{BRIEF, LENGTHY, ROUTINE};
+use super::model::{
+    Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, Order, Plan, Position, Rows, Snapshot, SourceSettings,
+    Table, TableId, TargetSettings, Transaction,
+};
+use super::{Capability, Connector};
+
+pub struct Source(Instance);
+pub struct Target(Instance);
+
+impl Connector {
+    pub async fn open_source(&self, settings: &SourceSettings) -> Result<Source, Fault> {
+        let mut source = Source(self.instantiate(&settings.endpoint).await?);
+        source.open(settings).await.map(|()| source)
+    }
+
+    pub async fn open_target(&self, settings: &TargetSettings) -> Result<Target, Fault> {
+        let mut target = Target(self.instantiate(&settings.endpoint).await?);
+        target.open(settings).await.map(|()| target)
+    }
+
+    async fn instantiate(&self, endpoint: &Endpoint) -> Result<Instance, Fault> {
+        let granted = self.descriptor.capabilities.contains(&Capability::Network).then(|| endpoint.clone());
+        Instance::new(&self.code, &self.descriptor.name, granted).await
+    }
+}
+
+/// Gives a role its calls, each with a time limit, and with faults that say which side they come from.
+macro_rules! calls {
+    ($role:ident, $side:literal, $interface:ident:
+        $($limit:ident $name:ident = $call:ident($($argument:ident: $type:ty),*) -> $output:ty;)*
+    ) => {
+        impl $role {$(
+            pub async fn $name(&mut self, $($argument: $type),*) -> Result<$output, Fault> {
+                let Instance { store, exports, witness } = &mut self.0;
+                store.data_mut().usage.restart_compute_clock();
+                let outcome = witness.watch(stringify!($name), $limit, exports.$interface().$call(store, $($argument),*));
+                outcome.await.and_then(|answer| Ok(answer?)).map_err(|fault| {
+                    Fault { message: format!("{}: {}", $side, fault.message), ..fault }
+                })
+            }
+        )*}
+    };
+}
+
+calls! { Source, "source", sqlflow_connector_source:
+    BRIEF open = call_open(settings: &SourceSettings) -> ();
+    LENGTHY discover = call_discover() -> Catalog;
+    LENGTHY preview = call_preview(catalog: &Catalog, lineage: Option<&str>) -> Plan;
+    LENGTHY prepare = call_prepare(catalog: &Catalog, lineage: &str) -> (Snapshot, Vec<String>);
+    ROUTINE verify = call_verify(catalog: &Catalog, start: &Position) -> ();
+    LENGTHY new_snapshot = call_new_snapshot() -> Snapshot;
+    LENGTHY split = call_split(table: &Table) -> Vec<String>;
+    LENGTHY open_chunk = call_open_chunk(snapshot: &Snapshot, table: &Table, chunk: &str) -> ();
+    LENGTHY next_rows = call_next_rows() -> Option<Rows>;
+    ROUTINE open_stream = call_open_stream(catalog: &Catalog, start: &Position) -> ();
+    ROUTINE next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;
+    ROUTINE release = call_release(through: &Position) -> ();
+    ROUTINE head = call_head() -> Order;
+    ROUTINE counters = call_counters(catalog: &Catalog) -> Vec<Counter>;
+    LENGTHY teardown = call_teardown(lineage: Option<&str>) -> Vec<String>;
+}
+
+calls! { Target, "target", sqlflow_connector_target:
+    BRIEF open = call_open(settings: &TargetSettings) -> ();
+    ROUTINE checkpoint = call_checkpoint() -> Vec<(String, String)>;
+    LENGTHY preview = call_preview(catalog: &Catalog, replace_rows: bool) -> Plan;
+    LENGTHY claim = call_claim(edits: &[Edit]) -> u64;
+    LENGTHY prepare = call_prepare(catalog: &Catalog) -> ();
+    ROUTINE join = call_join(epoch: u64, catalog: &Catalog) -> ();
+    LENGTHY write_rows = call_write_rows(table: TableId, rows: &Rows) -> ();
+    LENGTHY apply = call_apply(transactions: &[Transaction], changes: &Changes) -> ();
+    LENGTHY commit = call_commit(edits: &[Edit]) -> ();
+    LENGTHY rollback = call_rollback() -> ();
+    LENGTHY missing_indexes = call_missing_indexes(table: TableId) -> Vec<String>;
+    LENGTHY build_index = call_build_index(table: TableId, index: &str) -> ();
+    LENGTHY finish_table = call_finish_table(table: TableId) -> ();
+    LENGTHY finish_load = call_finish_load() -> Vec<String>;
+    LENGTHY cutover = call_cutover(counters: &[Counter]) -> Vec<String>;
+    LENGTHY forget = call_forget() -> ();
+}
