@@ -95,8 +95,6 @@ pub struct Progress {
     pub metrics: Metrics,
     /// Why the link is down. This is no fault: capture goes on spooling.
     pub link_outage: Option<String>,
-    /// The SQL that Prepare ran, and what was left out.
-    pub notes: Vec<String>,
 }
 
 impl fmt::Display for Progress {

@@ -73,7 +73,7 @@ impl fmt::Debug for Identity {
     deprecated,
     reason = "ring has no post-quantum key exchange, but it is the provider the workspace builds with"
 )]
-pub(crate) fn crypto_provider() -> CryptoProvider {
+pub fn crypto_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

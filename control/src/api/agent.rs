@@ -154,7 +154,6 @@ pub struct PipelineReport {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Activity {
-    /// Without the notes, which are long and come as the answer to [`Goal::Started`].
     Capturing(Progress),
     Applying,
     /// With the figures as they were when capture stopped.

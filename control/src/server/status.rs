@@ -53,7 +53,7 @@ impl Fleet {
     }
 
     fn status(&self, pipeline: Pipeline) -> PipelineStatus {
-        let Progress { state, fault, metrics, link_outage, .. } = self.current_progress(&pipeline);
+        let Progress { state, fault, metrics, link_outage } = self.current_progress(&pipeline);
         let Pipeline { spec, runs_on, .. } = pipeline;
         let target = TargetStatus {
             name: spec.target.name,

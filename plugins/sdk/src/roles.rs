@@ -31,6 +31,7 @@ pub trait Source {
     fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)>;
 
     /// Fails unless a stream from `start` would have no gap and `catalog` still describes the source.
+    /// Another server's position is refused with the code `different-server`.
     fn verify(&mut self, catalog: Catalog, start: Position) -> Result<()>;
 
     /// A later view, to finish an interrupted load from.

@@ -20,7 +20,8 @@ const DNS_TIMEOUT: Duration = Duration::from_secs(10);
 /// Divided among the host's addresses.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In the order in which a dial takes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DialStep {
     Dns,
     Tcp,

@@ -73,7 +73,8 @@ impl Batcher {
     pub fn commit(&mut self, end: Lsn) -> Result<()> {
         self.transactions.extend(self.open.take().filter(|transaction| transaction.changes > 0));
         self.advance(end);
-        if self.bytes >= BATCH_BYTES { self.seal() } else { Ok(()) }
+        // The target cannot commit between the parts of a large transaction, so its last part goes at once.
+        if self.bytes >= BATCH_BYTES || self.sealed_at.is_none() { self.seal() } else { Ok(()) }
     }
 
     pub fn advance(&mut self, to: Lsn) {

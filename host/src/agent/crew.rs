@@ -1,0 +1,92 @@
+//! The tasks that carry out an agent's orders.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use sqlflow_control::api::agent::{Assignment, Assignments, Listen, Orders, RequestId};
+use sqlflow_control::spec::PipelineName;
+use sqlflow_control::state_file;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Agent, duty, listener, requests};
+
+const FILE: &str = "assignments.json";
+const FILE_VERSION: u32 = 1;
+
+pub struct Crew {
+    pub(super) agent: Arc<Agent>,
+    file: PathBuf,
+    saved: Assignments,
+    keepers: BTreeMap<PipelineName, watch::Sender<Option<Assignment>>>,
+    listen: watch::Sender<Option<Listen>>,
+    /// Each ends when its sender above is dropped.
+    standing_tasks: JoinSet<()>,
+    requests: BTreeMap<RequestId, AbortOnDropHandle<()>>,
+}
+
+impl Crew {
+    pub(super) fn new(agent: Arc<Agent>, state_dir: &Path) -> Crew {
+        let (listen, wanted) = watch::channel(None);
+        let mut standing_tasks = JoinSet::new();
+        standing_tasks.spawn(listener::keep(agent.clone(), wanted));
+        let (saved, keepers, requests) = Default::default();
+        Crew { agent, file: state_dir.join(FILE), saved, keepers, listen, standing_tasks, requests }
+    }
+
+    /// Takes up the assignments of the last run.
+    pub fn resume(&mut self) -> anyhow::Result<()> {
+        self.saved = state_file::read(&self.file, FILE_VERSION)?.unwrap_or_default();
+        self.assign(self.saved.clone());
+        Ok(())
+    }
+
+    pub fn follow(&mut self, Orders { assignments, requests, .. }: Orders) {
+        if assignments != self.saved {
+            match state_file::write(&self.file, FILE_VERSION, &assignments) {
+                Ok(()) => self.saved = assignments.clone(),
+                Err(error) => tracing::error!("a restart would bring back earlier assignments: {error:#}"),
+            }
+        }
+        let listen = assignments.listen.clone();
+        self.assign(assignments);
+        self.requests.retain(|id, _| requests.contains_key(id));
+        self.agent.board.send_if_modified(|board| {
+            board.answers.retain(|id, _| requests.contains_key(id));
+            false
+        });
+        for (id, request) in requests {
+            let answer = || tokio::spawn(requests::answer(self.agent.clone(), id, request, listen.clone()));
+            self.requests.entry(id).or_insert_with(|| AbortOnDropHandle::new(answer()));
+        }
+    }
+
+    fn assign(&mut self, Assignments { mut pipelines, listen }: Assignments) {
+        replace_if_different(&self.listen, listen);
+        for name in pipelines.keys() {
+            self.keepers.entry(name.clone()).or_insert_with(|| {
+                let (sender, assignment) = watch::channel(None);
+                self.standing_tasks.spawn(duty::keep(self.agent.clone(), name.clone(), assignment));
+                sender
+            });
+        }
+        for (name, keeper) in &self.keepers {
+            replace_if_different(keeper, pipelines.remove(name));
+        }
+    }
+
+    /// Returns once every pipeline has stopped.
+    pub async fn dismiss(self) {
+        let Crew { keepers, listen, standing_tasks, requests, .. } = self;
+        drop((keepers, listen, requests));
+        standing_tasks.join_all().await;
+    }
+}
+
+fn replace_if_different<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    if *sender.borrow() != value {
+        sender.send_replace(value);
+    }
+}

@@ -1,0 +1,47 @@
+//! Printing. Names and messages come from databases and plugins, so none may act as a terminal's control sequence.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+/// A result.
+pub fn print(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", harmless(text))
+}
+
+/// Progress or an error. A closed terminal must not stop a pipeline.
+pub fn remark(text: impl Display) {
+    writeln!(io::stderr(), "{}", harmless(text)).ok();
+}
+
+/// Prints `value` as JSON, or else the lines that `describe` makes of it.
+pub fn show<T: Serialize>(json: bool, value: &T, describe: impl FnOnce(&T) -> Vec<String>) -> anyhow::Result<()> {
+    if json {
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?;
+        return Ok(());
+    }
+    Ok(describe(value).iter().try_for_each(print)?)
+}
+
+pub fn table<const COLUMNS: usize>(
+    heads: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> Vec<String> {
+    let rows: Vec<_> = [heads.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [_; COLUMNS] = std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max());
+    let line = |row: &[String; COLUMNS]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<0$}  ", width.unwrap_or(0)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Indented, and each ended as psql needs it.
+pub fn statements(statements: &[String]) -> impl Iterator<Item = String> {
+    statements.iter().map(|statement| format!("  {statement};"))
+}
+
+fn harmless(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}

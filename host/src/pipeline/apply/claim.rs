@@ -1,0 +1,114 @@
+//! Becoming the target's one writer, and readying the target for a load.
+
+use sqlflow_control::status::Fault;
+
+use crate::pipeline::checkpoint::{Applied, Checkpoint, Stage, edit};
+use crate::pipeline::database::{TargetDatabase, require_ready};
+use crate::sandbox::Target;
+use crate::sandbox::model::{Catalog, Changes, Edit, Position, TableId};
+
+/// A transaction can hold only so many locks.
+const TABLES_EMPTIED_AT_ONCE: usize = 50;
+
+pub struct Claimant {
+    pub database: TargetDatabase,
+    name: String,
+    has_claimed: bool,
+}
+
+/// An instance that may write in `epoch`, with the checkpoint as it stands.
+pub struct Claim {
+    pub target: Target,
+    pub epoch: u64,
+    pub checkpoint: Checkpoint,
+}
+
+impl Claimant {
+    pub fn new(database: TargetDatabase) -> Claimant {
+        Claimant { database, name: hex::encode(rand::random::<[u8; 16]>()), has_claimed: false }
+    }
+
+    pub async fn look(&self) -> Result<(Target, Checkpoint), Fault> {
+        let mut target = self.database.open().await?;
+        let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+        // Otherwise two copies would take the target from each other at every restart.
+        if self.has_claimed && checkpoint.writer.as_ref() != Some(&self.name) {
+            let message =
+                "another copy of this pipeline has taken over the target, or the target was reset or restored";
+            return Err(Fault::needs_operator("fenced", message)
+                .with_advice("Run only one copy. Starting this one again takes the target back."));
+        }
+        Ok((target, checkpoint))
+    }
+
+    /// Takes over a target that has begun to load, and empties the tables that `pass` cannot finish.
+    pub async fn resume(&mut self, target: Target, seen: &Checkpoint, pass: Option<u64>) -> Result<Claim, Fault> {
+        let mut claim = self.claim(target, seen).await?;
+        let checkpoint = &claim.checkpoint;
+        claim.target.join(claim.epoch, &checkpoint.catalog()).await?;
+        let stale = checkpoint.chunks.iter().filter(|(table, chunks)| {
+            !checkpoint.is_copied(**table) && chunks.values().any(|chunk| Some(chunk.pass) != pass)
+        });
+        let stale = stale.map(|(table, _)| *table).collect();
+        claim.empty(stale).await?;
+        Ok(claim)
+    }
+
+    /// Makes the tables of a new target. Also returns what the target leaves out.
+    pub async fn prepare(&mut self, lineage: &str, catalog: &Catalog) -> Result<(Claim, Vec<String>), Fault> {
+        let (mut target, seen) = self.look().await?;
+        if seen.stage != Stage::Preparing {
+            return Err(moved());
+        }
+        let plan = target.preview(catalog, self.database.replaces_rows()).await?;
+        require_ready("target", &plan)?;
+        let mut claim = self.claim(target, &seen).await?;
+        claim.target.prepare(catalog).await?;
+        claim.target.join(claim.epoch, catalog).await?;
+        claim.commit(&claim.checkpoint.replace_catalog(lineage, catalog)).await?;
+        Ok((claim, plan.notes))
+    }
+
+    /// Rows are replaced only now, when the source is known to be able to supply new ones.
+    pub async fn begin(&self, mut claim: Claim, position: Position) -> Result<(), Fault> {
+        if self.database.replaces_rows() {
+            claim.empty(claim.checkpoint.leaves().map(|table| table.id).collect()).await?;
+        }
+        claim.commit(&[edit::stage(Stage::Loading), edit::applied(&Applied { position, changes: 0 })]).await
+    }
+
+    async fn claim(&mut self, mut target: Target, seen: &Checkpoint) -> Result<Claim, Fault> {
+        self.database.site.folder(&self.database.pipeline).note_claim()?;
+        let epoch = target.claim(&edit::claim(&self.name)).await?;
+        self.has_claimed = true;
+        // An earlier writer could commit until this moment.
+        let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+        let is_new = |checkpoint: &Checkpoint| checkpoint.stage == Stage::Preparing;
+        if checkpoint.lineage != seen.lineage || is_new(&checkpoint) != is_new(seen) {
+            return Err(moved());
+        }
+        Ok(Claim { target, epoch, checkpoint })
+    }
+}
+
+impl Claim {
+    async fn empty(&mut self, tables: Vec<TableId>) -> Result<(), Fault> {
+        for group in tables.chunks(TABLES_EMPTIED_AT_ONCE) {
+            self.target.apply(&[], &Changes::Truncate(group.to_vec())).await?;
+            let edits: Vec<_> = group.iter().flat_map(|table| self.checkpoint.forget_chunks(*table)).collect();
+            self.commit(&edits).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, edits: &[Edit]) -> Result<(), Fault> {
+        self.target.commit(edits).await?;
+        self.checkpoint.update(edits);
+        Ok(())
+    }
+}
+
+fn moved() -> Fault {
+    Fault::transient("checkpoint-moved", "another copy of this pipeline is starting on the same target")
+        .with_advice("Run only one copy.")
+}

@@ -1,0 +1,63 @@
+//! Builds each table's indexes as soon as its rows are in, while other tables are still on their way.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sqlflow_control::status::Fault;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::tenure::Tenure;
+use crate::pipeline::checkpoint::{Stage, edit};
+use crate::pipeline::pool::Pool;
+use crate::pipeline::setback::crashed;
+use crate::sandbox::Target;
+use crate::sandbox::model::TableId;
+
+/// Returns once every table is copied and indexed, and `target` has recorded it.
+pub async fn build_all(tenure: &Arc<Tenure>, target: &mut Target) -> Result<(), Fault> {
+    if tenure.checkpoint(|checkpoint| checkpoint.stage > Stage::Loading) {
+        return Ok(());
+    }
+    let builders = Pool::new(tenure.database.site.workers);
+    let mut ledger = tenure.ledger.subscribe();
+    let mut waiting: BTreeSet<_> = tenure.checkpoint(|checkpoint| checkpoint.leaves().map(|table| table.id).collect());
+    let mut tables = JoinSet::new();
+    while !(waiting.is_empty() && tables.is_empty()) {
+        tenure.checkpoint(|checkpoint| {
+            for table in waiting.extract_if(.., |table| checkpoint.is_copied(*table)) {
+                tables.spawn(finish_table(tenure.clone(), builders.clone(), table).in_current_span());
+            }
+        });
+        tokio::select! {
+            Some(finished) = tables.join_next() => finished.map_err(crashed)??,
+            _ = ledger.changed() => {}
+        }
+    }
+    tenure.commit(target, &[edit::stage(Stage::Indexed)]).await
+}
+
+async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Target>>, table: TableId) -> Result<(), Fault> {
+    let turn = builders.turn().await;
+    let mut builder = builders.take(&turn, tenure.join()).await?;
+    let missing = builder.missing_indexes(table).await?;
+    builders.put_back(builder, turn);
+
+    let mut indexes = JoinSet::new();
+    for index in missing {
+        let (tenure, builders) = (tenure.clone(), builders.clone());
+        let build = async move {
+            let turn = builders.turn().await;
+            let mut builder = builders.take(&turn, tenure.join()).await?;
+            builder.build_index(table, &index).await.map(|()| builders.put_back(builder, turn))
+        };
+        indexes.spawn(build.in_current_span());
+    }
+    while let Some(built) = indexes.join_next().await {
+        built.map_err(crashed)??;
+    }
+
+    let turn = builders.turn().await;
+    let mut builder = builders.take(&turn, tenure.join()).await?;
+    builder.finish_table(table).await.map(|()| builders.put_back(builder, turn))
+}

@@ -1,0 +1,65 @@
+//! Writes the chunks that arrive. Each is one transaction, which also records it in the checkpoint.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use sqlflow_relay::link::Link;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::tenure::Tenure;
+use crate::pipeline::checkpoint::{Checkpoint, Chunk, Stage, edit};
+use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
+use crate::pipeline::pool::Pool;
+use crate::pipeline::setback::{Setback, crashed, out_of_step};
+use crate::sandbox::Target;
+use crate::sandbox::model::TableId;
+
+/// Returns when no more chunks are needed, and so closes the writers' connections.
+pub async fn receive(tenure: &Arc<Tenure>, link: &Link) -> Result<(), Setback> {
+    if tenure.checkpoint(Checkpoint::is_all_copied) {
+        return Ok(());
+    }
+    let writers = Pool::new(tenure.database.site.workers);
+    let mut lanes = JoinSet::new();
+    for id in LOAD_LANES {
+        lanes.spawn(serve_lane(tenure.clone(), writers.clone(), messages::lane(link, id)).in_current_span());
+    }
+    let mut ledger = tenure.ledger.subscribe();
+    tokio::select! {
+        Some(ended) = lanes.join_next() => ended.map_err(crashed)?.map(drop),
+        _ = ledger.wait_for(|ledger| ledger.checkpoint.stage > Stage::Loading) => Ok(()),
+    }
+}
+
+async fn serve_lane(
+    tenure: Arc<Tenure>,
+    writers: Arc<Pool<Target>>,
+    (mut answers, mut parts): (Outbox<Committed>, Inbox<ChunkPart>),
+) -> Result<Infallible, Setback> {
+    loop {
+        let ChunkPart::Start { table, number, mut chunk } = parts.recv().await? else {
+            return Err(out_of_step().into());
+        };
+        if !tenure.checkpoint(|checkpoint| is_needed(checkpoint, table, number, &chunk)) {
+            return Err(out_of_step().into());
+        }
+        let turn = writers.turn().await;
+        let mut writer = writers.take(&turn, tenure.join()).await?;
+        while let Some(rows) = parts.recv_rows().await? {
+            writer.write_rows(table, &rows).await?;
+            chunk.rows += u64::from(rows.count);
+            tenure.ledger.send_modify(|ledger| ledger.rows_loaded += u64::from(rows.count));
+        }
+        tenure.commit(&mut writer, &[edit::chunk(table, number, &chunk)]).await?;
+        writers.put_back(writer, turn);
+        answers.send(Committed).await?;
+    }
+}
+
+/// Any other chunk would write some rows twice.
+fn is_needed(checkpoint: &Checkpoint, table: TableId, number: u32, chunk: &Chunk) -> bool {
+    let mut others = checkpoint.chunks.get(&table).into_iter().flatten();
+    !checkpoint.is_copied(table)
+        && others.all(|(other_number, other)| *other_number != number && other.pass == chunk.pass)
+}

@@ -1,0 +1,61 @@
+//! The half of a pipeline that writes to the target. It serves one link at a time, and goes on applying what it has
+//! spooled while it has none.
+
+mod claim;
+mod indexes;
+mod load;
+mod replay;
+mod session;
+mod stream;
+mod tenure;
+
+use std::sync::Arc;
+
+use sqlflow_control::spec::{PipelineName, TargetSpec};
+use sqlflow_relay::link::Link;
+use tokio::sync::mpsc;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::Instrument;
+
+use self::session::Sessions;
+use super::Site;
+use super::database::TargetDatabase;
+
+pub struct Apply {
+    links: mpsc::Sender<Link>,
+    main_task: AbortOnDropHandle<()>,
+    tasks: TaskTracker,
+}
+
+impl Apply {
+    /// Touches nothing until a link comes. Its faults go to the capture side, which decides on restarts.
+    pub fn start(site: Arc<Site>, pipeline: PipelineName, spec: TargetSpec) -> Apply {
+        let (links, mut arrivals) = mpsc::channel(1);
+        let tasks = TaskTracker::new();
+        let span = tracing::info_span!("apply", %pipeline);
+        let mut sessions = Sessions::new(TargetDatabase { site, pipeline, spec }, tasks.clone());
+        let serve_links = async move {
+            let mut next = arrivals.recv().await;
+            while let Some(link) = next {
+                next = tokio::select! {
+                    // Capture dials again as soon as it finds a link dead, which may be before this side does.
+                    newer = arrivals.recv() => newer,
+                    () = sessions.serve(link) => arrivals.recv().await,
+                };
+            }
+        };
+        Apply { links, main_task: AbortOnDropHandle::new(tasks.spawn(serve_links.instrument(span))), tasks }
+    }
+
+    pub async fn serve(&self, link: Link) {
+        // After a stop the link is dropped, which is how its other end learns of it.
+        self.links.send(link).await.ok();
+    }
+
+    /// Returns once nothing more is sent to the target or written to the spool.
+    pub async fn stop(&self) {
+        self.main_task.abort();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}

@@ -1,0 +1,195 @@
+//! The apply side of a link.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlflow_control::status::Fault;
+use sqlflow_relay::link::Link;
+use sqlflow_relay::transfer;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::Instrument;
+
+use super::claim::{Claim, Claimant};
+use super::tenure::Tenure;
+use super::{indexes, load, stream};
+use crate::pipeline::checkpoint::{Checkpoint, Stage};
+use crate::pipeline::database::TargetDatabase;
+use crate::pipeline::folder::Side;
+use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
+use crate::pipeline::record;
+use crate::pipeline::setback::{Setback, crashed, out_of_step, spool_fault};
+
+/// Commits within this time share a report.
+const REPORT_INTERVAL: Duration = Duration::from_millis(20);
+/// The spool's size changes without a commit.
+const IDLE_REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What lasts from one link to the next.
+pub struct Sessions {
+    claimant: Claimant,
+    tasks: TaskTracker,
+    lock: Option<File>,
+    applier: Option<Applier>,
+}
+
+/// The task that builds the indexes and then applies the spool. It needs no link.
+struct Applier {
+    tenure: Arc<Tenure>,
+    task: AbortOnDropHandle<Fault>,
+}
+
+impl Sessions {
+    pub fn new(database: TargetDatabase, tasks: TaskTracker) -> Sessions {
+        Sessions { claimant: Claimant::new(database), tasks, lock: None, applier: None }
+    }
+
+    pub async fn serve(&mut self, link: Link) {
+        let (mut notices, mut commands) = messages::lane(&link, CONTROL_LANE);
+        let Err(setback) = self.run(&link, &mut notices, &mut commands).await;
+        match setback {
+            Setback::Outage(why) => tracing::debug!("{why}"),
+            Setback::Fault(fault) => {
+                self.stop_applier().await;
+                // Capture hangs up, once it has read this. Otherwise it could take the fault for an outage.
+                if notices.send(Notice::Failed(fault)).await.is_ok() {
+                    while commands.recv().await.is_ok() {}
+                }
+            }
+        }
+    }
+
+    async fn run(
+        &mut self,
+        link: &Link,
+        notices: &mut Outbox<Notice>,
+        commands: &mut Inbox<Command>,
+    ) -> Result<Infallible, Setback> {
+        self.meet(notices, commands).await?;
+        let Applier { tenure, task } = self.applier.as_mut().expect("the meeting ends with a claim");
+        let checkpoint = Box::new(tenure.checkpoint(Checkpoint::clone));
+        notices.send(Notice::Claimed { checkpoint, spool_tail: tenure.spool.tail() }).await?;
+
+        let notices = Mutex::new(notices);
+        tokio::select! {
+            fault = task => Err(fault.unwrap_or_else(crashed).into()),
+            Err(error) = transfer::receive(&tenure.spool, link.lane(STREAM_LANE)) => Err(error.into()),
+            Err(setback) = load::receive(tenure, link) => Err(setback),
+            failure = report(tenure, &notices) => failure,
+            failure = cut_over_on_command(tenure, commands, &notices) => failure,
+        }
+    }
+
+    /// Follows the capture side's commands until the target is claimed.
+    async fn meet(&mut self, notices: &mut Outbox<Notice>, commands: &mut Inbox<Command>) -> Result<(), Setback> {
+        if self.lock.is_none() {
+            let TargetDatabase { site, pipeline, .. } = &self.claimant.database;
+            self.lock = Some(site.folder(pipeline).lock(Side::Apply)?);
+        }
+        let mut prepared = None;
+        loop {
+            match commands.recv().await? {
+                Command::Open { lineage, .. } if self.applier.as_ref().is_some_and(|it| it.may_go_on(&lineage)) => {
+                    return Ok(());
+                }
+                Command::Open { lineage, pass } => {
+                    self.stop_applier().await;
+                    let (target, seen) = self.claimant.look().await?;
+                    if let Some(lineage) = lineage
+                        && seen.lineage.as_ref() == Some(&lineage)
+                        && seen.stage != Stage::Preparing
+                    {
+                        let claim = self.claimant.resume(target, &seen, pass).await?;
+                        self.applier = Some(self.start_applier(claim, &lineage).await?);
+                        return Ok(());
+                    }
+                    notices.send(Notice::Unclaimed(Box::new(seen))).await?;
+                }
+                Command::Prepare { lineage, catalog } => {
+                    let (claim, notes) = self.claimant.prepare(&lineage, &catalog).await?;
+                    prepared = Some(claim);
+                    notices.send(Notice::Prepared(notes)).await?;
+                }
+                Command::Begin(position) => {
+                    self.claimant.begin(prepared.take().ok_or_else(out_of_step)?, position).await?;
+                }
+                Command::Cutover(_) => return Err(out_of_step().into()),
+            }
+        }
+    }
+
+    async fn start_applier(&mut self, claim: Claim, lineage: &str) -> Result<Applier, Fault> {
+        let Claim { mut target, epoch, checkpoint } = claim;
+        let database = self.claimant.database.clone();
+        let start = record::point(&checkpoint.applied.position);
+        let folder = database.site.folder(&database.pipeline);
+        let spool = folder.open_spool(Side::Apply, lineage, start.clone(), &self.tasks).await?;
+        if spool.tail().order < start.order || spool.read_after(&start).map_err(spool_fault)?.is_none() {
+            spool.restart_at(&start).map_err(spool_fault)?;
+        }
+        let records = spool.read_after(&start).map_err(spool_fault)?.expect("the spool now reaches back to there");
+
+        let tenure = Arc::new(Tenure::new(database, epoch, spool, checkpoint));
+        let shared = tenure.clone();
+        let work = async move {
+            let Err(fault) = async {
+                indexes::build_all(&shared, &mut target).await?;
+                stream::apply(&shared, target, records).await
+            }
+            .await;
+            fault
+        };
+        Ok(Applier { tenure, task: AbortOnDropHandle::new(self.tasks.spawn(work.in_current_span())) })
+    }
+
+    async fn stop_applier(&mut self) {
+        if let Some(Applier { task, .. }) = self.applier.as_mut().filter(|applier| !applier.task.is_finished()) {
+            task.abort();
+            task.await.ok();
+        }
+        self.applier = None;
+    }
+}
+
+impl Applier {
+    /// While chunks are still to come, one from the last link may yet commit, so only a new claim tells which did.
+    fn may_go_on(&self, lineage: &Option<String>) -> bool {
+        !self.task.is_finished() && self.tenure.checkpoint(|it| it.lineage == *lineage && it.is_all_copied())
+    }
+}
+
+async fn report(tenure: &Tenure, notices: &Mutex<&mut Outbox<Notice>>) -> Result<Infallible, Setback> {
+    let (mut ledger, mut reported) = (tenure.ledger.subscribe(), None);
+    loop {
+        let standing = tenure.standing();
+        let mut notes = Vec::new();
+        tenure.ledger.send_if_modified(|ledger| {
+            notes = mem::take(&mut ledger.notes);
+            false
+        });
+        if !notes.is_empty() {
+            notices.lock().await.send(Notice::Notes(notes)).await?;
+        }
+        if reported.as_ref() != Some(&standing) {
+            notices.lock().await.send(Notice::Standing(reported.insert(standing).clone())).await?;
+            sleep(REPORT_INTERVAL).await;
+        }
+        timeout(IDLE_REPORT_INTERVAL, ledger.changed()).await.ok();
+    }
+}
+
+async fn cut_over_on_command(
+    tenure: &Tenure,
+    commands: &mut Inbox<Command>,
+    notices: &Mutex<&mut Outbox<Notice>>,
+) -> Result<Infallible, Setback> {
+    loop {
+        let Command::Cutover(counters) = commands.recv().await? else { return Err(out_of_step().into()) };
+        let outcome = async { tenure.join().await?.cutover(&counters).await }.await;
+        notices.lock().await.send(Notice::CutOver(outcome)).await?;
+    }
+}

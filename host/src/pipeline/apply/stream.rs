@@ -1,0 +1,188 @@
+//! The apply loop. Many source transactions share one on the target, and none is ever split across two.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use sqlflow_control::status::Fault;
+use sqlflow_relay::spool::{Point, Record, SpoolReader};
+use tokio::time::timeout;
+
+use super::replay::without_replays;
+use super::tenure::Tenure;
+use crate::pipeline::checkpoint::{Applied, Stage, edit};
+use crate::pipeline::record;
+use crate::pipeline::setback::{SPOOL_FAILED, spool_fault};
+use crate::sandbox::Target;
+use crate::sandbox::model::{ChangeBatch, Changes, Table, TableId};
+
+/// A backlog is committed in steps of this size or this length, whichever comes first.
+const COMMIT_BYTES: usize = 64 << 20;
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often an idle writer frees its spool and checks that it is still the target's writer.
+const IDLE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) -> Result<Infallible, Fault> {
+    let applied = tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
+    let mut stream = Stream { tenure, target, last: record::point(&applied.position), applied, pending: None };
+    stream.commit().await?;
+    loop {
+        let record = match records.try_next().map_err(spool_fault)? {
+            Some(record) => record,
+            None => {
+                if stream.pending.is_some() {
+                    stream.commit().await?;
+                }
+                match timeout(IDLE_INTERVAL, records.next()).await {
+                    Ok(record) => record.map_err(spool_fault)?,
+                    Err(_idle) => {
+                        stream.commit().await?;
+                        continue;
+                    }
+                }
+            }
+        };
+        stream.take(record).await?;
+        if stream.pending.as_ref().is_some_and(Pending::is_due) {
+            stream.commit().await?;
+        }
+    }
+}
+
+struct Stream<'a> {
+    tenure: &'a Tenure,
+    target: Target,
+    /// Where the last record ended.
+    last: Point,
+    /// With what is pending.
+    applied: Applied,
+    pending: Option<Pending>,
+}
+
+/// What the target has been given since its last commit.
+struct Pending {
+    since: Instant,
+    bytes: usize,
+    tables: BTreeMap<TableId, Table>,
+    last_committed_at: Option<i64>,
+}
+
+impl Pending {
+    fn new() -> Pending {
+        Pending { since: Instant::now(), bytes: 0, tables: BTreeMap::new(), last_committed_at: None }
+    }
+
+    fn is_due(&self) -> bool {
+        self.bytes >= COMMIT_BYTES || self.since.elapsed() >= COMMIT_INTERVAL
+    }
+}
+
+impl Stream<'_> {
+    async fn take(&mut self, Record { from, to, payload }: Record) -> Result<(), Fault> {
+        if from != self.last {
+            self.go_back_to(from).await?;
+        }
+        if to.open.is_some() && self.pending.is_some() {
+            // So that a rollback of the unfinished transaction takes nothing else with it.
+            self.commit().await?;
+        }
+        let ChangeBatch { transactions, changes, end } = record::decode(&payload)?;
+        let reached = self.applied.position.order.key();
+        let pending = self.pending.get_or_insert_with(Pending::new);
+        pending.bytes += payload.len();
+        for transaction in transactions.iter().filter(|transaction| transaction.order.key() > reached) {
+            pending.last_committed_at = Some(transaction.committed_at);
+            if matches!(changes, Changes::Rows(_)) {
+                self.applied.changes += u64::from(transaction.changes);
+            }
+        }
+        let has_through = |table| self.tenure.checkpoint(|checkpoint| checkpoint.loaded_at(table)).max(reached);
+        let changes = without_replays(&transactions, changes, has_through)?;
+        if let Some(changes) = changes.filter(|changes| self.follow_catalog(changes)) {
+            self.target.apply(&transactions, &changes).await?;
+        }
+        if let Some(end) = end.filter(|end| end.order.key() > reached) {
+            self.applied.position = end;
+        }
+        self.last = to;
+        Ok(())
+    }
+
+    /// The source was read again from an earlier point, so an unfinished transaction will come again from its start.
+    async fn go_back_to(&mut self, point: Point) -> Result<(), Fault> {
+        if self.last.open.is_some() {
+            self.target.rollback().await?;
+            self.pending = None;
+            self.applied = self.tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
+        }
+        if point.open.is_some() || point.order > self.applied.position.order.key() {
+            return Err(Fault::transient(SPOOL_FAILED, "the spool skips changes that the target lacks"));
+        }
+        self.last = point;
+        Ok(())
+    }
+
+    /// Notes what `changes` do to the catalog, and returns whether the target needs them.
+    fn follow_catalog(&mut self, changes: &Changes) -> bool {
+        let tables = &mut self.pending.as_mut().expect("a record is being taken").tables;
+        let known = |tables: &BTreeMap<TableId, Table>, id| {
+            tables
+                .get(&id)
+                .cloned()
+                .or_else(|| self.tenure.checkpoint(|checkpoint| checkpoint.tables.get(&id).cloned()))
+        };
+        match changes {
+            Changes::Define(table) if known(tables, table.id).is_some_and(|known| known.version >= table.version) => {
+                false
+            }
+            Changes::Define(table) => {
+                tables.insert(table.id, table.clone());
+                true
+            }
+            Changes::Restamp(stamps) => {
+                for (id, stamp) in stamps {
+                    let restamped = known(tables, *id).map(|table| (*id, Table { stamp: stamp.clone(), ..table }));
+                    tables.extend(restamped);
+                }
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// Does nothing inside a source transaction. With nothing pending, it only checks the epoch.
+    async fn commit(&mut self) -> Result<(), Fault> {
+        if self.last.open.is_some() {
+            return Ok(());
+        }
+        match self.pending.take() {
+            None => self.target.commit(&[]).await?,
+            Some(Pending { tables, last_committed_at, .. }) => {
+                let edits: Vec<_> = tables.values().map(edit::table).chain([edit::applied(&self.applied)]).collect();
+                self.tenure.commit(&mut self.target, &edits).await?;
+                if last_committed_at.is_some() {
+                    self.tenure.ledger.send_modify(|ledger| ledger.last_committed_at = last_committed_at);
+                }
+            }
+        }
+        self.tenure.spool.release(&record::point(&self.applied.position)).map_err(spool_fault)?;
+        self.finish_load_when_level().await
+    }
+
+    /// Tables from different snapshots agree with each other once the stream has passed the last of them.
+    async fn finish_load_when_level(&mut self) -> Result<(), Fault> {
+        let reached = self.applied.position.order.key();
+        let edits = self.tenure.checkpoint(|checkpoint| {
+            let loaded = || checkpoint.chunks.keys().copied();
+            let is_level = checkpoint.stage == Stage::Indexed && loaded().all(|id| checkpoint.loaded_at(id) <= reached);
+            is_level.then(|| {
+                let whole = edit::stage(Stage::Whole { rows_loaded: checkpoint.rows_loaded() });
+                loaded().flat_map(|id| checkpoint.forget_chunks(id)).chain([whole]).collect::<Vec<_>>()
+            })
+        });
+        let Some(edits) = edits else { return Ok(()) };
+        let notes = self.target.finish_load().await?;
+        self.tenure.ledger.send_modify(|ledger| ledger.notes.extend(notes));
+        self.tenure.commit(&mut self.target, &edits).await
+    }
+}

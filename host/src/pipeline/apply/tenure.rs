@@ -1,0 +1,68 @@
+//! What all writers of one epoch share.
+
+use sqlflow_control::status::Fault;
+use sqlflow_relay::spool::Spool;
+use tokio::sync::watch;
+
+use crate::pipeline::checkpoint::{Checkpoint, Stage};
+use crate::pipeline::database::TargetDatabase;
+use crate::pipeline::messages::Standing;
+use crate::sandbox::Target;
+use crate::sandbox::model::Edit;
+
+pub struct Tenure {
+    pub database: TargetDatabase,
+    pub epoch: u64,
+    pub spool: Spool,
+    pub ledger: watch::Sender<Ledger>,
+}
+
+pub struct Ledger {
+    /// As the target has committed it.
+    pub checkpoint: Checkpoint,
+    /// With those of unfinished chunks.
+    pub rows_loaded: u64,
+    pub last_committed_at: Option<i64>,
+    /// For the operator, and not yet sent.
+    pub notes: Vec<String>,
+}
+
+impl Tenure {
+    pub fn new(database: TargetDatabase, epoch: u64, spool: Spool, checkpoint: Checkpoint) -> Tenure {
+        let rows_loaded = checkpoint.rows_loaded();
+        let ledger = watch::Sender::new(Ledger { checkpoint, rows_loaded, last_committed_at: None, notes: Vec::new() });
+        Tenure { database, epoch, spool, ledger }
+    }
+
+    pub fn checkpoint<T>(&self, read: impl FnOnce(&Checkpoint) -> T) -> T {
+        read(&self.ledger.borrow().checkpoint)
+    }
+
+    /// Another instance that may write in this epoch.
+    pub async fn join(&self) -> Result<Target, Fault> {
+        let mut target = self.database.open().await?;
+        target.join(self.epoch, &self.checkpoint(Checkpoint::catalog)).await?;
+        Ok(target)
+    }
+
+    pub async fn commit(&self, target: &mut Target, edits: &[Edit]) -> Result<(), Fault> {
+        target.commit(edits).await?;
+        self.ledger.send_modify(|ledger| ledger.checkpoint.update(edits));
+        Ok(())
+    }
+
+    pub fn standing(&self) -> Standing {
+        let spool_bytes = self.spool.bytes();
+        let Ledger { checkpoint, rows_loaded, last_committed_at, .. } = &*self.ledger.borrow();
+        Standing {
+            applied: checkpoint.applied.clone(),
+            is_whole: matches!(checkpoint.stage, Stage::Whole { .. }),
+            last_committed_at: *last_committed_at,
+            tables_total: checkpoint.leaves().count() as u64,
+            tables_loaded: checkpoint.leaves().filter(|table| checkpoint.is_copied(table.id)).count() as u64,
+            rows_estimated: checkpoint.leaves().map(|table| table.estimated_rows).fold(0, u64::saturating_add),
+            rows_loaded: *rows_loaded,
+            spool_bytes,
+        }
+    }
+}

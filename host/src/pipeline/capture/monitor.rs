@@ -1,0 +1,144 @@
+//! What is known of a running pipeline, and the ways to wait for it.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use sqlflow_control::status::{Fault, Metrics, PipelineState, Progress};
+use sqlflow_relay::link::Traffic;
+use sqlflow_relay::spool::Spool;
+use tokio::sync::watch;
+
+use super::lag::Lag;
+use crate::pipeline::messages::Standing;
+
+#[derive(Default)]
+pub struct Monitor {
+    view: watch::Sender<View>,
+    pub traffic: Arc<Traffic>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    UnderWay,
+    Restarting,
+    Failed,
+}
+
+#[derive(Default)]
+pub struct View {
+    pub phase: Phase,
+    pub fault: Option<Fault>,
+    pub link_outage: Option<String>,
+    pub notes: Vec<String>,
+    /// Always of the lineage that is being read, since the source's log is released by it.
+    pub standing: Option<Standing>,
+    pub spool: Option<Spool>,
+    /// Whether the source's stream is open, which proves that there is no gap.
+    pub is_reading: bool,
+    pub lag: Lag,
+    pub head: Head,
+    /// The order up to which the source was told to forget.
+    pub released: u128,
+}
+
+/// Questions to the reader about where the source's log ends now. They are counted, so that no answer is too old.
+#[derive(Clone, Copy, Default)]
+pub struct Head {
+    pub asked: u64,
+    pub answered: u64,
+    pub order: u128,
+}
+
+impl View {
+    fn is_loaded(&self) -> bool {
+        self.phase == Phase::UnderWay && self.standing.as_ref().is_some_and(|standing| standing.is_whole)
+    }
+
+    pub fn applied_order(&self) -> u128 {
+        self.standing.as_ref().map_or(0, |standing| standing.applied.position.order.key())
+    }
+}
+
+impl Monitor {
+    /// Do not hold it across an await.
+    pub fn view(&self) -> watch::Ref<'_, View> {
+        self.view.borrow()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut View)) {
+        self.view.send_modify(change);
+    }
+
+    pub fn fail(&self, fault: Fault) {
+        self.update(|view| (view.phase, view.fault, view.link_outage) = (Phase::Failed, Some(fault), None));
+    }
+
+    pub fn progress(&self) -> Progress {
+        let view = self.view();
+        let state = match view.phase {
+            Phase::Starting => PipelineState::Starting,
+            Phase::UnderWay if view.is_loaded() => PipelineState::Streaming,
+            Phase::UnderWay => PipelineState::Loading,
+            Phase::Restarting => PipelineState::Restarting,
+            Phase::Failed => PipelineState::Failed,
+        };
+        let reported = |figure: fn(&Standing) -> u64| view.standing.as_ref().map_or(0, figure);
+        let metrics = Metrics {
+            tables_total: reported(|standing| standing.tables_total),
+            tables_loaded: reported(|standing| standing.tables_loaded),
+            rows_estimated: reported(|standing| standing.rows_estimated),
+            rows_loaded: reported(|standing| standing.rows_loaded),
+            changes_applied: reported(|standing| standing.applied.changes),
+            lag_seconds: view.lag.seconds(SystemTime::now()).filter(|_| view.is_loaded() && view.is_reading),
+            payload_bytes: self.traffic.payload_bytes(),
+            wire_bytes: self.traffic.wire_bytes(),
+            capture_spool_bytes: view.spool.as_ref().map_or(0, Spool::bytes),
+            apply_spool_bytes: reported(|standing| standing.spool_bytes),
+        };
+        Progress { state, fault: view.fault.clone(), metrics, link_outage: view.link_outage.clone() }
+    }
+
+    /// Waits until `check` gives something, or the pipeline has failed.
+    pub async fn until<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> Result<T, Fault> {
+        let mut changes = self.view.subscribe();
+        loop {
+            {
+                let view = changes.borrow_and_update();
+                if let (Phase::Failed, Some(fault)) = (view.phase, &view.fault) {
+                    return Err(fault.clone());
+                }
+                if let Some(found) = check(&view) {
+                    return Ok(found);
+                }
+            }
+            changes.changed().await.expect("the monitor holds the sender");
+        }
+    }
+
+    /// Gives the first setback even if a restart follows, since whoever started the pipeline wants to know.
+    pub async fn started(&self) -> Result<(), Fault> {
+        self.until(|view| match (&view.fault, &view.link_outage) {
+            (Some(fault), _) => Some(Err(fault.clone())),
+            (None, Some(why)) => Some(Err(Fault::transient("link-down", format!("the link is down: {why}")))),
+            (None, None) => (view.phase == Phase::UnderWay).then_some(Ok(())),
+        })
+        .await?
+    }
+
+    pub async fn loaded(&self) -> Result<(), Fault> {
+        self.until(|view| view.is_loaded().then_some(())).await
+    }
+
+    /// Waits until the target has all that is committed now, and the source knows it.
+    pub async fn caught_up(&self) -> Result<(), Fault> {
+        let mut question = 0;
+        self.update(|view| {
+            view.head.asked += 1;
+            question = view.head.asked;
+        });
+        let head = self.until(|view| (view.head.answered >= question).then_some(view.head.order)).await?;
+        self.until(|view| (view.is_loaded() && view.applied_order().min(view.released) >= head).then_some(())).await
+    }
+}

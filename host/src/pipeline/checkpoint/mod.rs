@@ -1,0 +1,211 @@
+//! What the target stores for the host, in the same transactions as the rows.
+//!
+//! # Format 1
+//!
+//! A map from these keys to JSON. A commit edits only the keys that it changes.
+//!
+//! | Key | Value |
+//! | --- | --- |
+//! | `format` | 1 |
+//! | `writer` | A random name of the last process to claim the target |
+//! | `lineage` | A random name that the source's set-up and the spools carry too |
+//! | `stage` | A [`Stage`] |
+//! | `applied` | An [`Applied`] |
+//! | `catalog` | The source's catalog, without its tables |
+//! | `table/ID` | One of its tables |
+//! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until the load is whole |
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sqlflow_control::status::Fault;
+
+use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    /// The target may have its tables, but no row was written or removed.
+    #[default]
+    Preparing,
+    Loading,
+    /// Every table has its rows and indexes, though they may be from different snapshots.
+    Indexed,
+    /// The target is the source as it was at one position.
+    Whole {
+        rows_loaded: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub position: Position,
+    pub changes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// Names the snapshot. Chunks of two snapshots never add up to a table.
+    pub pass: u64,
+    pub at: Order,
+    /// How many chunks the table has.
+    pub of: u32,
+    pub rows: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub writer: Option<String>,
+    pub lineage: Option<String>,
+    pub stage: Stage,
+    /// Means nothing while the stage is `Preparing`.
+    pub applied: Applied,
+    outline: Catalog,
+    pub tables: BTreeMap<TableId, Table>,
+    pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
+}
+
+impl Checkpoint {
+    pub fn read(entries: Vec<(String, String)>) -> Result<Checkpoint, Fault> {
+        let has = |wanted: &str| entries.iter().find(|(key, _)| key == wanted).map(|(_, value)| value);
+        if let Some(format) = has("format").filter(|format| **format != FORMAT.to_string()) {
+            let message = format!("the target's checkpoint has format {format:.20}, and this SQLFlow reads {FORMAT}");
+            return Err(Fault::needs_operator("checkpoint-too-new", message).with_advice("Upgrade SQLFlow here."));
+        }
+        let missing = ["stage", "applied", "lineage", "catalog"].into_iter().find(|key| has(key).is_none());
+        let has_rows = has("stage").is_some() || has("applied").is_some();
+        if let Some(key) = missing.filter(|_| has_rows) {
+            return Err(damaged(key));
+        }
+        let nowhere = Position { source: String::new(), order: Order { major: 0, minor: 0 }, resume: Vec::new() };
+        let mut checkpoint = Checkpoint {
+            writer: None,
+            lineage: None,
+            stage: Stage::Preparing,
+            applied: Applied { position: nowhere, changes: 0 },
+            outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
+            tables: BTreeMap::new(),
+            chunks: BTreeMap::new(),
+        };
+        for (key, value) in &entries {
+            checkpoint.set(key, Some(value)).ok_or_else(|| damaged(key))?;
+        }
+        Ok(checkpoint)
+    }
+
+    /// Follows edits that the target has committed.
+    pub fn update(&mut self, edits: &[Edit]) {
+        for (key, value) in edits {
+            self.set(key, value.as_deref()).expect("an edit made by this module");
+        }
+    }
+
+    fn set(&mut self, key: &str, value: Option<&str>) -> Option<()> {
+        fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Option<T> {
+            serde_json::from_str(json).ok()
+        }
+        match (&key.split('/').collect::<Vec<_>>()[..], value) {
+            (["format"], _) => {}
+            (["writer"], Some(json)) => self.writer = parse(json)?,
+            (["lineage"], Some(json)) => self.lineage = parse(json)?,
+            (["stage"], Some(json)) => self.stage = parse(json)?,
+            (["applied"], Some(json)) => self.applied = parse(json)?,
+            (["catalog"], Some(json)) => self.outline = parse(json)?,
+            (["table", id], Some(json)) => drop(self.tables.insert(parse(id)?, parse(json)?)),
+            (["table", id], None) => drop(self.tables.remove(&parse(id)?)),
+            (["chunk", id, number], Some(json)) => {
+                self.chunks.entry(parse(id)?).or_default().insert(parse(number)?, parse(json)?);
+            }
+            // A table's chunks are only ever removed all together.
+            (["chunk", id, _], None) => drop(self.chunks.remove(&parse(id)?)),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        Catalog { tables: self.tables.values().cloned().collect(), ..self.outline.clone() }
+    }
+
+    /// The tables that hold rows of their own.
+    pub fn leaves(&self) -> impl Iterator<Item = &Table> {
+        self.tables.values().filter(|table| !table.partitioned)
+    }
+
+    pub fn is_copied(&self, table: TableId) -> bool {
+        let is_complete =
+            |chunks: &BTreeMap<u32, Chunk>| chunks.values().all(|chunk| chunk.of as usize == chunks.len());
+        self.stage > Stage::Loading || self.chunks.get(&table).is_some_and(is_complete)
+    }
+
+    pub fn is_all_copied(&self) -> bool {
+        self.leaves().all(|table| self.is_copied(table.id))
+    }
+
+    /// Changes up to this order came with the table's load.
+    pub fn loaded_at(&self, table: TableId) -> u128 {
+        self.chunks.get(&table).and_then(|chunks| chunks.values().next()).map_or(0, |chunk| chunk.at.key())
+    }
+
+    pub fn rows_loaded(&self) -> u64 {
+        match self.stage {
+            Stage::Whole { rows_loaded } => rows_loaded,
+            _ => self.chunks.values().flat_map(BTreeMap::values).map(|chunk| chunk.rows).sum(),
+        }
+    }
+
+    /// Edits that store `catalog` in place of any earlier one.
+    pub fn replace_catalog(&self, lineage: &str, catalog: &Catalog) -> Vec<Edit> {
+        let outline = Catalog { tables: Vec::new(), ..catalog.clone() };
+        let mut edits: BTreeMap<_, _> = self.tables.keys().map(|id| (format!("table/{id}"), None)).collect();
+        edits.extend(catalog.tables.iter().map(edit::table));
+        edits.extend([edit::set("lineage", &lineage), edit::set("catalog", &outline)]);
+        edits.into_iter().collect()
+    }
+
+    pub fn forget_chunks(&self, table: TableId) -> impl Iterator<Item = Edit> {
+        let numbers = self.chunks.get(&table).into_iter().flat_map(BTreeMap::keys);
+        numbers.map(move |number| (format!("chunk/{table}/{number}"), None))
+    }
+}
+
+pub mod edit {
+    use super::*;
+
+    pub fn claim(writer: &str) -> [Edit; 2] {
+        [set("format", &FORMAT), set("writer", &writer)]
+    }
+
+    pub fn stage(stage: Stage) -> Edit {
+        set("stage", &stage)
+    }
+
+    pub fn applied(applied: &Applied) -> Edit {
+        set("applied", applied)
+    }
+
+    pub fn table(table: &Table) -> Edit {
+        set(&format!("table/{}", table.id), table)
+    }
+
+    pub fn chunk(table: TableId, number: u32, chunk: &Chunk) -> Edit {
+        set(&format!("chunk/{table}/{number}"), chunk)
+    }
+
+    pub(super) fn set(key: &str, value: &impl Serialize) -> Edit {
+        (key.to_owned(), Some(serde_json::to_string(value).expect("plain data")))
+    }
+}
+
+fn damaged(key: &str) -> Fault {
+    Fault::needs_operator(
+        "checkpoint-damaged",
+        format!("`{key:.100}` in the target's checkpoint is damaged or missing"),
+    )
+    .with_advice("Restore it, or run `sqlflow reset` and load again with existing_rows = \"replace\".")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,105 @@
+//! From a pipeline's settings to instances of its connectors.
+
+use std::fs;
+use std::sync::Arc;
+
+use sqlflow_control::spec::{self, DatabaseUrl, ExistingRows, PipelineName, SourceSpec, TargetSpec};
+use sqlflow_control::status::Fault;
+
+use super::Site;
+use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceSettings, TargetSettings};
+use crate::sandbox::{Connector, Source, Target};
+
+#[derive(Clone)]
+pub struct SourceDatabase {
+    pub site: Arc<Site>,
+    pub pipeline: PipelineName,
+    pub spec: SourceSpec,
+}
+
+#[derive(Clone)]
+pub struct TargetDatabase {
+    pub site: Arc<Site>,
+    pub pipeline: PipelineName,
+    pub spec: TargetSpec,
+}
+
+impl SourceDatabase {
+    pub async fn open(&self) -> Result<Source, Fault> {
+        let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
+        let capture_mode = capture_mode(&connector, self.spec.capture)?;
+        let (pipeline, tables) = (self.pipeline.to_string(), self.spec.tables.clone());
+        connector.open_source(&SourceSettings { endpoint, pipeline, capture_mode, tables }).await
+    }
+}
+
+impl TargetDatabase {
+    pub async fn open(&self) -> Result<Target, Fault> {
+        let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
+        connector.open_target(&TargetSettings { endpoint, pipeline: self.pipeline.to_string() }).await
+    }
+
+    pub fn replaces_rows(&self) -> bool {
+        self.spec.existing_rows == ExistingRows::Replace
+    }
+}
+
+/// `side` is `source` or `target`.
+pub fn require_ready(side: &str, plan: &Plan) -> Result<(), Fault> {
+    if plan.problems.is_empty() {
+        return Ok(());
+    }
+    let message = format!("the {side} is not ready:\n{}", plan.problems.join("\n"));
+    Err(Fault::needs_operator(&format!("{side}-not-ready"), message))
+}
+
+/// The secret is read for each connection, so that a changed password needs no restart.
+fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<Connector>, Endpoint), Fault> {
+    let (connector, default_port) = site.sandbox.connector_for(url.scheme())?;
+    let password = match (url.password(), secret) {
+        (password, None) => password.map(str::to_owned),
+        (None, Some(secret)) => Some(read_secret(site, secret)?),
+        (Some(_), Some(_)) => {
+            return Err(Fault::needs_operator("bad-secret", format!("{url} has a password and a `password_secret`"))
+                .with_advice("Remove one of the two."));
+        }
+    };
+    let endpoint = Endpoint {
+        scheme: url.scheme().to_owned(),
+        host: url.host().map(str::to_owned),
+        port: url.port().or(default_port),
+        user: url.user().map(str::to_owned),
+        password,
+        path: url.path().to_owned(),
+        parameters: url.parameters().to_vec(),
+    };
+    Ok((connector, endpoint))
+}
+
+fn read_secret(site: &Site, name: &str) -> Result<String, Fault> {
+    let path = site.secret_file(name);
+    let text = fs::read_to_string(&path).map_err(|error| {
+        Fault::needs_operator("bad-secret", format!("cannot read the secret {}: {error}", path.display()))
+            .with_advice("Put the password in that file, as UTF-8, on the machine that connects to the database.")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+fn capture_mode(connector: &Connector, wanted: Option<spec::CaptureMode>) -> Result<CaptureMode, Fault> {
+    let as_written = |mode: &CaptureMode| match mode {
+        CaptureMode::Log => spec::CaptureMode::Log,
+        CaptureMode::LogFiles => spec::CaptureMode::LogFiles,
+        CaptureMode::Trigger => spec::CaptureMode::Trigger,
+        CaptureMode::None => spec::CaptureMode::None,
+    };
+    let (name, offered) = (&connector.descriptor.name, &connector.descriptor.capture_modes);
+    let found = offered.iter().find(|mode| wanted.is_none_or(|wanted| wanted == as_written(mode)));
+    found.copied().ok_or_else(|| match wanted.filter(|_| !offered.is_empty()) {
+        None => Fault::needs_operator("not-a-source", format!("the {name} connector is no source")),
+        Some(wanted) => {
+            let offered: Vec<_> = offered.iter().map(|mode| as_written(mode).to_string()).collect();
+            Fault::needs_operator("bad-capture-mode", format!("the {name} connector has no capture mode `{wanted}`"))
+                .with_advice(format!("It has: {}. Leave `capture` out for its best.", offered.join(", ")))
+        }
+    })
+}

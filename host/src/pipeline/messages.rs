@@ -1,0 +1,143 @@
+//! What the two halves say to each other, in postcard encoding. The link's protocol version covers it.
+//!
+//! On the control lane, capture sends `Open` until the answer is `Claimed`, with `Prepare` and `Begin` in between if the
+//! target is new. From then on the stream lane carries spool records, and each load lane one chunk at a time.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sqlflow_control::api::agent::Answer;
+use sqlflow_control::status::Fault;
+use sqlflow_relay::link::{LaneReceiver, LaneSender, Link};
+use sqlflow_relay::spool::Point;
+
+use super::checkpoint::{Applied, Checkpoint, Chunk};
+use super::setback::{Setback, out_of_step};
+use super::site::MAX_WORKERS;
+use crate::sandbox::model::{Catalog, Counter, Position, Rows, TableId};
+
+pub const CONTROL_LANE: u8 = 0;
+pub const STREAM_LANE: u8 = 1;
+/// More than there are workers, so that small tables do not each wait out a round trip.
+pub const LOAD_LANES: Range<u8> = 2..2 + 2 * MAX_WORKERS as u8;
+
+/// From capture to apply.
+#[derive(Serialize, Deserialize)]
+pub enum Command {
+    /// Claims the target if it has begun to load under `lineage`. Unfinished tables of any other `pass` are emptied.
+    Open {
+        lineage: Option<String>,
+        pass: Option<u64>,
+    },
+    /// Checks the target and makes its tables.
+    Prepare {
+        lineage: String,
+        catalog: Catalog,
+    },
+    /// The source retains all changes after this position, so the load may begin.
+    Begin(Position),
+    Cutover(Vec<Counter>),
+}
+
+/// From apply to capture.
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    Unclaimed(Box<Checkpoint>),
+    Claimed {
+        checkpoint: Box<Checkpoint>,
+        spool_tail: Point,
+    },
+    /// With what the target leaves out.
+    Prepared(Vec<String>),
+    Standing(Standing),
+    Notes(Vec<String>),
+    CutOver(Answer),
+    /// Nothing follows it.
+    Failed(Fault),
+}
+
+/// How far the target is.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Flushed by the target.
+    pub applied: Applied,
+    pub is_whole: bool,
+    /// By the source's clock, when the last applied transaction was committed.
+    pub last_committed_at: Option<i64>,
+    pub tables_total: u64,
+    pub tables_loaded: u64,
+    pub rows_estimated: u64,
+    pub rows_loaded: u64,
+    pub spool_bytes: u64,
+}
+
+/// On a load lane. Apply answers `End` with [`Committed`], which frees the lane.
+#[derive(Serialize, Deserialize)]
+pub enum ChunkPart {
+    /// `chunk` counts no rows yet.
+    Start {
+        table: TableId,
+        number: u32,
+        chunk: Chunk,
+    },
+    /// Their Arrow data is the next message.
+    Rows {
+        count: u32,
+    },
+    End,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Committed;
+
+pub struct Outbox<T>(LaneSender, PhantomData<fn(T)>);
+pub struct Inbox<T>(LaneReceiver, PhantomData<fn() -> T>);
+
+pub fn lane<Out, In>(link: &Link, id: u8) -> (Outbox<Out>, Inbox<In>) {
+    let (sender, receiver) = link.lane(id);
+    (Outbox(sender, PhantomData), Inbox(receiver, PhantomData))
+}
+
+impl<T: Serialize> Outbox<T> {
+    pub async fn send(&mut self, message: T) -> Result<(), Setback> {
+        let bytes = postcard::to_stdvec(&message).expect("plain data");
+        Ok(self.0.send(bytes.into()).await?)
+    }
+}
+
+impl<T: DeserializeOwned> Inbox<T> {
+    /// Cancel-safe.
+    pub async fn recv(&mut self) -> Result<T, Setback> {
+        postcard::from_bytes(&self.0.recv().await?).map_err(|_| out_of_step().into())
+    }
+}
+
+impl Outbox<ChunkPart> {
+    pub async fn send_rows(&mut self, Rows { count, arrow }: Rows) -> Result<(), Setback> {
+        self.send(ChunkPart::Rows { count }).await?;
+        Ok(self.0.send(arrow.into()).await?)
+    }
+}
+
+impl Inbox<ChunkPart> {
+    /// None ends the chunk.
+    pub async fn recv_rows(&mut self) -> Result<Option<Rows>, Setback> {
+        match self.recv().await? {
+            ChunkPart::Rows { count } => Ok(Some(Rows { count, arrow: self.0.recv().await?.into() })),
+            ChunkPart::End => Ok(None),
+            ChunkPart::Start { .. } => Err(out_of_step().into()),
+        }
+    }
+}
+
+impl Inbox<Notice> {
+    /// The next notice that is not a failure.
+    pub async fn news(&mut self) -> Result<Notice, Setback> {
+        match self.recv().await? {
+            Notice::Failed(fault) => Err(fault.into()),
+            notice => Ok(notice),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Why the work on one link ends.
+
+use sqlflow_control::status::Fault;
+use sqlflow_relay::link::LinkError;
+use sqlflow_relay::spool::SpoolError;
+use sqlflow_relay::transfer::TransferError;
+use tokio::task::JoinError;
+
+/// After a fault with this code the spool is opened again, which drops what is damaged.
+pub const SPOOL_FAILED: &str = "spool-failed";
+
+#[derive(Debug)]
+pub enum Setback {
+    /// The link is down, which is no fault of the pipeline's.
+    Outage(String),
+    Fault(Fault),
+}
+
+impl From<Fault> for Setback {
+    fn from(fault: Fault) -> Setback {
+        Setback::Fault(fault)
+    }
+}
+
+impl From<LinkError> for Setback {
+    fn from(error: LinkError) -> Setback {
+        match error {
+            LinkError::TooLarge { .. } => Fault::needs_operator("too-large", error).into(),
+            _ => Setback::Outage(error.to_string()),
+        }
+    }
+}
+
+impl From<TransferError> for Setback {
+    fn from(error: TransferError) -> Setback {
+        match error {
+            TransferError::Link(error) => error.into(),
+            TransferError::Spool(error) => spool_fault(error).into(),
+            TransferError::Malformed(_) => out_of_step().into(),
+        }
+    }
+}
+
+pub fn spool_fault(error: SpoolError) -> Fault {
+    match error {
+        SpoolError::TooNew { .. } | SpoolError::TooLarge { .. } => Fault::needs_operator(SPOOL_FAILED, error),
+        _ => Fault::transient(SPOOL_FAILED, error),
+    }
+}
+
+pub fn out_of_step() -> Fault {
+    Fault::needs_operator("bad-message", "the other agent sent a message that is not understood")
+        .with_advice("Run the same version of SQLFlow on both agents.")
+}
+
+pub fn crashed(error: JoinError) -> Fault {
+    bug(&error.to_string())
+}
+
+pub fn bug(what: &str) -> Fault {
+    Fault::needs_operator("internal-error", what).with_advice("This is a bug in SQLFlow. Please report it.")
+}
