@@ -78,12 +78,8 @@ impl Authority {
     }
 }
 
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it is the provider the workspace builds with"
-)]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(sqlflow_relay::identity::crypto_provider())
 }
 
 #[derive(Debug)]

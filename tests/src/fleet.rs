@@ -82,6 +82,12 @@ impl Fleet {
         self.processes.insert(member, process);
     }
 
+    /// Stops an agent and starts it again with more options.
+    pub fn restart_agent_with(&mut self, agent: Member, options: &[&str]) {
+        self.take(agent).terminate().assert_success();
+        self.processes.insert(agent, self.spawn_agent(agent, options));
+    }
+
     /// Hands over a member's process, to be stopped.
     pub fn take(&mut self, member: Member) -> Process {
         self.processes.remove(&member).expect("a running member")

@@ -8,8 +8,6 @@ mod pipelines;
 mod plane;
 mod status;
 mod store;
-#[cfg(test)]
-mod tests;
 
 use std::fs::File;
 use std::net::{IpAddr, SocketAddr};

@@ -97,7 +97,8 @@ impl ServerCertVerifier for Verifier {
         server: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = parse(server)?.public_key().raw.into();
+        let server = parse(server)?;
+        let key = server.public_key().raw.into();
         verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 

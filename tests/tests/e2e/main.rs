@@ -24,6 +24,7 @@ mod harness;
 mod load;
 mod prepare;
 mod samples;
+mod sandbox;
 mod schema_changes;
 mod server_faults;
 mod stream;

@@ -27,6 +27,6 @@ UNION ALL
 SELECT format(E'The role may not read %s. Run:\nGRANT SELECT ON %1$s TO %s;', c.oid::regclass, quoted)
 FROM captured c, me WHERE pg_has_role(c.relowner, 'USAGE') AND NOT has_table_privilege(c.oid, 'SELECT')
 UNION ALL
-SELECT format(E'Row-level security would hide rows of %s from the load. Run:\nALTER ROLE %s BYPASSRLS;',
+SELECT format(E'Table %s has row-level security, which would hide rows from the load. Run:\nALTER ROLE %s BYPASSRLS;',
               string_agg(c.oid::regclass::text, ', '), quoted)
 FROM captured c, me WHERE c.relforcerowsecurity AND row_security_active(c.oid) GROUP BY quoted

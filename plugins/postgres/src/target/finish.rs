@@ -101,7 +101,7 @@ pub fn finish_load(session: &mut Session, writer: &Writer) -> Result<Vec<String>
     if !session.replica_role {
         return Ok(Vec::new());
     }
-    Ok(foreign_keys::add_waiting(session)?.into_iter().filter(|line| line.contains(": ")).collect())
+    Ok(foreign_keys::add_waiting(session)?.troubles)
 }
 
 /// A sequence never moves back, so that a repeated cutover cannot hand out a number twice.

@@ -50,23 +50,29 @@ pub fn set_aside(
     Ok((steps, Some(note)))
 }
 
-/// Adds the pipeline's waiting keys, and returns a line for each.
-pub fn add_waiting(Session { connection, pipeline, .. }: &mut Session) -> Result<Vec<String>> {
+/// A line for each key.
+pub struct Additions {
+    pub added: Vec<String>,
+    pub troubles: Vec<String>,
+}
+
+/// Adds the pipeline's waiting keys.
+pub fn add_waiting(Session { connection, pipeline, .. }: &mut Session) -> Result<Additions> {
     let sql = "SELECT on_table, name, definition FROM _sqlflow.waiting_foreign_keys WHERE pipeline = $1 ORDER BY 1, 2";
-    let mut lines = Vec::new();
+    let (mut added, mut troubles) = (Vec::new(), Vec::new());
     for ForeignKey { on_table, name, definition } in connection.query(sql, &[pipeline])? {
         let add = add_statement(&on_table, &name, &definition);
         connection.run("BEGIN")?;
         match connection.attempt(|server| server.execute(&add, &[]))? {
-            Ok(_) => lines.push(format!("Added foreign key {name} on {on_table}")),
+            Ok(_) => added.push(format!("Added foreign key {name} on {on_table}")),
             // The source holds such rows too, or the load was abandoned.
             Err(fault) if sqlstate(&fault) == "23503" => {
                 connection.atomically(&[format!("{add} NOT VALID")])?;
-                lines.push(format!("Added foreign key {name} on {on_table} as NOT VALID: {}", fault.message));
+                troubles.push(format!("Added foreign key {name} on {on_table} as NOT VALID: {}", fault.message));
             }
             // Someone has added it already, or dropped one of its tables; or a load was abandoned before its keys.
             Err(fault) if matches!(sqlstate(&fault), "42710" | "42P01" | "3F000" | "42830") => {
-                lines.push(format!("Did not add foreign key {name} on {on_table}: {}", fault.message));
+                troubles.push(format!("Did not add foreign key {name} on {on_table}: {}", fault.message));
             }
             Err(fault) => return Err(fault.at(add)),
         }
@@ -74,5 +80,5 @@ pub fn add_waiting(Session { connection, pipeline, .. }: &mut Session) -> Result
         connection.execute(done, &[Parameter::Text(&on_table), Parameter::Text(&name)])?;
         connection.run("COMMIT")?;
     }
-    Ok(lines)
+    Ok(Additions { added, troubles })
 }

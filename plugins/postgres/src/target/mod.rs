@@ -107,7 +107,8 @@ impl Target for PostgresTarget {
     fn cutover(&mut self, counters: Vec<Counter>) -> Result<Vec<String>> {
         let (session, writer) = self.joined();
         let mut lines = finish::advance_sequences(&mut session.connection, writer, &counters)?;
-        lines.extend(foreign_keys::add_waiting(session)?);
+        let keys = foreign_keys::add_waiting(session)?;
+        lines.extend(keys.added.into_iter().chain(keys.troubles));
         Ok(lines)
     }
 

@@ -54,7 +54,7 @@ impl Planner {
             planner.table(connection, table)?;
         }
         for table in &catalog.tables {
-            let parent = catalog.tables.iter().find(|parent| Some(parent.id) == table.parent);
+            let parent = table.parent.and_then(|id| catalog.tables.iter().find(|parent| parent.id == id));
             planner.steps.extend(planner.attachment(table, parent)?.map(|statement| vec![statement]));
         }
         if !session.replica_role {
