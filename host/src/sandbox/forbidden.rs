@@ -1,8 +1,9 @@
 //! Makes WASI's files and sockets end the instance. Refusing them with an error code would be as safe, but a connector
 //! could then pass a denial off as a missing file or a failed connection.
 
-use wasmtime::component::{Linker, LinkerInstance, Resource, Val};
+use wasmtime::component::{Linker, LinkerInstance, Resource, ResourceType, Val};
 use wasmtime_wasi::filesystem::Descriptor;
+use wasmtime_wasi::p2::bindings::filesystem::types::{DescriptorFlags, DescriptorType, ErrorCode};
 
 use super::instance::Guest;
 use super::limits::Violation;
@@ -54,6 +55,15 @@ fn offer_a_root_with_nothing_behind_it(linker: &mut Linker<Guest>) -> wasmtime::
     interface(linker, "filesystem/preopens")?.func_wrap("get-directories", |_, ()| {
         let in_no_table = Resource::<Descriptor>::new_own(u32::MAX);
         Ok((vec![(in_no_table, "/".to_owned())],))
+    })?;
+    // The library does these with the folder before it names any file.
+    let mut files = interface(linker, "filesystem/types")?;
+    files.resource("descriptor", ResourceType::host::<Descriptor>(), |_, _| Ok(()))?;
+    files.func_wrap("[method]descriptor.get-type", |_, _: (Resource<Descriptor>,)| {
+        Ok((Ok::<_, ErrorCode>(DescriptorType::Directory),))
+    })?;
+    files.func_wrap("[method]descriptor.get-flags", |_, _: (Resource<Descriptor>,)| {
+        Ok((Ok::<_, ErrorCode>(DescriptorFlags::READ | DescriptorFlags::MUTATE_DIRECTORY),))
     })
 }
 

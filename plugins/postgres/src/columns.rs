@@ -29,6 +29,7 @@ pub struct CatalogColumn {
     pub number: i16,
     pub name: String,
     pub not_null: bool,
+    pub not_null_name: Option<String>,
     pub type_name: String,
     pub base_oid: u32,
     base_modifier: i32,

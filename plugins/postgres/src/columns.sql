@@ -1,5 +1,6 @@
 -- The columns of the tables in $1, with domains resolved to their base types.
-SELECT a.attrelid::int8 AS table_oid, a.attnum AS number, a.attname AS name, a.attnotnull AS not_null,
+SELECT a.attrelid::int8 AS table_oid, a.attnum AS number, a.attname AS name,
+       a.attnotnull AND n.convalidated IS NOT FALSE AS not_null, n.conname AS not_null_name,
        format_type(a.atttypid, a.atttypmod) AS type_name,
        base.oid::int8 AS base_oid, base.modifier AS base_modifier, base.typtype = 'e' AS is_enum,
        format_type(base.oid, -1) AS base_name,
@@ -12,6 +13,8 @@ SELECT a.attrelid::int8 AS table_oid, a.attnum AS number, a.attname AS name, a.a
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+-- From version 18, NOT NULL has a name and may be NOT VALID.
+LEFT JOIN pg_constraint n ON n.conrelid = a.attrelid AND n.contype = 'n' AND n.conkey[1] = a.attnum
 CROSS JOIN LATERAL (
     WITH RECURSIVE chain (oid, modifier, typtype, typbasetype, typtypmod) AS (
         SELECT t.oid, a.atttypmod, t.typtype, t.typbasetype, t.typtypmod

@@ -128,3 +128,14 @@ fn only_the_listed_tables_are_replicated() {
     pipeline.source.sql("DROP TABLE later");
     pipeline.assert_equal();
 }
+
+#[test]
+fn nulls_from_before_an_unvalidated_not_null_arrive_and_are_never_taken_for_a_key() {
+    let setup = "CREATE TABLE t (id int UNIQUE, v text); INSERT INTO t VALUES (NULL, 'a'), (NULL, 'b'), (1, 'c');
+                 ALTER TABLE t ADD CONSTRAINT has_id NOT NULL id NOT VALID";
+    let pipeline = Pipeline::across(Pg18, Pg15, setup);
+    pipeline.sync();
+    pipeline.source.sql("DELETE FROM t WHERE v = 'a'; UPDATE t SET id = 2 WHERE v = 'b'");
+    pipeline.sync();
+    pipeline.target.try_sql("INSERT INTO t VALUES (NULL)").assert_mentions(&["has_id"]);
+}

@@ -253,7 +253,10 @@ impl Schema {
     fn column(&self, relation: &Relation, column: &CatalogColumn) -> NativeColumn {
         let mut sql = column.type_name.clone();
         sql.extend(column.collation.iter().map(|collation| format!(" COLLATE {collation}")));
-        sql.extend(column.not_null.then_some(" NOT NULL"));
+        if column.not_null {
+            sql.extend(column.not_null_name.iter().map(|name| format!(" CONSTRAINT {}", identifier(name))));
+            sql += " NOT NULL";
+        }
         // A partition's identity column has no sequence of its own.
         let owner = Some((relation.oid, column.name.clone()));
         if let Some(identity) = column.identity

@@ -17,6 +17,8 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relfilenode::int8 
                AND i.indpred IS NULL AND i.indexprs IS NULL
                AND NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum = ANY (key.numbers)
                                  AND (NOT a.attnotnull OR a.attgenerated <> ''))
+               AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'n'
+                                 AND NOT k.convalidated AND k.conkey && key.numbers)
              ORDER BY key.identity DESC, i.indisprimary DESC, i.indexrelid) AS keys
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid = ANY ($1::oid[])

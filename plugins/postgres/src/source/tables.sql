@@ -2,8 +2,13 @@
 SELECT c.oid::int8, greatest(c.reltuples, 0)::int8 AS estimated_rows,
        pg_get_partkeydef(c.oid) AS partition_key, pg_get_expr(c.relpartbound, c.oid) AS partition_bound,
        ARRAY(SELECT json_build_object(
-                 'oid', k.oid::int8, 'name', k.conname, 'definition', pg_get_constraintdef(k.oid), 'valid', k.convalidated)
-             FROM pg_constraint k WHERE k.conrelid = c.oid AND k.contype = 'c' ORDER BY k.conname) AS checks,
+                 'oid', k.oid::int8, 'name', k.conname, 'valid', k.convalidated,
+                 -- Before version 18, only a check can be NOT VALID.
+                 'definition', CASE WHEN k.contype = 'c' THEN pg_get_constraintdef(k.oid) ELSE (
+                     SELECT format('CHECK (num_nulls(%I) = 0) NOT VALID', attname) FROM pg_attribute
+                     WHERE attrelid = c.oid AND attnum = k.conkey[1]) END)
+             FROM pg_constraint k WHERE k.conrelid = c.oid AND (k.contype = 'c' OR k.contype = 'n' AND NOT k.convalidated)
+             ORDER BY k.conname) AS checks,
        ARRAY(SELECT json_build_object(
                  'oid', i.indexrelid::int8, 'name', x.relname, 'unique', i.indisunique, 'primary', i.indisprimary,
                  'columns', CASE WHEN i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion

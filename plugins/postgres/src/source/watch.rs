@@ -145,14 +145,17 @@ impl Watch {
         }
         let born: Vec<u32> = connection.values(BORN_PARTITIONS, &[&oid_array(new.iter().map(|table| table.oid))])?;
         for relation in new {
-            let changed = |what| schema_changed(&relation.label(), what);
+            let changed = |what: &str| schema_changed(&relation.label(), what);
             match relation.parent {
                 None => {
                     let fault = changed("it is new, and `tables` selects it");
                     let advice = fault.advice.clone().unwrap_or_default();
                     return Err(fault.advise(format!("To go on without it, make `tables` leave it out. {advice}")));
                 }
-                Some(_) if !born.contains(&relation.oid) => return Err(changed("it was attached as a partition")),
+                Some(parent) if !born.contains(&relation.oid) => {
+                    let parent = self.get(parent).map_or("a new partition".into(), |parent| parent.table.label());
+                    return Err(changed(&format!("it was attached to {parent}")));
+                }
                 Some(parent) if self.tables.contains_key(&parent) && !self.publishes_partitions_of(parent) => {
                     return Err(changed("it is a new partition of a table without a primary key"));
                 }
