@@ -101,7 +101,7 @@ impl Fleet {
 
     /// The file for `SQLFLOW_CONTEXT`.
     pub fn context(&self) -> PathBuf {
-        self.workdir.path(Member::Control.name()).join("admin.toml")
+        self.state_dir(Member::Control).join("admin.toml")
     }
 
     /// Runs `sqlflow ARGS` against the control plane.
@@ -140,12 +140,16 @@ impl Fleet {
         self.command(&["pipeline", "wait", pipeline, "--until", until])
     }
 
+    pub fn state_dir(&self, member: Member) -> PathBuf {
+        self.workdir.path(member.name())
+    }
+
     pub fn spool_dir(&self, agent: Member, pipeline: &str) -> PathBuf {
-        self.workdir.path(agent.name()).join("spool").join(pipeline).join(agent.name())
+        self.state_dir(agent).join("spool").join(pipeline).join(agent.name())
     }
 
     #[track_caller]
-    fn json(&self, args: &[&str]) -> Value {
+    pub fn json(&self, args: &[&str]) -> Value {
         let output = self.command(args).assert_success();
         serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error}: {output}"))
     }
@@ -165,9 +169,14 @@ impl Fleet {
     }
 
     fn spawn_agent(&self, agent: Member, options: &[&str]) -> Process {
+        self.spawn_named_agent(agent.name(), options)
+    }
+
+    /// Starts an agent with a state folder of that name, and leaves it to the caller.
+    pub fn spawn_named_agent(&self, name: &str, options: &[&str]) -> Process {
         let context: toml::Table = fs::read_to_string(self.context()).expect("admin.toml").parse().expect("TOML");
         let address = context["address"].as_str().expect("the control plane's address");
-        let args = ["agent", "--control", address, "--name", agent.name(), "--state-dir", agent.name()];
+        let args = ["agent", "--control", address, "--name", name, "--state-dir", name];
         self.workdir.spawn(self.workdir.sqlflow().args(args).args(options))
     }
 }

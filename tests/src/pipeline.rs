@@ -1,5 +1,7 @@
 //! A source, a target, and the commands that replicate between them on one machine.
 
+use std::fs;
+
 use toml::Value;
 
 use crate::workdir::Workdir;
@@ -124,6 +126,11 @@ impl Pipeline {
     #[track_caller]
     pub fn wait_until_equal(&self, run: &mut Process) {
         run.wait_for("the target to equal the source", || compare::equal(&self.source, &self.target));
+    }
+
+    pub fn write_secret(&self, name: &str, text: &str) {
+        let folder = self.workdir.path("state/secrets");
+        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), text)).expect("a writable folder");
     }
 
     pub fn has_spool(&self) -> bool {

@@ -21,7 +21,7 @@ use crate::sandbox::model::{Catalog, Counter, Position, Rows, TableId};
 pub const CONTROL_LANE: u8 = 0;
 pub const STREAM_LANE: u8 = 1;
 /// More than there are workers, so that small tables do not each wait out a round trip.
-pub const LOAD_LANES: Range<u8> = 2..2 + 2 * MAX_WORKERS as u8;
+pub const LOAD_LANES: Range<u8> = 2..2 + MAX_WORKERS as u8 + 32;
 
 /// From capture to apply.
 #[derive(Serialize, Deserialize)]

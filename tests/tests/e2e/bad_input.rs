@@ -70,3 +70,26 @@ cases! { logs_in;
     a_password_with_url_punctuation_logs_in: ("'p@ss:/?#% +'", "p%40ss%3A%2F%3F%23%25%20+"),
     a_password_that_scram_normalises_logs_in_as_with_psql: (r"U&'a\00ADb'", "a%C2%ADb"),
 }
+
+#[test]
+fn a_password_is_read_from_a_secret_however_an_editor_saved_it() {
+    let pipeline = Pipeline::new(ITEMS);
+    let password = &pipeline.source.password;
+    let with_secret = pipeline.file.to_toml().replace("[source]", "[source]\npassword_secret = 'db'");
+    let check = |toml: &str| pipeline.sqlflow_with_file(&["check"], toml).finish();
+    check(&with_secret).assert_fault("bad-secret", &["Remove one"]);
+
+    let toml = with_secret.replace(&format!(":{password}@"), "@");
+    check(&toml).assert_fault("bad-secret", &["secrets/db"]);
+    for text in [password.clone(), format!("{password}\n"), format!("\u{feff}{password}\r\n")] {
+        pipeline.write_secret("db", &text);
+        check(&toml).assert_success();
+    }
+}
+
+#[test]
+fn cutover_never_starts_a_load() {
+    let pipeline = Pipeline::new(ITEMS);
+    pipeline.command("cutover").assert_fault("not-loaded", &["sqlflow run"]);
+    assert_eq!(pipeline.source.slots(), [""; 0]);
+}

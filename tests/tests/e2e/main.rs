@@ -15,6 +15,7 @@ macro_rules! cases {
 mod bank;
 mod gate;
 
+mod admission;
 mod agent_faults;
 mod bad_input;
 mod demo;

@@ -1,9 +1,11 @@
 //! Servers that crash or are not what they were, and pipelines that run twice.
 
-use sqlflow_tests::{Database, Pipeline, Process, Server, ServerOptions, eventually};
+use std::fs;
 
-use crate::ITEMS;
+use sqlflow_tests::{Database, Fleet, Member, Pipeline, Process, Server, ServerOptions, eventually};
+
 use crate::bank::Bank;
+use crate::{ITEMS, bulky_items, start_relayed};
 
 fn start_streaming(pipeline: &Pipeline, bank: &Bank) -> Process {
     pipeline.try_catch_up().assert_success();
@@ -120,4 +122,34 @@ fn the_same_name_for_another_target_does_not_take_the_slot() {
     let namesake = Pipeline::between(&pipeline.source, &Database::target(&pipeline.target.server));
     namesake.try_catch_up().assert_fault("name-in-use", &[&pipeline.file.name]);
     pipeline.sync();
+}
+
+#[test]
+fn what_was_read_from_a_lost_source_still_reaches_the_target() {
+    let pipeline = Pipeline::with_own_source(ServerOptions::default(), ITEMS);
+    let (fleet, link) = Fleet::behind_proxy();
+    start_relayed(&fleet, &pipeline);
+    link.cut();
+    pipeline.source.sql(&format!("{} INSERT INTO item VALUES (0, 'last words')", bulky_items(3, 20_000)));
+    let spool = fleet.spool_dir(Member::Capture, &pipeline.file.name);
+    eventually("the last change to be spooled", || {
+        let mut segments = fs::read_dir(&spool).unwrap().flatten().flat_map(|entry| fs::read(entry.path()));
+        segments.any(|bytes| bytes.windows(10).any(|window| window == b"last words"))
+    });
+    pipeline.source.server.crash();
+    link.restore();
+    eventually("the spool to be applied", || pipeline.target.count("item") == 20_003);
+}
+
+#[test]
+fn reset_cleans_the_source_of_a_lost_target() {
+    let target = Database::target(&Server::start(ServerOptions::default()));
+    let pipeline = Pipeline::between(&Database::source(&Server::shared_source(Default::default())), &target);
+    pipeline.source.sql(ITEMS);
+    pipeline.sync();
+    target.server.crash();
+    pipeline.command("reset").assert_fault("connect-failed", &["the source is clean"]);
+    assert_eq!(pipeline.source.slots(), [""; 0]);
+    target.server.boot();
+    pipeline.command("reset").assert_success();
 }
