@@ -88,6 +88,10 @@ impl Fleet {
         self.processes.insert(agent, self.spawn_agent(agent, options));
     }
 
+    pub fn process_id(&self, member: Member) -> u32 {
+        self.processes[&member].id()
+    }
+
     /// Hands over a member's process, to be stopped.
     pub fn take(&mut self, member: Member) -> Process {
         self.processes.remove(&member).expect("a running member")
@@ -113,7 +117,18 @@ impl Fleet {
     /// Runs `pipeline apply`, with the pipeline relayed between the two agents.
     #[track_caller]
     pub fn apply(&self, file: &PipelineFile) -> Output {
-        let (capture, apply) = (Member::Capture.name(), Member::Apply.name());
+        self.apply_on(Member::Apply, file)
+    }
+
+    /// The same, with no relay.
+    #[track_caller]
+    pub fn apply_on_capture_agent(&self, file: &PipelineFile) -> Output {
+        self.apply_on(Member::Capture, file)
+    }
+
+    #[track_caller]
+    fn apply_on(&self, agent: Member, file: &PipelineFile) -> Output {
+        let (capture, apply) = (Member::Capture.name(), agent.name());
         let toml = format!("runs_on = \"{capture}\"\n{}apply_on = \"{apply}\"\n", file.to_toml());
         self.command(&["pipeline", "apply", &self.workdir.write_toml(&toml).to_string_lossy()])
     }

@@ -1,4 +1,4 @@
-//! Private PostgreSQL servers and `sqlflow` processes, for the end-to-end tests and the demo.
+//! Private PostgreSQL servers and `sqlflow` processes, for the end-to-end tests, the demo and the benchmark.
 //!
 //! Everything listens on loopback, lives in a temporary folder, and is stopped and removed when dropped.
 //! A step that goes wrong panics, and the logs of the processes involved are printed as the panic unwinds.
@@ -22,7 +22,7 @@ pub use fleet::{Fleet, Member};
 pub use installation::{Version, sqlflow_binary};
 pub use pipeline::{Pipeline, PipelineFile};
 pub use port::Port;
-pub use process::{Output, Process, shield_children_from_ctrl_c};
+pub use process::{Output, Process, memory_bytes, shield_children_from_ctrl_c, wait_without_limit};
 pub use proxy::Proxy;
 pub use server::{Server, ServerOptions};
 pub use wait::eventually;

@@ -18,10 +18,23 @@ const LOG_LINES_SHOWN: usize = 40;
 const LOG_COLUMNS_SHOWN: usize = 500;
 
 static SHIELDED: AtomicBool = AtomicBool::new(false);
+static UNLIMITED: AtomicBool = AtomicBool::new(false);
 
 /// Keeps Ctrl-C from reaching processes started from now on, for a program that stops them in order itself.
 pub fn shield_children_from_ctrl_c() {
     SHIELDED.store(true, Ordering::Relaxed);
+}
+
+/// Makes [`Process::finish`] return the moment a process ends, however long that takes, for a program that times them.
+pub fn wait_without_limit() {
+    UNLIMITED.store(true, Ordering::Relaxed);
+}
+
+/// One figure of `/proc/meminfo` or of a process's `status`.
+pub fn memory_bytes(file: &str, name: &str) -> u64 {
+    let text = fs::read_to_string(file).expect("a running process");
+    let kibibytes = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.strip_suffix("kB"));
+    kibibytes.expect("a running process").trim().parse::<u64>().expect("a number") * 1024
 }
 
 /// One output stream of a process. Its end is printed if it is dropped during a panic.
@@ -120,6 +133,9 @@ impl Process {
     #[track_caller]
     pub fn finish(mut self) -> Output {
         let title = self.stdout.title.clone();
+        if UNLIMITED.load(Ordering::Relaxed) {
+            self.child.wait().expect("the status of a child process");
+        }
         eventually(&format!("the end of `{title}`"), || self.exit_status().is_some());
         let status = self.exit_status().expect("a process that has ended");
         Output { title, status, stdout: self.stdout.text(), stderr: self.stderr.text() }

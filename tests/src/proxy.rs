@@ -1,10 +1,19 @@
-//! A loopback TCP proxy that stands in for an unreliable network.
+//! A loopback TCP proxy that stands in for a slow or unreliable network.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use socket2::SockRef;
+
+/// How much waits in front of a throttled link, as in a router's queue.
+const QUEUE_TIME: Duration = Duration::from_millis(20);
+/// Or the kernel would grow this buffer to megabytes, and hide the link's speed from the sender.
+const RECEIVE_BUFFER_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 64 << 10;
+const PIECES_IN_FLIGHT: usize = 4096;
 
 pub struct Proxy {
     port: u16,
@@ -19,6 +28,9 @@ struct State {
     cut: bool,
     closed: bool,
     bytes_per_second: Option<u32>,
+    one_way_delay: Duration,
+    /// For each direction, when it has sent all that it was given.
+    free_at: [Option<Instant>; 2],
     forwarded_bytes: u64,
     sockets: Vec<TcpStream>,
 }
@@ -54,13 +66,16 @@ impl Proxy {
     /// Makes the link whole again, at full speed.
     pub fn restore(&self) {
         let mut state = self.shared.lock();
-        state.cut = false;
-        state.bytes_per_second = None;
+        (state.cut, state.bytes_per_second, state.one_way_delay) = (false, None, Duration::ZERO);
     }
 
-    /// Limits each direction of each connection.
+    /// Limits each direction, for all connections together.
     pub fn throttle(&self, bytes_per_second: u32) {
         self.shared.lock().bytes_per_second = Some(bytes_per_second);
+    }
+
+    pub fn delay(&self, round_trip: Duration) {
+        self.shared.lock().one_way_delay = round_trip / 2;
     }
 
     /// In both directions together.
@@ -89,11 +104,23 @@ impl Shared {
             return Ok(());
         }
         let upstream = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream_port))?;
-        for (from, to) in [(&client, &upstream), (&upstream, &client)] {
+        // TCP's own handshake takes a round trip.
+        let established_at = Instant::now() + 2 * state.one_way_delay;
+        for (direction, (from, to)) in [(&client, &upstream), (&upstream, &client)].into_iter().enumerate() {
             to.set_nodelay(true)?;
-            let (from, to, shared) = (from.try_clone()?, to.try_clone()?, self.clone());
+            SockRef::from(from).set_recv_buffer_size(RECEIVE_BUFFER_BYTES)?;
+            let (from, mut to, shared) = (from.try_clone()?, to.try_clone()?, self.clone());
+            let (wire, arrivals) = mpsc::sync_channel::<(Instant, Vec<u8>)>(PIECES_IN_FLIGHT);
             thread::spawn(move || {
-                shared.forward(&from, &to).ok();
+                sleep_until(established_at);
+                shared.send(from, direction, &wire).ok();
+            });
+            thread::spawn(move || {
+                let deliver = |(arrival, bytes): (Instant, Vec<u8>)| {
+                    sleep_until(arrival);
+                    to.write_all(&bytes)
+                };
+                arrivals.into_iter().try_for_each(deliver).ok();
                 to.shutdown(Shutdown::Both).ok();
             });
         }
@@ -101,22 +128,32 @@ impl Shared {
         Ok(())
     }
 
-    fn forward(&self, mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
-        let mut buffer = [0; 16 * 1024];
+    fn send(
+        &self,
+        mut from: TcpStream,
+        direction: usize,
+        wire: &mpsc::SyncSender<(Instant, Vec<u8>)>,
+    ) -> io::Result<()> {
+        let mut buffer = vec![0; READ_BYTES];
         loop {
             let length = from.read(&mut buffer)?;
-            if length == 0 {
+            let mut state = self.lock();
+            state.forwarded_bytes += length as u64;
+            let seconds = state.bytes_per_second.map_or(0.0, |rate| length as f64 / f64::from(rate));
+            let start = state.free_at[direction].unwrap_or_else(Instant::now).max(Instant::now());
+            let sent = *state.free_at[direction].insert(start + Duration::from_secs_f64(seconds));
+            let arrival = sent + state.one_way_delay;
+            drop(state);
+            if length == 0 || wire.send((arrival, buffer[..length].to_vec())).is_err() {
                 return Ok(());
             }
-            let bytes_per_second = {
-                let mut state = self.lock();
-                state.forwarded_bytes += length as u64;
-                state.bytes_per_second
-            };
-            if let Some(rate) = bytes_per_second {
-                thread::sleep(Duration::from_secs_f64(length as f64 / f64::from(rate)));
-            }
-            to.write_all(&buffer[..length])?;
+            sleep_until(sent - QUEUE_TIME);
         }
+    }
+}
+
+fn sleep_until(moment: Instant) {
+    if let Some(wait) = moment.checked_duration_since(Instant::now()) {
+        thread::sleep(wait);
     }
 }

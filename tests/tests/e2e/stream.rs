@@ -1,9 +1,8 @@
 //! Positions, transactions and the source's log.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
-use sqlflow_tests::{Database, Pipeline, Process, ServerOptions, eventually};
+use sqlflow_tests::{Database, Pipeline, Process, ServerOptions, eventually, memory_bytes};
 
 use crate::gate::Gate;
 use crate::{ITEMS, bulky_items};
@@ -15,9 +14,7 @@ fn has_released(source: &Database, position: &str) -> bool {
 
 /// Leaves out mapped files, whose pages the kernel may drop at any time.
 fn heap_bytes(process: &Process) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("a running process");
-    kibibytes.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    memory_bytes(&format!("/proc/{}/status", process.id()), "RssAnon")
 }
 
 #[test]

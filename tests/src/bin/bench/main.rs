@@ -1,0 +1,73 @@
+//! Runs SQLFlow and its peers side by side, checks that every target equals the source, and prints the ratios.
+
+mod drain;
+mod footprint;
+mod latency;
+mod load;
+mod meter;
+mod report;
+mod stage;
+
+use clap::{Parser, ValueEnum};
+use sqlflow_tests::wait_without_limit;
+
+use crate::stage::Stage;
+
+/// Measures SQLFlow beside its peers, between two private PostgreSQL servers.
+#[derive(Parser)]
+struct Options {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// The size of the shop database, which has 4.1 rows for each order
+    #[arg(long, default_value_t = 1_000_000)]
+    orders: u64,
+    /// How many pgbench transactions are drained
+    #[arg(long, default_value_t = 200_000)]
+    transactions: u64,
+    /// Measure SQLFlow alone, as for a profile
+    #[arg(long)]
+    no_peers: bool,
+    /// How many times SQLFlow does each load and drain
+    #[arg(long, default_value_t = 1)]
+    repeat: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// The shop, with one agent on loopback
+    Load,
+    /// The shop, relayed over the slow link
+    SlowLoad,
+    /// Three large transactions on the shop
+    Bulk,
+    /// A backlog of small transactions
+    Pgbench,
+    /// From commit to visible, at 1,000 transactions a second
+    Latency,
+    /// What agents use with nothing to do
+    Idle,
+    /// 200 and then 2,000 small tables over the slow link
+    Tables,
+    /// A 2 GB transaction, a 40 MB value and a stalled target under --memory-limit 512MiB
+    Memory,
+}
+
+fn main() {
+    let Options { parts, orders, transactions, no_peers, repeat } = Options::parse();
+    wait_without_limit();
+    let stage = Stage::start(!no_peers, repeat);
+    let mut shop = None;
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        let mut shop = || shop.get_or_insert_with(|| stage.shop(orders)).clone();
+        match part {
+            Part::Load => load::on_loopback(&stage, &shop()),
+            Part::SlowLoad => load::over_the_slow_link(&stage, &shop()),
+            Part::Bulk => drain::bulk(&stage, &shop(), orders),
+            Part::Pgbench => drain::pgbench(&stage, transactions),
+            Part::Latency => latency::measure(&stage),
+            Part::Idle => footprint::idle(&stage),
+            Part::Tables => load::many_tables(&stage),
+            Part::Memory => footprint::under_a_limit(&stage),
+        }
+    }
+}
