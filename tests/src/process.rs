@@ -103,6 +103,12 @@ impl Process {
         self.stdout.text()
     }
 
+    /// Reads the standard error so far, at each call.
+    pub fn log(&self) -> impl Fn() -> String + use<> {
+        let log = self.stderr.clone();
+        move || log.text()
+    }
+
     pub(crate) fn write_input(&mut self, text: &str) {
         let input = self.child.stdin.as_mut().expect("a piped standard input");
         input.write_all(text.as_bytes()).expect("a process that reads its input");

@@ -28,6 +28,8 @@ pub enum UrlError {
     BadPort,
     #[error("a parameter of the URL is not written as name=value; percent-encode `&` in a value as %26")]
     BadParameter,
+    #[error("the URL has a parameter in its path; the first parameter follows a `?`, and each later one an `&`")]
+    ParameterInPath,
 }
 
 /// `Display` and `Debug` leave out the password and the parameters; `Serialize` gives the whole text.
@@ -172,6 +174,10 @@ impl FromStr for DatabaseUrl {
             None => rest,
         };
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        // The server would repeat it as the database's name.
+        if path.contains("password=") {
+            return Err(UrlError::ParameterInPath);
+        }
         url.path = decode(path)?;
         url.read_parameters(query)?;
         Ok(url)

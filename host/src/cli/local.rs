@@ -77,7 +77,7 @@ async fn drive(arguments: PipelineArguments, mode: Mode, goal: Option<Goal>) -> 
         Narrator { capture: &capture, notes_told: 0, told: Progress::default(), told_at: Instant::now() };
     let outcome = tokio::select! {
         Some(reached) = async { Some(capture.reach(goal?).await) } => Some(reached),
-        fault = capture.failure() => Some(Err(fault)),
+        fault = capture.failure(), if goal.is_none() => Some(Err(fault)),
         never = narrator.follow() => match never {},
         () = stop => None,
     };
@@ -157,5 +157,5 @@ pub async fn reset(arguments: PipelineArguments) -> anyhow::Result<()> {
     print(if ran.is_empty() { "The source holds nothing of this pipeline." } else { "Ran on the source:" })?;
     statements(&ran).try_for_each(print)?;
     forgotten.context("the source is clean, but the target keeps its checkpoint until a reset reaches it")?;
-    Ok(print(format_args!("Pipeline {} is reset. The target's tables stay as they are.", spec.name))?)
+    Ok(print(format_args!("Pipeline {} is reset. The target keeps its tables and rows.", spec.name))?)
 }

@@ -9,6 +9,7 @@ mod services;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -59,7 +60,10 @@ enum Until {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { command } = Arguments::parse();
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(error) => without_secrets(error).exit(),
+    };
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("SQLFLOW_LOG");
     let logs = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
     logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
@@ -80,6 +84,17 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// clap repeats the argument that it rejects, which may be a URL with a password, or a token.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if text.contains([':', '=']) || text.len() > 64) {
+            error.insert(kind, ContextValue::String("***".into()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
 }
 
 async fn dispatch(command: Command) -> anyhow::Result<()> {

@@ -38,6 +38,8 @@ pub enum Command {
     },
     /// The source retains all changes after this position, so the load may begin.
     Begin(Position),
+    /// Lets changes in again after a cutover, for the next one.
+    Reopen,
     Cutover(Vec<Counter>),
 }
 
@@ -53,7 +55,8 @@ pub enum Notice {
     Prepared(Vec<String>),
     Standing(Standing),
     Notes(Vec<String>),
-    CutOver(Answer),
+    /// Answers `Reopen` and `Cutover`.
+    Done(Answer),
     /// Nothing follows it.
     Failed(Fault),
 }
@@ -64,6 +67,8 @@ pub struct Standing {
     /// Flushed by the target.
     pub applied: Applied,
     pub is_whole: bool,
+    /// A change came after the cutover, and waits.
+    pub is_held: bool,
     /// By the source's clock, when the last applied transaction was committed.
     pub last_committed_at: Option<i64>,
     pub tables_total: u64,

@@ -93,3 +93,22 @@ fn cutover_never_starts_a_load() {
     pipeline.command("cutover").assert_fault("not-loaded", &["sqlflow run"]);
     assert_eq!(pipeline.source.slots(), [""; 0]);
 }
+
+#[test]
+fn a_url_in_the_wrong_place_is_not_repeated() {
+    let pipeline = Pipeline::new("");
+    let url = pipeline.source.url();
+    let (flag, in_path) = (format!("--form={url}"), format!("{url}&password={}", pipeline.source.password));
+    let mistakes: [&[&str]; 6] = [
+        &[&url],
+        &["check", &url],
+        &["check", &url, &url],
+        &["run", &flag],
+        &["pipeline", "status", &url],
+        &["check", "--from", &in_path, "--to", &url],
+    ];
+    for arguments in mistakes {
+        let output = pipeline.sqlflow(arguments).finish();
+        assert!(!output.status.success() && !output.text().contains(&pipeline.source.password), "{output}");
+    }
+}

@@ -170,3 +170,25 @@ fn source_and_target_may_be_on_one_server() {
     pipeline.source.sql(ITEMS);
     pipeline.sync();
 }
+
+#[test]
+fn a_transaction_that_holds_up_the_snapshot_is_named_and_does_not_hold_up_a_reset() {
+    let pipeline = Pipeline::with_own_source(ServerOptions::default(), ITEMS);
+    let neighbour = Database::target(&pipeline.source.server);
+    let mut writer = neighbour.session();
+    writer.sql("BEGIN; CREATE TABLE t ()");
+    let mut run = pipeline.start();
+    let log = run.log();
+    run.wait_for("the writer to be named", || log().contains(&neighbour.role));
+    run.kill_9();
+    pipeline.command("reset").assert_success();
+    assert_eq!(pipeline.source.slots(), [""; 0]);
+}
+
+#[test]
+fn a_reset_under_another_name_says_which_slot_stays() {
+    let mut pipeline = Pipeline::new(ITEMS);
+    pipeline.sync();
+    pipeline.file.name = "other".into();
+    pipeline.command("reset").assert_success().assert_mentions(&[&pipeline.source.slots()[0]]);
+}

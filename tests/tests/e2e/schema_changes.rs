@@ -55,6 +55,7 @@ cases! { stops;
         "ALTER TABLE item DROP v, ADD w int; INSERT INTO item VALUES (7, 8, 9, 10)"),
     a_column_dropped_and_added_again_stops_it: ("item", "ALTER TABLE item DROP n, ADD n int"),
     values_rewritten_in_place_stop_it: ("item", "ALTER TABLE item ALTER n TYPE int USING n + 1"),
+    values_with_a_default_rewritten_in_place_stop_it: ("pulse", "ALTER TABLE pulse ALTER id TYPE int USING id + 9"),
     a_renamed_table_stops_it: ("item", "ALTER TABLE item RENAME TO article"),
     a_dropped_table_stops_it: ("item", "DROP TABLE item"),
     a_recreated_table_stops_it: ("item",
@@ -99,6 +100,8 @@ cases! { goes_on;
          UPDATE event SET id = 13 WHERE id = 1; DELETE FROM event WHERE id = 12"),
     truncation_is_followed: ("TRUNCATE item; TRUNCATE event_low; TRUNCATE hit"),
     rewriting_a_table_unchanged_is_harmless: ("VACUUM FULL item, event, hit; CLUSTER item USING item_pkey"),
+    a_column_with_a_default_may_be_tuned_and_rewritten: (
+        "ALTER TABLE pulse ALTER id SET STATISTICS 500; GRANT SELECT (id) ON pulse TO PUBLIC; VACUUM FULL pulse"),
     indexes_statistics_grants_and_temporary_tables_are_harmless: (
         "CREATE INDEX ON item (n); REINDEX TABLE CONCURRENTLY item; ANALYZE item; GRANT SELECT ON item TO PUBLIC;
          GRANT SELECT (v) ON item TO PUBLIC; CREATE TEMP TABLE scratch AS TABLE item"),

@@ -2,6 +2,8 @@
 
 use sqlflow_tests::{Database, Pipeline};
 
+use crate::ITEMS;
+
 const AUDITED: &str = "
     CREATE TABLE item (id int PRIMARY KEY); CREATE TABLE audit (item int);
     CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
@@ -95,4 +97,63 @@ fn after_cutover_every_sequence_goes_on_where_the_source_left_off() {
     pipeline.assert_equal();
     let next = pipeline.target.sql("INSERT INTO ticket DEFAULT VALUES RETURNING *, nextval('unused')");
     assert_eq!(next, "6|6|6|-6|40");
+}
+
+#[test]
+fn a_change_after_cutover_waits_for_another_cutover() {
+    let pipeline = Pipeline::new(ITEMS);
+    pipeline.sync();
+    pipeline.command("cutover").assert_success();
+    pipeline.sync();
+    pipeline.target.sql("UPDATE item SET v = 'new owner' WHERE id = 1");
+    pipeline.source.sql("UPDATE item SET v = 'straggler' WHERE id = 1");
+    pipeline.try_catch_up().assert_fault("cut-over", &[]);
+    pipeline.start().finish().assert_fault("cut-over", &[]);
+    assert_eq!(pipeline.target.count("item WHERE v = 'new owner'"), 1);
+    pipeline.command("cutover").assert_success();
+    pipeline.assert_equal();
+}
+
+#[test]
+fn cutover_names_what_has_changed_on_the_source_since_the_load() {
+    let pipeline = Pipeline::new(&format!("{ITEMS} {FAMILY}"));
+    pipeline.sync();
+    pipeline
+        .source
+        .sql("ALTER TABLE item ALTER v SET DEFAULT 'x'; CREATE SEQUENCE later; SELECT nextval('later'); ANALYZE");
+    let output = pipeline.command("cutover").assert_success();
+    output.assert_mentions(&["public.item", "public.later"]);
+    assert!(!output.stdout.contains("public.parent"), "{output}");
+}
+
+#[test]
+fn a_foreign_key_that_the_target_has_under_another_name_is_not_added_twice() {
+    let pipeline = Pipeline::new(FAMILY);
+    pipeline.target.sql(&format!(
+        "{FAMILY} TRUNCATE parent, child; ALTER TABLE child RENAME CONSTRAINT child_parent_fkey TO mine"
+    ));
+    pipeline.sync();
+    pipeline.command("cutover").assert_success();
+    assert_eq!(valid_foreign_keys(&pipeline.target), 1);
+}
+
+fn altering_the_target_under_the_stream_stops_it(change: &str, word: &str) {
+    let pipeline = Pipeline::new("CREATE TABLE price (v numeric(10, 4)); INSERT INTO price VALUES (1)");
+    pipeline.sync();
+    let mut run = pipeline.start();
+    pipeline.source.sql("INSERT INTO price VALUES (2)");
+    pipeline.wait_until_equal(&mut run);
+    pipeline.target.sql(change);
+    pipeline.source.sql("INSERT INTO price VALUES (1.2345)");
+    run.finish().assert_fault("target-not-ready", &["price", word]);
+    assert_eq!(pipeline.target.count("price WHERE v NOT IN (1, 2)"), 0);
+}
+
+cases! { altering_the_target_under_the_stream_stops_it;
+    a_narrowed_target_column_stops_it: ("ALTER TABLE price ALTER v TYPE numeric(10, 1)", "numeric(10,1)"),
+    a_target_table_made_again_differently_stops_it: ("DROP TABLE price; CREATE TABLE price (v numeric(10, 1))", "numeric(10,1)"),
+    a_target_table_made_unlogged_stops_it: ("ALTER TABLE price SET UNLOGGED", "unlogged"),
+    a_new_target_trigger_stops_it: (
+        "CREATE TRIGGER late BEFORE UPDATE ON price FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+        "late"),
 }

@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::claim::{Claim, Claimant};
 use super::tenure::Tenure;
 use super::{indexes, load, stream};
-use crate::pipeline::checkpoint::{Checkpoint, Stage};
+use crate::pipeline::checkpoint::{Checkpoint, Stage, edit};
 use crate::pipeline::database::TargetDatabase;
 use crate::pipeline::folder::Side;
 use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
@@ -117,7 +117,7 @@ impl Sessions {
                 Command::Begin(position) => {
                     self.claimant.begin(prepared.take().ok_or_else(out_of_step)?, position).await?;
                 }
-                Command::Cutover(_) => return Err(out_of_step().into()),
+                Command::Reopen | Command::Cutover(_) => return Err(out_of_step().into()),
             }
         }
     }
@@ -165,19 +165,20 @@ impl Applier {
 async fn report(tenure: &Tenure, notices: &Mutex<&mut Outbox<Notice>>) -> Result<Infallible, Setback> {
     let (mut ledger, mut reported) = (tenure.ledger.subscribe(), None);
     loop {
-        let standing = tenure.standing();
-        let mut notes = Vec::new();
+        let mut notices = notices.lock().await;
+        let (standing, mut notes) = (tenure.standing(), Vec::new());
         tenure.ledger.send_if_modified(|ledger| {
             notes = mem::take(&mut ledger.notes);
             false
         });
         if !notes.is_empty() {
-            notices.lock().await.send(Notice::Notes(notes)).await?;
+            notices.send(Notice::Notes(notes)).await?;
         }
         if reported.as_ref() != Some(&standing) {
-            notices.lock().await.send(Notice::Standing(reported.insert(standing).clone())).await?;
-            sleep(REPORT_INTERVAL).await;
+            notices.send(Notice::Standing(reported.insert(standing).clone())).await?;
         }
+        drop(notices);
+        sleep(REPORT_INTERVAL).await;
         timeout(IDLE_REPORT_INTERVAL, ledger.changed()).await.ok();
     }
 }
@@ -188,8 +189,23 @@ async fn cut_over_on_command(
     notices: &Mutex<&mut Outbox<Notice>>,
 ) -> Result<Infallible, Setback> {
     loop {
-        let Command::Cutover(counters) = commands.recv().await? else { return Err(out_of_step().into()) };
-        let outcome = async { tenure.join().await?.cutover(&counters).await }.await;
-        notices.lock().await.send(Notice::CutOver(outcome)).await?;
+        let counters = match commands.recv().await? {
+            Command::Reopen => None,
+            Command::Cutover(counters) => Some(counters),
+            _ => return Err(out_of_step().into()),
+        };
+        let outcome = async {
+            let mut target = tenure.join().await?;
+            let done = match &counters {
+                Some(counters) => target.cutover(counters).await?,
+                None => Vec::new(),
+            };
+            tenure.commit(&mut target, &[edit::cutover(counters.is_some())]).await.map(|()| done)
+        };
+        let outcome = outcome.await;
+        // Capture must not take the answer together with an earlier standing.
+        let mut notices = notices.lock().await;
+        notices.send(Notice::Standing(tenure.standing())).await?;
+        notices.send(Notice::Done(outcome)).await?;
     }
 }

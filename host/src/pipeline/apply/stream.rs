@@ -99,6 +99,7 @@ impl Stream<'_> {
         let has_through = |table| self.tenure.checkpoint(|checkpoint| checkpoint.loaded_at(table)).max(reached);
         let changes = without_replays(&transactions, changes, has_through)?;
         if let Some(changes) = changes.filter(|changes| self.follow_catalog(changes)) {
+            self.wait_while_cut_over().await;
             self.target.apply(&transactions, &changes).await?;
         }
         if let Some(end) = end.filter(|end| end.order.key() > reached) {
@@ -106,6 +107,16 @@ impl Stream<'_> {
         }
         self.last = to;
         Ok(())
+    }
+
+    /// The target has writes of its own by then, which a late change from the source could overwrite.
+    async fn wait_while_cut_over(&mut self) {
+        if self.last.open.is_none() && self.tenure.checkpoint(|checkpoint| checkpoint.is_cut_over) {
+            let ledger = &self.tenure.ledger;
+            ledger.send_modify(|ledger| ledger.has_waiting_change = true);
+            ledger.subscribe().wait_for(|ledger| !ledger.checkpoint.is_cut_over).await.ok();
+            ledger.send_modify(|ledger| ledger.has_waiting_change = false);
+        }
     }
 
     /// The source was read again from an earlier point, so an unfinished transaction will come again from its start.

@@ -23,6 +23,7 @@ pub struct Ledger {
     /// With those of unfinished chunks.
     pub rows_loaded: u64,
     pub last_committed_at: Option<i64>,
+    pub has_waiting_change: bool,
     /// For the operator, and not yet sent.
     pub notes: Vec<String>,
 }
@@ -30,7 +31,13 @@ pub struct Ledger {
 impl Tenure {
     pub fn new(database: TargetDatabase, epoch: u64, spool: Spool, checkpoint: Checkpoint) -> Tenure {
         let rows_loaded = checkpoint.rows_loaded();
-        let ledger = watch::Sender::new(Ledger { checkpoint, rows_loaded, last_committed_at: None, notes: Vec::new() });
+        let ledger = watch::Sender::new(Ledger {
+            checkpoint,
+            rows_loaded,
+            last_committed_at: None,
+            has_waiting_change: false,
+            notes: Vec::new(),
+        });
         Tenure { database, epoch, spool, ledger }
     }
 
@@ -53,10 +60,11 @@ impl Tenure {
 
     pub fn standing(&self) -> Standing {
         let spool_bytes = self.spool.bytes();
-        let Ledger { checkpoint, rows_loaded, last_committed_at, .. } = &*self.ledger.borrow();
+        let Ledger { checkpoint, rows_loaded, last_committed_at, has_waiting_change, .. } = &*self.ledger.borrow();
         Standing {
             applied: checkpoint.applied.clone(),
             is_whole: matches!(checkpoint.stage, Stage::Whole { .. }),
+            is_held: *has_waiting_change && checkpoint.is_cut_over,
             last_committed_at: *last_committed_at,
             tables_total: checkpoint.leaves().count() as u64,
             tables_loaded: checkpoint.leaves().filter(|table| checkpoint.is_copied(table.id)).count() as u64,

@@ -1,5 +1,6 @@
 //! The half of a pipeline that reads the source. It leads: it makes the link, and decides on restarts.
 
+mod cutover;
 mod feed;
 mod lag;
 mod load;
@@ -10,12 +11,14 @@ mod runner;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlflow_control::api::agent::{Answer, Goal};
 use sqlflow_control::spec::{PipelineName, SourceSpec, TargetSpec};
 use sqlflow_control::status::{Fault, Progress};
 use sqlflow_relay::identity::{Fingerprint, Identity};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
@@ -103,18 +106,23 @@ impl Capture {
 
     /// Waits for a fault that no restart would mend.
     pub async fn failure(&self) -> Fault {
-        let Err(fault) = self.monitor.until(|_| None::<Infallible>).await;
+        let Err(fault) = self.monitor.until_unless_failed(|_| None::<Infallible>).await;
         fault
     }
 
     async fn cut_over(&self) -> Answer {
-        self.monitor.caught_up().await?;
         let (reply, answer) = oneshot::channel();
         self.cutovers.send(reply).await.ok();
-        answer.await.unwrap_or_else(|_| {
-            Err(Fault::transient("cutover-interrupted", "the pipeline stopped or lost its link during the cutover")
-                .with_advice("Look at its status, and run the cutover again."))
-        })
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) => {
+                let message = "the pipeline stopped or lost its link during the cutover";
+                let interrupted =
+                    Fault::transient("cutover-interrupted", message).with_advice("Run the cutover again.");
+                // A fault of the pipeline's own says more, and shows within a moment.
+                Err(timeout(Duration::from_secs(1), self.failure()).await.unwrap_or(interrupted))
+            }
+        }
     }
 
     /// Returns once nothing more is sent to a database or written to a spool.

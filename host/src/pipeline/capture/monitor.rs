@@ -56,6 +56,20 @@ impl View {
         self.phase == Phase::UnderWay && self.standing.as_ref().is_some_and(|standing| standing.is_whole)
     }
 
+    /// What keeps the pipeline from going on until an operator acts.
+    fn failure(&self) -> Option<Fault> {
+        if self.phase == Phase::Failed {
+            return self.fault.clone();
+        }
+        self.standing.as_ref().is_some_and(|standing| standing.is_held).then(|| {
+            Fault::needs_operator("cut-over", "the source has changed since the cutover, and the change is held back")
+                .with_advice(
+                    "Stop whatever still writes to the source. Another cutover applies the changes, over any that \
+                     the target has made to the same rows; a reset or a delete drops them.",
+                )
+        })
+    }
+
     pub fn applied_order(&self) -> u128 {
         self.standing.as_ref().map_or(0, |standing| standing.applied.position.order.key())
     }
@@ -77,7 +91,9 @@ impl Monitor {
 
     pub fn progress(&self) -> Progress {
         let view = self.view();
+        let failure = view.failure();
         let state = match view.phase {
+            _ if failure.is_some() => PipelineState::Failed,
             Phase::Starting => PipelineState::Starting,
             Phase::UnderWay if view.is_loaded() => PipelineState::Streaming,
             Phase::UnderWay => PipelineState::Loading,
@@ -97,29 +113,31 @@ impl Monitor {
             capture_spool_bytes: view.spool.as_ref().map_or(0, Spool::bytes),
             apply_spool_bytes: reported(|standing| standing.spool_bytes),
         };
-        Progress { state, fault: view.fault.clone(), metrics, link_outage: view.link_outage.clone() }
+        Progress {
+            state,
+            fault: failure.or_else(|| view.fault.clone()),
+            metrics,
+            link_outage: view.link_outage.clone(),
+        }
     }
 
-    /// Waits until `check` gives something, or the pipeline has failed.
-    pub async fn until<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> Result<T, Fault> {
+    pub async fn until<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> T {
         let mut changes = self.view.subscribe();
         loop {
-            {
-                let view = changes.borrow_and_update();
-                if let (Phase::Failed, Some(fault)) = (view.phase, &view.fault) {
-                    return Err(fault.clone());
-                }
-                if let Some(found) = check(&view) {
-                    return Ok(found);
-                }
+            if let Some(found) = check(&changes.borrow_and_update()) {
+                return found;
             }
             changes.changed().await.expect("the monitor holds the sender");
         }
     }
 
+    pub async fn until_unless_failed<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> Result<T, Fault> {
+        self.until(|view| view.failure().map(Err).or_else(|| check(view).map(Ok))).await
+    }
+
     /// Gives the first setback even if a restart follows, since whoever started the pipeline wants to know.
     pub async fn started(&self) -> Result<(), Fault> {
-        self.until(|view| match (&view.fault, &view.link_outage) {
+        self.until_unless_failed(|view| match (&view.fault, &view.link_outage) {
             (Some(fault), _) => Some(Err(fault.clone())),
             (None, Some(why)) => Some(Err(Fault::transient("link-down", format!("the link is down: {why}")))),
             (None, None) => (view.phase == Phase::UnderWay).then_some(Ok(())),
@@ -128,7 +146,7 @@ impl Monitor {
     }
 
     pub async fn loaded(&self) -> Result<(), Fault> {
-        self.until(|view| view.is_loaded().then_some(())).await
+        self.until_unless_failed(|view| view.is_loaded().then_some(())).await
     }
 
     /// Waits until the target has all that is committed now, and the source knows it.
@@ -138,7 +156,10 @@ impl Monitor {
             view.head.asked += 1;
             question = view.head.asked;
         });
-        let head = self.until(|view| (view.head.answered >= question).then_some(view.head.order)).await?;
-        self.until(|view| (view.is_loaded() && view.applied_order().min(view.released) >= head).then_some(())).await
+        let head = self.until_unless_failed(|view| (view.head.answered >= question).then_some(view.head.order)).await?;
+        self.until_unless_failed(|view| {
+            (view.is_loaded() && view.applied_order().min(view.released) >= head).then_some(())
+        })
+        .await
     }
 }

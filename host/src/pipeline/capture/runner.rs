@@ -17,12 +17,12 @@ use tokio_util::task::TaskTracker;
 use super::feed::Feed;
 use super::load::{self, Pass};
 use super::monitor::{Monitor, Phase};
-use super::{Mode, Peer};
+use super::{Mode, Peer, cutover};
 use crate::pipeline::Apply;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::folder::{Folder, Origin, Side};
-use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
+use crate::pipeline::messages::{self, CONTROL_LANE, Inbox, Notice, STREAM_LANE};
 use crate::pipeline::setback::{SPOOL_FAILED, Setback, bug, out_of_step};
 
 /// The last is repeated.
@@ -166,7 +166,7 @@ impl Runner {
             failure = follow_target(&mut notices, monitor, *mode, cutover_outcomes) => failure,
             fault = source_failure(feed, &spool, monitor) => Err(fault.into()),
             Err(setback) = get_under_way(source, pass, &checkpoint, &link, monitor) => Err(setback),
-            failure = cut_over_on_request(source, &checkpoint, cutovers, &mut commands, outcomes) => failure,
+            failure = cutover::serve(source, &checkpoint, monitor, cutovers, commands, outcomes) => failure,
         }
     }
 }
@@ -191,7 +191,7 @@ async fn follow_target(
                 view.standing = Some(standing);
             }),
             Notice::Notes(notes) => note(monitor, mode, notes),
-            Notice::CutOver(outcome) => cutover_outcomes.try_send(outcome).map_err(|_| out_of_step())?,
+            Notice::Done(outcome) => cutover_outcomes.try_send(outcome).map_err(|_| out_of_step())?,
             _ => return Err(out_of_step().into()),
         }
     }
@@ -203,11 +203,11 @@ async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fa
     let captured = spool.tail().order;
     let delivered = monitor.until(|view| {
         let standing = view.standing.as_ref()?;
-        Some(!standing.is_whole || view.applied_order() >= captured)
+        Some(!standing.is_whole || standing.is_held || view.applied_order() >= captured)
     });
-    if delivered.await == Ok(false) {
+    if !delivered.await {
         monitor.update(|view| view.fault = Some(fault.clone()));
-        monitor.until(|view| (view.applied_order() >= captured).then_some(())).await.ok();
+        monitor.until_unless_failed(|view| (view.applied_order() >= captured).then_some(())).await.ok();
     }
     fault
 }
@@ -220,7 +220,7 @@ async fn get_under_way(
     link: &Link,
     monitor: &Monitor,
 ) -> Result<(), Setback> {
-    monitor.until(|view| (view.is_reading && view.standing.is_some()).then_some(())).await?;
+    monitor.until(|view| (view.is_reading && view.standing.is_some()).then_some(())).await;
     monitor.update(|view| (view.phase, view.fault) = (Phase::UnderWay, None));
     if checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied() {
         let pass = match kept_pass {
@@ -236,28 +236,4 @@ async fn get_under_way(
     }
     *kept_pass = None;
     Ok(())
-}
-
-async fn cut_over_on_request(
-    source: &SourceDatabase,
-    checkpoint: &Checkpoint,
-    requests: &mut mpsc::Receiver<oneshot::Sender<Answer>>,
-    commands: &mut Outbox<Command>,
-    mut outcomes: mpsc::Receiver<Answer>,
-) -> Result<Infallible, Setback> {
-    while let Some(reply) = requests.recv().await {
-        // A request that was given up while the link was down must not take effect later.
-        if reply.is_closed() {
-            continue;
-        }
-        let outcome = match async { source.open().await?.counters(&checkpoint.catalog()).await }.await {
-            Ok(counters) => {
-                commands.send(Command::Cutover(counters)).await?;
-                outcomes.recv().await.ok_or_else(out_of_step)?
-            }
-            Err(fault) => Err(fault),
-        };
-        reply.send(outcome).ok();
-    }
-    std::future::pending().await
 }

@@ -11,6 +11,7 @@
 //! | `lineage` | A random name that the source's set-up and the spools carry too |
 //! | `stage` | A [`Stage`] |
 //! | `applied` | An [`Applied`] |
+//! | `cutover` | `true` once the target takes writes of its own |
 //! | `catalog` | The source's catalog, without its tables |
 //! | `table/ID` | One of its tables |
 //! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until the load is whole |
@@ -62,6 +63,7 @@ pub struct Checkpoint {
     pub stage: Stage,
     /// Means nothing while the stage is `Preparing`.
     pub applied: Applied,
+    pub is_cut_over: bool,
     outline: Catalog,
     pub tables: BTreeMap<TableId, Table>,
     pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
@@ -85,6 +87,7 @@ impl Checkpoint {
             lineage: None,
             stage: Stage::Preparing,
             applied: Applied { position: nowhere, changes: 0 },
+            is_cut_over: false,
             outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
             tables: BTreeMap::new(),
             chunks: BTreeMap::new(),
@@ -112,6 +115,7 @@ impl Checkpoint {
             (["lineage"], Some(json)) => self.lineage = parse(json)?,
             (["stage"], Some(json)) => self.stage = parse(json)?,
             (["applied"], Some(json)) => self.applied = parse(json)?,
+            (["cutover"], Some(json)) => self.is_cut_over = parse(json)?,
             (["catalog"], Some(json)) => self.outline = parse(json)?,
             (["table", id], Some(json)) => drop(self.tables.insert(parse(id)?, parse(json)?)),
             (["table", id], None) => drop(self.tables.remove(&parse(id)?)),
@@ -184,6 +188,10 @@ pub mod edit {
 
     pub fn applied(applied: &Applied) -> Edit {
         set("applied", applied)
+    }
+
+    pub fn cutover(is_cut_over: bool) -> Edit {
+        set("cutover", &is_cut_over)
     }
 
     pub fn table(table: &Table) -> Edit {

@@ -35,6 +35,7 @@ fn format_1_is_read() {
     assert_eq!((checkpoint.stage, checkpoint.applied.position.order.key()), (Stage::Loading, 5));
     assert_eq!((checkpoint.is_all_copied(), checkpoint.loaded_at(7), checkpoint.rows_loaded()), (true, 8, 9));
     assert_eq!(checkpoint.catalog().tables[0].columns[1].name, "b");
+    assert!(with("cutover", Some("true")).unwrap().is_cut_over);
     assert_eq!(with("stage", Some(r#""indexed""#)).unwrap().stage, Stage::Indexed);
     assert_eq!(with("stage", Some(r#"{"whole":{"rows_loaded":2}}"#)).unwrap().rows_loaded(), 2);
 }

@@ -17,7 +17,11 @@ things (place, kind, class, oid, name) AS (
     FROM captured WHERE NOT relispartition AND oid IN (SELECT inhrelid FROM pg_inherits)
     UNION ALL SELECT 8, 'unvalidated domain constraints', tableoid, oid, format('%I on %s', conname, contypid::regtype)
     FROM pg_constraint WHERE contypid <> 0 AND NOT convalidated AND connamespace IN (TABLE schemas)
-    UNION ALL SELECT 9, 'large objects', NULL, NULL, 'all of them' WHERE EXISTS (SELECT FROM pg_largeobject_metadata))
+    UNION ALL SELECT 9, 'comments on', NULL, NULL, oid::regclass::text FROM captured
+    WHERE oid IN (SELECT objoid FROM pg_description WHERE classoid = 'pg_class'::regclass)
+    UNION ALL SELECT 10, 'storage parameters of', NULL, NULL, oid::regclass::text FROM captured WHERE reloptions IS NOT NULL
+    UNION ALL SELECT 11, 'extended statistics', tableoid, oid, stxname::text FROM pg_statistic_ext WHERE stxrelid = ANY ($1::oid[])
+    UNION ALL SELECT 12, 'large objects', NULL, NULL, 'all of them' WHERE EXISTS (SELECT FROM pg_largeobject_metadata))
 SELECT kind, array_agg(name ORDER BY name) AS names FROM things
 WHERE NOT EXISTS (SELECT FROM pg_depend WHERE classid = things.class AND objid = things.oid AND deptype = 'e')
 GROUP BY place, kind ORDER BY place

@@ -160,7 +160,7 @@ impl Source for PostgresSource {
 
     fn teardown(&mut self, lineage: Option<String>) -> Result<Vec<String>> {
         let record = publication::record(&mut self.connection, &self.name)?;
-        if record.as_ref().zip(lineage).is_some_and(|(record, lineage)| record.lineage != lineage) {
+        if record.as_ref().zip(lineage.as_ref()).is_some_and(|(record, lineage)| record.lineage != *lineage) {
             return Ok(Vec::new());
         }
         let mut ran = slot::remove(&mut self.connection, &self.name)?;
@@ -168,6 +168,14 @@ impl Source for PostgresSource {
             let statements = publication::undo_statements(&mut self.connection, &self.name, &record)?;
             publication::run_without_blocking_writers(&mut self.connection, &statements)?;
             ran.extend(statements);
+        }
+        if ran.is_empty() && lineage.is_none() {
+            for other in slot::others(&mut self.connection)? {
+                eprintln!(
+                    "the slot {other} is another pipeline's and stays; resetting that needs its name, or its \
+                     --from and --to spelt as they were"
+                );
+            }
         }
         Ok(ran)
     }

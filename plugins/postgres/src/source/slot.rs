@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::Deserialize;
 use sqlflow_sdk::{Fault, Order, Position, Result, Snapshot};
@@ -11,6 +12,18 @@ use crate::wire::{Connection, malformed, sqlstate};
 
 /// How many quarter seconds an earlier reader gets to let go of the slot.
 const BUSY_SLOT_WAITS: u32 = 40;
+
+const BLOCKER_INTERVAL: Duration = Duration::from_secs(2);
+
+const BLOCKERS: &str = "
+    SELECT CASE blocker WHEN 0 THEN 'a prepared transaction (see pg_prepared_xacts)'
+           ELSE format('the open transaction of server process %s (role %s, database %s)', blocker, usename, datname) END
+    FROM unnest(pg_blocking_pids($1::int)) blocker LEFT JOIN pg_stat_activity ON pid = blocker";
+
+/// A session that waits to create a slot does not notice that its client has gone.
+const END_CREATOR: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+    WHERE slot_name = $1 AND confirmed_flush_lsn IS NULL AND usename = session_user";
 
 const RELOAD: &str = "The changes in between are gone, so the target must be loaded again: run `sqlflow reset` \
                       (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
@@ -70,13 +83,17 @@ pub fn create_temporary_command(connection: &mut Connection) -> Result<String> {
 
 pub fn create(session: &mut Connection, connection: &mut Connection, command: &str) -> Result<Snapshot> {
     let (source, _) = identify(session, connection)?;
-    let old_writers = "
-        SELECT pid FROM pg_locks JOIN pg_stat_activity USING (pid)
-        WHERE locktype = 'transactionid' AND granted AND xact_start < now() - interval '5 seconds'";
-    for process in connection.values::<u32>(old_writers, &[])? {
-        eprintln!("the snapshot has to wait for the open transaction of server process {process}");
-    }
-    let [_, start, handle, _] = &session.run(command)?[..] else { return Err(malformed("the new slot")) };
+    let process = session.run("SELECT pg_backend_pid()")?.concat();
+    let mut told = Vec::new();
+    let cells = session.run_watched(command, BLOCKER_INTERVAL, || {
+        let blockers: Vec<String> = connection.values(BLOCKERS, &[&process])?;
+        for blocker in blockers.iter().filter(|blocker| !told.contains(*blocker)) {
+            eprintln!("the snapshot has to wait for {blocker} to end");
+        }
+        told = blockers;
+        Ok(())
+    })?;
+    let [_, start, handle, _] = &cells[..] else { return Err(malformed("the new slot")) };
     Ok(Snapshot { position: start.parse::<Lsn>()?.position(&source), handle: handle.clone() })
 }
 
@@ -145,6 +162,7 @@ pub fn start_replication(session: &mut Connection, connection: &mut Connection, 
 
 /// Returns the statements that it ran.
 pub fn remove(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
+    connection.values::<bool>(END_CREATOR, &[name])?;
     if !wait_until_free(connection, name)? {
         return Ok(Vec::new());
     }
@@ -153,6 +171,13 @@ pub fn remove(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
         Err(fault) if sqlstate(&fault) != "42704" => Err(fault),
         _ => Ok(vec![statement]),
     }
+}
+
+/// The slots of this database's other pipelines.
+pub fn others(connection: &mut Connection) -> Result<Vec<String>> {
+    let sql = r"SELECT slot_name FROM pg_replication_slots
+                WHERE database = current_database() AND slot_name LIKE 'sqlflow\_%' AND NOT temporary";
+    connection.values(sql, &[])
 }
 
 /// Returns whether the slot exists.

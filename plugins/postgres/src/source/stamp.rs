@@ -27,7 +27,6 @@ pub struct StampColumn {
     pub generated: Option<i64>,
     /// The transaction that last wrote the column's catalog row.
     row_version: String,
-    fast_default: bool,
     default_oid: Option<u32>,
 }
 
@@ -97,9 +96,8 @@ impl Stamp {
 
 impl StampColumn {
     fn was_altered(&self, new: &Self) -> bool {
-        // Any rewrite clears a fast default, but only a change of type also makes the default anew.
-        let only_cleared =
-            self.fast_default && !new.fast_default && self.default_oid.is_some() && self.default_oid == new.default_oid;
-        self.row_version != new.row_version && !only_cleared
+        // Grants, statistics and rewrites touch the column's row too, but a change of type also makes its default anew.
+        let kept_default = self.default_oid.is_some() && self.default_oid == new.default_oid;
+        self.row_version != new.row_version && !kept_default
     }
 }

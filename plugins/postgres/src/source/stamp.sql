@@ -6,7 +6,7 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relfilenode::int8 
        ARRAY(SELECT json_build_object(
                  'number', a.attnum, 'name', a.attname, 'type_oid', a.atttypid::int8, 'modifier', a.atttypmod,
                  'generated', CASE WHEN a.attgenerated <> '' THEN hashtextextended(d.adbin::text, 0) END,
-                 'row_version', a.xmin::text, 'fast_default', a.atthasmissing, 'default_oid', d.oid::int8)
+                 'row_version', a.xmin::text, 'default_oid', d.oid::int8)
              FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
              WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) AS columns,
        ARRAY(SELECT json_build_object('columns', key.numbers, 'primary', i.indisprimary, 'identity', key.identity)

@@ -51,7 +51,12 @@ impl Captured {
         let key: Vec<_> = self.table.key.iter().map(|place| carried[usize::from(*place)].number).collect();
         let key_holds = now.keys.iter().any(|index| index.columns == key && (index.identity || now.full_identity));
         let identified = self.table.partitioned || key_holds || (key.is_empty() && now.full_identity);
-        let key_change = (!identified).then(|| "its key or replica identity changed".into());
+        let key_change = (!identified).then(|| match now.lacks_identity() {
+            true => "it has lost its key or replica identity, so the source's own updates and deletes on it fail \
+                     until it has one again or the pipeline is reset"
+                .into(),
+            false => "its key or replica identity changed".into(),
+        });
         self.stamp.harmful_change(&now.stamp).or(key_change)
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use sqlflow_sdk::batch::{CellType, Value};
 use sqlflow_sdk::{Result, Table, TableId};
 
-use super::{Session, not_ready};
+use super::{Session, guard, not_ready};
 use crate::columns::{self, CatalogColumn};
 use crate::form::Form;
 use crate::native::{self, NativeTable};
@@ -35,6 +35,8 @@ pub struct Existing {
     ownership_grant: Option<String>,
     row_security_grant: Option<String>,
     #[serde(skip)]
+    shape: String,
+    #[serde(skip)]
     columns: Vec<CatalogColumn>,
 }
 
@@ -42,11 +44,13 @@ pub fn read(connection: &mut Connection, tables: &[Table]) -> Result<HashMap<Tab
     let schemas = text_array(tables.iter().map(|table| &table.schema));
     let names = text_array(tables.iter().map(|table| &table.name));
     let found: Vec<Existing> = connection.query(include_str!("existing.sql"), &[&schemas, &names])?;
+    // Before the columns, so that a change in between shows as one.
+    let shapes = guard::shapes(connection, found.iter().map(|table| table.oid))?;
     let mut columns = columns::read(connection, found.iter().map(|table| table.oid))?;
-    let complete = |table: Existing| {
-        (tables[table.place].id, Existing { columns: columns.remove(&table.oid).unwrap_or_default(), ..table })
+    let complete = |(table, shape): (Existing, String)| {
+        (tables[table.place].id, Existing { shape, columns: columns.remove(&table.oid).unwrap_or_default(), ..table })
     };
-    Ok(found.into_iter().map(complete).collect())
+    Ok(found.into_iter().zip(shapes).map(complete).collect())
 }
 
 impl Existing {
@@ -112,7 +116,7 @@ pub fn firing(
         name: String,
         forced: bool,
     }
-    let modes = if session.replica_role { "AR" } else { "AO" };
+    let modes = session.firing_modes();
     let mut found: Vec<Firing> = session.connection.query(FIRING, &[&oid_array(oids), modes])?;
     found.retain(|firing| foreign_keys_too || firing.kind != "foreign key");
     if found.is_empty() {
@@ -142,6 +146,8 @@ pub struct TargetTable {
     pub source: Table,
     pub native: NativeTable,
     pub oid: u32,
+    /// Differs once the table or one of its columns does.
+    pub shape: String,
     /// Quoted.
     pub name: String,
     pub cell_types: Vec<CellType>,
@@ -186,6 +192,7 @@ impl TargetTable {
             columns: columns.collect(),
             extra_columns: rest.iter().map(|column| identifier(&column.name)).collect(),
             oid: existing.oid,
+            shape: existing.shape,
             name: table_name(&source),
             cell_types: source.cell_types(),
             native,

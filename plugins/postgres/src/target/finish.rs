@@ -93,7 +93,9 @@ pub fn finish_load(session: &mut Session, writer: &Writer) -> Result<Vec<String>
     }
     for table in writer.tables().filter(|table| !table.native.foreign_keys.is_empty()) {
         let present = Present::read(connection, table.oid)?;
-        let absent = table.native.foreign_keys.iter().filter(|key| !present.has_constraint(&key.name));
+        let renamed = foreign_keys::targets_own(connection, table)?;
+        let absent = (table.native.foreign_keys.iter())
+            .filter(|key| !present.has_constraint(&key.name) && !renamed.contains(&key.definition));
         let waiting =
             absent.map(|key| foreign_keys::wait_statement(&session.pipeline, &table.name, &key.name, &key.definition));
         connection.atomically(&waiting.collect::<Vec<_>>())?;

@@ -4,8 +4,9 @@ use serde::Deserialize;
 use sqlflow_sdk::Result;
 
 use super::Session;
-use crate::sql::{identifier, list, literal, oid_array};
-use crate::wire::{Parameter, sqlstate};
+use super::existing::TargetTable;
+use crate::sql::{identifier, list, literal, oid_array, text_array};
+use crate::wire::{Connection, Parameter, sqlstate};
 
 #[derive(Deserialize)]
 struct ForeignKey {
@@ -22,6 +23,16 @@ pub fn wait_statement(pipeline: &str, table: &str, name: &str, definition: &str)
     let values =
         format!("{}, {}::regclass::text, {}", literal(pipeline), literal(table), list([name, definition].map(literal)));
     format!("INSERT INTO _sqlflow.waiting_foreign_keys VALUES ({values}) ON CONFLICT DO NOTHING")
+}
+
+/// The definitions of a table's keys, present or waiting, whose names the source does not have.
+pub fn targets_own(connection: &mut Connection, table: &TargetTable) -> Result<Vec<String>> {
+    let sql = "
+        SELECT pg_get_constraintdef(oid) FROM pg_constraint
+        WHERE conrelid = $1::regclass AND contype = 'f' AND conname <> ALL ($2::text[])
+        UNION SELECT definition FROM _sqlflow.waiting_foreign_keys
+        WHERE on_table = $1::regclass::text AND name <> ALL ($2::text[])";
+    connection.values(sql, &[&table.name, &text_array(table.native.foreign_keys.iter().map(|key| &key.name))])
 }
 
 /// The transactions that set aside the target's own keys from and to these tables, and a note that says so.

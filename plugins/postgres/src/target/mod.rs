@@ -6,6 +6,7 @@ mod copy;
 mod existing;
 mod finish;
 mod foreign_keys;
+mod guard;
 mod inventory;
 mod plan;
 mod readiness;
@@ -25,6 +26,13 @@ pub struct Session {
     replica_role: bool,
 }
 
+impl Session {
+    /// The modes in which a trigger or a rule fires for this session.
+    fn firing_modes(&self) -> &'static str {
+        if self.replica_role { "AR" } else { "AO" }
+    }
+}
+
 pub struct PostgresTarget {
     session: Session,
     writer: Option<Writer>,
@@ -34,6 +42,7 @@ impl PostgresTarget {
     pub fn open(settings: TargetSettings) -> Result<Self> {
         let mut connection = Connection::open(&Settings::new(settings.endpoint)?)?;
         let replica_role = connection.attempt(|server| server.run("SET session_replication_role = replica"))?.is_ok();
+        guard::prepare(&mut connection)?;
         Ok(Self { session: Session { connection, pipeline: settings.pipeline, replica_role }, writer: None })
     }
 
@@ -114,7 +123,8 @@ impl Target for PostgresTarget {
 
     fn forget(&mut self) -> Result<()> {
         if checkpoint::forget(&mut self.session)? {
-            foreign_keys::add_waiting(&mut self.session)?;
+            let keys = foreign_keys::add_waiting(&mut self.session)?;
+            keys.added.iter().chain(&keys.troubles).for_each(|line| eprintln!("{line}"));
         }
         Ok(())
     }

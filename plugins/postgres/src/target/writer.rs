@@ -1,6 +1,6 @@
 //! The open transaction: loaded rows, folded changes, and the commit that carries the checkpoint.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use sqlflow_sdk::batch::{self, RowsReader};
@@ -9,7 +9,7 @@ use sqlflow_sdk::{Catalog, Changes, Edit, Fault, Fold, Result, Rows, Table, Tabl
 use super::copy::Copier;
 use super::existing::{self, TargetTable};
 use super::plan::Planner;
-use super::{Session, apply, checkpoint, finish, not_ready};
+use super::{Session, apply, checkpoint, finish, guard, not_ready};
 use crate::sql::list;
 use crate::wire::sqlstate;
 
@@ -21,6 +21,8 @@ pub struct Writer {
     tables: BTreeMap<TableId, TargetTable>,
     /// Tables that the open transaction created.
     defined: Vec<TableId>,
+    /// Tables that it has locked and checked.
+    guarded: BTreeSet<TableId>,
     folds: BTreeMap<TableId, Fold>,
     folded_bytes: usize,
     copier: Copier,
@@ -32,8 +34,8 @@ impl Writer {
         checkpoint::require_epoch(session, epoch)?;
         let tables = TargetTable::find_all(&mut session.connection, catalog.tables)?;
         let tables = tables.into_iter().map(|table| (table.source.id, table)).collect();
-        let (defined, folds, folded_bytes, copier) = Default::default();
-        Ok(Self { epoch, tables, defined, folds, folded_bytes, copier })
+        let (defined, guarded, folds, folded_bytes, copier) = Default::default();
+        Ok(Self { epoch, tables, defined, guarded, folds, folded_bytes, copier })
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &TargetTable> {
@@ -45,11 +47,8 @@ impl Writer {
     }
 
     pub fn write_rows(&mut self, session: &mut Session, id: TableId, rows: Rows) -> Result<()> {
+        self.guard(session, &[id])?;
         let table = find(&self.tables, id)?;
-        if !session.connection.in_transaction() {
-            begin(session)?;
-            not_ready(&existing::firing(session, [table.oid], true)?)?;
-        }
         let rows = RowsReader::decode(rows.arrow, &table.cell_types)?;
         self.copier.write(&mut session.connection, table, rows.rows(), |row, column| rows.get(row, column))
     }
@@ -79,12 +78,12 @@ impl Writer {
         checkpoint::require_epoch(session, self.epoch)?;
         checkpoint::write(session, edits)?;
         session.connection.run("COMMIT")?;
-        self.defined.clear();
+        (self.defined, self.guarded) = Default::default();
         Ok(())
     }
 
     pub fn rollback(&mut self, session: &mut Session) -> Result<()> {
-        (self.folds, self.folded_bytes) = Default::default();
+        (self.guarded, self.folds, self.folded_bytes) = Default::default();
         self.defined.drain(..).for_each(|id| _ = self.tables.remove(&id));
         self.copier.end(&mut session.connection)?;
         session.connection.run("ROLLBACK").map(drop)
@@ -103,7 +102,7 @@ impl Writer {
         if self.folds.is_empty() {
             return Ok(());
         }
-        self.begin_on(session, &self.folds.keys().copied().collect::<Vec<_>>())?;
+        self.guard(session, &self.folds.keys().copied().collect::<Vec<_>>())?;
         self.folded_bytes = 0;
         for (id, fold) in mem::take(&mut self.folds) {
             let table = find(&self.tables, id)?;
@@ -112,16 +111,31 @@ impl Writer {
         Ok(())
     }
 
-    /// Someone may have added a trigger or a foreign key since the start; a cutover does.
-    fn begin_on(&self, session: &mut Session, ids: &[TableId]) -> Result<()> {
-        begin(session)?;
-        let oids = ids.iter().map(|id| Ok(self.table(*id)?.oid)).collect::<Result<Vec<_>>>()?;
-        not_ready(&existing::firing(session, oids, true)?)
+    fn guard(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {
+        let new = ids.iter().filter(|id| self.guarded.insert(**id)).map(|id| find(&self.tables, *id));
+        let tables = new.collect::<Result<Vec<_>>>()?;
+        if tables.is_empty() {
+            return Ok(());
+        }
+        self.copier.end(&mut session.connection)?;
+        let looks = guard::lock(session, &tables)?;
+        let looks = || tables.iter().zip(&looks);
+        let altered: Vec<_> =
+            looks().filter(|(table, now)| table.shape != now.shape).map(|(it, _)| it.source.clone()).collect();
+        let may_fire: Vec<_> = looks().filter(|(_, now)| now.may_fire).map(|(table, _)| table.source.id).collect();
+        if !altered.is_empty() {
+            let found = TargetTable::find_all(&mut session.connection, altered)?;
+            self.tables.extend(found.into_iter().map(|table| (table.source.id, table)));
+        }
+        if may_fire.is_empty() {
+            return Ok(());
+        }
+        not_ready(&existing::firing(session, may_fire.iter().map(|id| self.tables[id].oid), true)?)
     }
 
     fn truncate(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {
         ids.iter().for_each(|id| _ = self.folds.remove(id));
-        self.begin_on(session, ids)?;
+        self.guard(session, ids)?;
         let connection = &mut session.connection;
         let mut names = Vec::new();
         for id in ids {
@@ -169,10 +183,9 @@ fn find(tables: &BTreeMap<TableId, TargetTable>, id: TableId) -> Result<&TargetT
     tables.get(&id).ok_or_else(|| Fault::needs_operator("malformed-batch", format!("rows of an unknown table, {id}")))
 }
 
-/// A part of a large source transaction may break a deferrable key that the whole keeps.
 fn begin(session: &mut Session) -> Result<()> {
     if !session.connection.in_transaction() {
-        session.connection.run("BEGIN; SET CONSTRAINTS ALL DEFERRED")?;
+        session.connection.run(guard::BEGIN)?;
     }
     Ok(())
 }

@@ -52,6 +52,20 @@ impl Connection {
         Ok(self.finish()?.cells)
     }
 
+    /// As [`run`](Self::run), but calls `watch` at each `interval` in which the server says nothing.
+    pub fn run_watched(
+        &mut self,
+        sql: &str,
+        interval: Duration,
+        mut watch: impl FnMut() -> Result<()>,
+    ) -> Result<Vec<String>> {
+        self.send(|out| frontend::query(sql, out))?;
+        while !self.fill(Some(interval))? {
+            watch()?;
+        }
+        Ok(self.finish()?.cells)
+    }
+
     /// Runs exactly one statement, and returns how many rows it affected.
     pub fn execute(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<u64> {
         Ok(self.extended(sql, parameters)?.affected_rows)

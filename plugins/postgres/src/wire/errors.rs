@@ -33,6 +33,14 @@ pub(super) fn server_fault(body: &ErrorResponseBody) -> Fault {
         "3D000" => Fault::needs_operator("no-such-database", message)
             .advise("Correct the database name at the end of the URL, or create the database."),
         "42501" => Fault::denied(&code, message).advise("`sqlflow check` prints the grants that are missing."),
+        "22021" | "22P05" => Fault::needs_operator(&code, message).advise(
+            "A text value is not valid in its database's encoding, or has no form in the other's. Mend it on the \
+             source; if it is already in the log, reset the pipeline and load again.",
+        ),
+        _ if state.starts_with("23") => Fault::needs_operator(&code, message).advise(
+            "The target has a constraint that the source does not (changes to constraints are not copied), or a row \
+             that something else wrote. Remove that on the target, and start again.",
+        ),
         "55P03" | "55006" => Fault::transient(&code, message),
         // Lost connections, rolled-back transactions, exhausted resources, shutdowns and I/O errors.
         _ if ["08", "40", "53", "57", "58"].iter().any(|class| state.starts_with(class)) => {

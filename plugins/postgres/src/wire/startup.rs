@@ -103,7 +103,10 @@ impl<'a> Handshake<'a> {
         match self.connection.socket.read(Some(self.settings.handshake_timeout))?.as_deref() {
             Some(b"S") => self.channel_binding = self.connection.socket.start_tls(&self.settings.tls)?,
             Some(b"N") if transport == Transport::TlsIfOffered => {}
-            Some(b"N") => return Err(Fault::needs_operator("tls-failed", "the server does not offer TLS")),
+            Some(b"N") => {
+                return Err(Fault::needs_operator("tls-failed", "the server does not offer TLS")
+                    .advise("Turn on the server's `ssl`, or go without encryption by sslmode=disable."));
+            }
             _ => return Err(self.not_postgres()),
         }
         Ok(())
@@ -188,8 +191,10 @@ fn with_way_to_opt_out(fault: Fault, settings: &Settings) -> Fault {
         None => "With no sslmode in the URL, a host that is not loopback gets verify-full. ",
         Some(_) => "",
     };
-    fault.advise(format!(
-        "{default}Name the server's certificate authority with sslrootcert=FILE. To opt out, use sslmode=verify-ca \
-         (any host name), sslmode=require without sslrootcert (any certificate) or sslmode=disable (no TLS)."
-    ))
+    let cure = fault.advice.clone().unwrap_or_else(|| {
+        "Name the server's certificate authority with sslrootcert=FILE. To opt out, use sslmode=verify-ca (any host \
+         name), sslmode=require without sslrootcert (any certificate) or sslmode=disable (no TLS)."
+            .into()
+    });
+    fault.advise(format!("{default}{cure}"))
 }
