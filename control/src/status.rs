@@ -80,12 +80,56 @@ pub struct Metrics {
     pub tables_loaded: u64,
     pub rows_estimated: u64,
     pub rows_loaded: u64,
+    pub load_seconds_left: Option<f64>,
     pub changes_applied: u64,
+    pub rows_per_second: f64,
     pub lag_seconds: Option<f64>,
+    pub lag_bytes: Option<u64>,
+    pub source_log_bytes: Option<u64>,
     pub payload_bytes: u64,
     pub wire_bytes: u64,
+    pub payload_bytes_per_second: f64,
+    pub wire_bytes_per_second: f64,
+    pub compression_ratio: Option<f64>,
+    pub compression_level: Option<i32>,
     pub capture_spool_bytes: u64,
     pub apply_spool_bytes: u64,
+    /// None when the pipeline is caught up, or does not run.
+    pub bottleneck: Option<Bottleneck>,
+}
+
+impl Metrics {
+    /// Only the figures that stay true while a pipeline does not run.
+    pub fn at_rest(&self) -> Metrics {
+        let Metrics { tables_total, tables_loaded, rows_estimated, rows_loaded, changes_applied, .. } = *self;
+        let Metrics { payload_bytes, wire_bytes, capture_spool_bytes, apply_spool_bytes, .. } = *self;
+        Metrics {
+            tables_total,
+            tables_loaded,
+            rows_estimated,
+            rows_loaded,
+            changes_applied,
+            payload_bytes,
+            wire_bytes,
+            capture_spool_bytes,
+            apply_spool_bytes,
+            ..Metrics::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bottleneck {
+    Source,
+    Link,
+    Target,
+}
+
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -95,6 +139,8 @@ pub struct Progress {
     pub metrics: Metrics,
     /// Why the link is down. This is no fault: capture goes on spooling.
     pub link_outage: Option<String>,
+    /// Which spool has no room, and why. This is no fault either.
+    pub waiting: Option<String>,
 }
 
 impl fmt::Display for Progress {
@@ -111,6 +157,9 @@ impl fmt::Display for Progress {
                 if metrics.rows_estimated > metrics.rows_loaded {
                     write!(f, " of about {}", metrics.rows_estimated)?;
                 }
+                if let Some(seconds) = metrics.load_seconds_left {
+                    write!(f, ", {seconds:.0} s left")?;
+                }
             }
             PipelineState::Streaming => {
                 write!(f, ": {} changes applied", metrics.changes_applied)?;
@@ -123,6 +172,12 @@ impl fmt::Display for Progress {
         }
         if metrics.wire_bytes > 0 {
             write!(f, ", {} on the wire for {}", ByteSize(metrics.wire_bytes), ByteSize(metrics.payload_bytes))?;
+        }
+        if let Some(bottleneck) = metrics.bottleneck {
+            write!(f, ", limited by the {bottleneck}")?;
+        }
+        if let Some(waiting) = &self.waiting {
+            write!(f, "; {waiting}")?;
         }
         if let Some(outage) = &self.link_outage {
             write!(f, "; the link is down: {}", first_line(outage))?;

@@ -2,5 +2,6 @@
 
 mod agent;
 pub mod cli;
+mod memory;
 mod pipeline;
 mod sandbox;

@@ -3,6 +3,7 @@
 pub mod identity;
 pub mod link;
 pub mod net;
+pub mod pace;
 pub mod spool;
 #[cfg(test)]
 mod test_data;

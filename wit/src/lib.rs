@@ -9,6 +9,7 @@
 mod builder;
 mod calendar;
 mod changes;
+mod pack;
 mod reader;
 mod text;
 mod value;
@@ -16,6 +17,7 @@ mod value;
 pub use builder::{ColumnBuilder, RowsBuilder};
 pub use calendar::{MICROS_PER_DAY, TimestampText};
 pub use changes::{Changes, ChangesBuilder, Operation, drop_changes_before};
+pub use pack::{pack, unpack};
 pub use reader::RowsReader;
 pub use value::{CellType, Value};
 

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::PipelineName;
+use crate::spec::{PipelineName, Rate};
 use crate::status::{Fault, Metrics, PipelineState};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -51,6 +51,15 @@ pub struct PairRequest {
     pub host: Option<String>,
     pub port: Option<NonZeroU16>,
     pub dial_port: Option<NonZeroU16>,
+    /// Left out, the pairing keeps the cap that it has.
+    pub bandwidth: Option<Bandwidth>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bandwidth {
+    Unlimited,
+    Capped(Rate),
 }
 
 /// A way from a capture agent to an apply agent, proved by a dial.
@@ -64,6 +73,8 @@ pub struct Pairing {
     /// The host that answered.
     pub dial_host: String,
     pub dial_port: u16,
+    /// Shared by the pairing's pipelines.
+    pub bandwidth: Option<Rate>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +103,7 @@ pub struct PipelineStatus {
     /// The log broker in use.
     pub broker: Option<String>,
     pub link_outage: Option<String>,
+    pub waiting: Option<String>,
     pub metrics: Metrics,
     pub targets: Vec<TargetStatus>,
 }

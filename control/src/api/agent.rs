@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sqlflow_relay::identity::{BadFingerprint, Fingerprint};
 
-use crate::spec::{PipelineName, SourceSpec, TargetSpec};
+use crate::spec::{PipelineName, Rate, SourceSpec, TargetSpec};
 use crate::status::{Fault, Metrics, Progress};
 use crate::token::Token;
 
@@ -62,6 +62,9 @@ pub struct Orders {
 pub struct Assignments {
     pub pipelines: BTreeMap<PipelineName, Assignment>,
     pub listen: Option<Listen>,
+    /// By apply agent. They are no part of a duty, so that changing one restarts nothing.
+    #[serde(default)]
+    pub bandwidth_caps: Vec<(RelayKey, Rate)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

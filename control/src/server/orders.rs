@@ -66,6 +66,10 @@ fn orders_for(fleet: &Fleet, agent: &str) -> Result<Orders, Fault> {
                 orders.assignments.pipelines.insert(name, Assignment { generation, duty: duty? });
             }
             orders.assignments.listen = fleet.listener_of(agent)?;
+            for pairing in fleet.store.pairings()?.into_iter().filter(|pairing| pairing.capture == agent) {
+                let peer = fleet.agent(&pairing.apply)?.key;
+                orders.assignments.bandwidth_caps.extend(pairing.bandwidth.map(|rate| (peer, rate)));
+            }
             orders.requests = fleet.presence.get(agent).map(|presence| presence.requests.clone()).unwrap_or_default();
         }
     }

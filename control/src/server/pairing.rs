@@ -9,7 +9,7 @@ use std::num::NonZeroU16;
 use sqlflow_relay::net::DEFAULT_PORT;
 
 use super::plane::{Fleet, OnDrop, Plane};
-use crate::api::admin::{Approval, PairRequest, Pairing, PairingInfo, PairingState};
+use crate::api::admin::{Approval, Bandwidth, PairRequest, Pairing, PairingInfo, PairingState};
 use crate::api::agent::{Listen, Request};
 use crate::spec::PipelineName;
 use crate::status::Fault;
@@ -45,8 +45,20 @@ impl Plane {
         let verify = Request::Verify { peer: self.fleet().agent(apply)?.key, hosts, port: dial_port };
         let dial_host = self.ask(capture, verify, &agents, |_| Ok(())).await?.concat();
 
-        let pairing =
-            Pairing { capture: capture.to_owned(), apply: apply.to_owned(), host, port, dial_host, dial_port };
+        let bandwidth = match request.bandwidth {
+            None => self.fleet().store.pairing(capture, apply)?.and_then(|present| present.bandwidth),
+            Some(Bandwidth::Unlimited) => None,
+            Some(Bandwidth::Capped(rate)) => Some(rate),
+        };
+        let pairing = Pairing {
+            capture: capture.to_owned(),
+            apply: apply.to_owned(),
+            host,
+            port,
+            dial_host,
+            dial_port,
+            bandwidth,
+        };
         self.edit(|fleet| fleet.keep(pairing))
     }
 
@@ -126,7 +138,8 @@ impl Fleet {
         self.approved_agent(&pairing.apply)?;
         self.store.atomically(|| {
             for old in self.store.pairings_to(&pairing.apply)? {
-                if old.port != pairing.port || (old.capture == pairing.capture && old != pairing) {
+                let has_moved = old != Pairing { bandwidth: old.bandwidth, ..pairing.clone() };
+                if old.port != pairing.port || (old.capture == pairing.capture && has_moved) {
                     self.check_unused(&old)?;
                     self.store.delete_pairing(&old)?;
                 }

@@ -48,12 +48,11 @@ impl Fleet {
             (None, _) if self.progress(pipeline).is_none() => (PipelineState::Starting, absent),
             (None, _) => return last,
         };
-        last.metrics.lag_seconds = None;
-        Progress { state, fault, metrics: last.metrics, ..Progress::default() }
+        Progress { state, fault, metrics: last.metrics.at_rest(), ..Progress::default() }
     }
 
     fn status(&self, pipeline: Pipeline) -> PipelineStatus {
-        let Progress { state, fault, metrics, link_outage } = self.current_progress(&pipeline);
+        let Progress { state, fault, metrics, link_outage, waiting } = self.current_progress(&pipeline);
         let Pipeline { spec, runs_on, .. } = pipeline;
         let target = TargetStatus {
             name: spec.target.name,
@@ -72,6 +71,7 @@ impl Fleet {
             source,
             broker: None,
             link_outage,
+            waiting,
             metrics,
             targets: vec![target],
         }

@@ -12,7 +12,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SHOWN_CHARS: usize = 160;
 const HIDDEN: &str = "***";
 /// Keys whose values are no secret.
-const PLAIN_KEYS: [&str; 7] = ["name", "runs_on", "capture", "tables", "brokers", "existing_rows", "apply_on"];
+const PLAIN_KEYS: [&str; 8] =
+    ["name", "load_rate", "runs_on", "capture", "tables", "brokers", "existing_rows", "apply_on"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpecError {

@@ -2,6 +2,7 @@
 
 mod file;
 mod name;
+mod size;
 #[cfg(test)]
 mod tests;
 mod url;
@@ -15,6 +16,7 @@ use sha2::{Digest, Sha256};
 pub use self::file::SpecError;
 pub(crate) use self::file::without_values;
 pub use self::name::{NameError, PipelineName, check_name};
+pub use self::size::{Rate, SizeError, parse_size};
 pub use self::url::{DatabaseUrl, UrlError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub struct SourceSpec {
     pub tables: Vec<String>,
     #[serde(default, deserialize_with = "secret_name")]
     pub password_secret: Option<String>,
+    /// A cap on how fast the load reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_rate: Option<Rate>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,7 +91,13 @@ impl PipelineSpec {
         PipelineSpec {
             name: PipelineName(format!("run-{}", hex::encode(&digest[..6]))),
             runs_on: None,
-            source: SourceSpec { url: source, capture: None, tables: Vec::new(), password_secret: None },
+            source: SourceSpec {
+                url: source,
+                capture: None,
+                tables: Vec::new(),
+                password_secret: None,
+                load_rate: None,
+            },
             target: TargetSpec {
                 name: default_target_name(),
                 url: target,

@@ -22,7 +22,7 @@ pub struct Board {
 pub enum Work {
     Capture(Arc<Capture>),
     Apply { apply: Arc<Apply>, peer: Fingerprint },
-    Done(Activity),
+    Done(Box<Activity>),
 }
 
 impl Board {
@@ -31,7 +31,7 @@ impl Board {
             let activity = match work {
                 Work::Capture(capture) => Activity::Capturing(capture.progress()),
                 Work::Apply { .. } => Activity::Applying,
-                Work::Done(activity) => activity.clone(),
+                Work::Done(activity) => Activity::clone(activity),
             };
             (name.clone(), PipelineReport { generation: *generation, activity })
         });

@@ -63,7 +63,8 @@ impl Crew {
         }
     }
 
-    fn assign(&mut self, Assignments { mut pipelines, listen }: Assignments) {
+    fn assign(&mut self, Assignments { mut pipelines, listen, bandwidth_caps }: Assignments) {
+        self.agent.paces.set(&bandwidth_caps);
         replace_if_different(&self.listen, listen);
         for name in pipelines.keys() {
             self.keepers.entry(name.clone()).or_insert_with(|| {

@@ -57,9 +57,13 @@ async fn start(agent: &Agent, name: &PipelineName, duty: Duty, metrics: &Metrics
             tracing::info!("capturing pipeline {name} from {}", source.url);
             let route = match destination {
                 Destination::Local(target) => Route::Local(*target),
-                Destination::Relay { peer, host, port, .. } => {
-                    Route::Relay(Peer { identity: agent.identity.clone(), key: peer.0, host, port })
-                }
+                Destination::Relay { peer, host, port, .. } => Route::Relay(Peer {
+                    identity: agent.identity.clone(),
+                    key: peer.0,
+                    host,
+                    port,
+                    pace: agent.paces.to(peer.0),
+                }),
             };
             Work::Capture(Arc::new(Capture::start(site, name.clone(), source, route, Mode::Service)))
         }
@@ -67,11 +71,11 @@ async fn start(agent: &Agent, name: &PipelineName, duty: Duty, metrics: &Metrics
             tracing::info!("applying pipeline {name} to {}", target.url);
             Work::Apply { apply: Arc::new(Apply::start(site, name.clone(), target)), peer: peer.0 }
         }
-        Duty::Stop => Work::Done(Activity::Stopped(metrics.clone())),
+        Duty::Stop => Work::Done(Activity::Stopped(metrics.clone()).into()),
         Duty::Remove { source, targets } => {
             let (notes, faults) = upkeep::remove(&site, name, source, targets).await;
             notes.iter().for_each(|statement| tracing::info!("to remove pipeline {name}, ran: {statement}"));
-            Work::Done(Activity::Removed { notes, faults })
+            Work::Done(Activity::Removed { notes, faults }.into())
         }
     }
 }

@@ -6,10 +6,10 @@ mod crew;
 mod duty;
 mod enrolment;
 mod listener;
+mod paces;
 mod requests;
 
 use std::convert::Infallible;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,7 +24,8 @@ use tokio::time::{sleep, timeout};
 use self::board::Board;
 use self::crew::Crew;
 pub use self::enrolment::Credentials;
-use crate::pipeline::Site;
+use self::paces::Paces;
+use crate::pipeline::{Resources, Site};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -34,19 +35,20 @@ struct Agent {
     site: Arc<Site>,
     identity: Arc<Identity>,
     board: watch::Sender<Board>,
+    paces: Paces,
 }
 
 /// Runs until `shutdown`, or until the agent is revoked.
 pub async fn run(
     credentials: Credentials,
-    state_dir: &Path,
-    plugins: &[PathBuf],
+    resources: Resources,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
+    let state_dir = &resources.state_dir.clone();
+    let site = Site::open(resources).await?;
     let _lock = state_file::lock(state_dir, "agent")?;
     let identity = Arc::new(Identity::load_or_create(state_dir)?);
-    let site = Site::open(state_dir, plugins).await?;
-    let agent = Arc::new(Agent { site, identity, board: watch::Sender::default() });
+    let agent = Arc::new(Agent { site, identity, board: watch::Sender::default(), paces: Paces::default() });
     let mut crew = Crew::new(agent.clone(), state_dir);
 
     let serve = async {

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use clap::{Args, Subcommand};
-use sqlflow_control::api::admin::{AgentInfo, PairRequest, Pairing, PairingInfo};
+use sqlflow_control::api::admin::{AgentInfo, Bandwidth, PairRequest, Pairing, PairingInfo};
 use sqlflow_control::client::Client;
 use sqlflow_control::context::Context;
+use sqlflow_control::spec::SizeError;
 
 use super::output::{show, table};
 
@@ -62,9 +63,16 @@ pub enum RelayCommand {
         /// The port to dial, where that is forwarded to --port
         #[arg(long)]
         dial_port: Option<NonZeroU16>,
+        /// A cap that the pairing's pipelines share, such as 50Mbit/s, or `none` [default: the present one, or none]
+        #[arg(long, value_name = "RATE", value_parser = bandwidth)]
+        bandwidth: Option<Bandwidth>,
     },
     /// List the pairings
     List,
+}
+
+fn bandwidth(text: &str) -> Result<Bandwidth, SizeError> {
+    if text == "none" { Ok(Bandwidth::Unlimited) } else { text.parse().map(Bandwidth::Capped) }
 }
 
 pub async fn agents(remote: Remote<AgentsCommand>) -> anyhow::Result<()> {
@@ -90,19 +98,27 @@ pub async fn agents(remote: Remote<AgentsCommand>) -> anyhow::Result<()> {
 pub async fn relay(remote: Remote<RelayCommand>) -> anyhow::Result<()> {
     let (client, json) = (remote.client()?, remote.json);
     match remote.command {
-        RelayCommand::Pair { capture, apply, host, port, dial_port } => {
-            show(json, &client.pair(&PairRequest { capture, apply, host, port, dial_port }).await?, |info| {
-                let Pairing { capture, apply, dial_host, dial_port, .. } = &info.pairing;
-                vec![format!("Verified: {capture} reaches {apply} at {dial_host} port {dial_port}.")]
+        RelayCommand::Pair { capture, apply, host, port, dial_port, bandwidth } => {
+            show(json, &client.pair(&PairRequest { capture, apply, host, port, dial_port, bandwidth }).await?, |info| {
+                let Pairing { capture, apply, dial_host, dial_port, bandwidth, .. } = &info.pairing;
+                let cap = bandwidth.map_or(String::new(), |rate| format!(", at up to {rate}"));
+                vec![format!("Verified: {capture} reaches {apply} at {dial_host} port {dial_port}{cap}.")]
             })
         }
         RelayCommand::List => show(json, &client.pairings().await?, |pairings| {
             let rows = pairings.iter().map(|PairingInfo { pairing, pipelines, .. }| {
-                let Pairing { capture, apply, dial_host, dial_port, .. } = pairing.clone();
+                let Pairing { capture, apply, dial_host, dial_port, bandwidth, .. } = pairing.clone();
                 let pipelines: Vec<_> = pipelines.iter().map(|name| name.as_str()).collect();
-                [capture, apply, dial_host, dial_port.to_string(), pipelines.join(", ")]
+                [
+                    capture,
+                    apply,
+                    dial_host,
+                    dial_port.to_string(),
+                    bandwidth.map_or("none".into(), |rate| rate.to_string()),
+                    pipelines.join(", "),
+                ]
             });
-            table(["CAPTURE", "APPLY", "HOST", "PORT", "PIPELINES"], rows)
+            table(["CAPTURE", "APPLY", "HOST", "PORT", "CAP", "PIPELINES"], rows)
         }),
     }
 }

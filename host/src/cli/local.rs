@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use bytesize::ByteSize;
 use clap::Args;
 use sqlflow_control::api::agent::Goal;
 use sqlflow_control::spec::PipelineSpec;
@@ -13,6 +14,7 @@ use sqlflow_control::status::{PipelineState, Progress};
 use tokio::time::sleep;
 
 use super::output::{print, remark, statements};
+use super::resources::ResourceArguments;
 use super::{Until, stop_signal};
 use crate::pipeline::upkeep::{self, Checkup};
 use crate::pipeline::{Capture, Mode, Route, Site};
@@ -35,9 +37,8 @@ pub struct PipelineArguments {
     /// For spools and secrets [default: ~/.local/state/sqlflow]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// A connector to add; may be repeated
-    #[arg(long = "plugin", value_name = "FILE.wasm")]
-    plugins: Vec<PathBuf>,
+    #[command(flatten)]
+    resources: ResourceArguments,
 }
 
 impl PipelineArguments {
@@ -51,7 +52,7 @@ impl PipelineArguments {
         let default_dir = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("sqlflow"));
         let state_dir =
             self.state_dir.or_else(default_dir).context("this user has no home folder; give --state-dir")?;
-        Ok((Site::open(&state_dir, &self.plugins).await?, spec))
+        Ok((Site::open(self.resources.in_folder(state_dir)?).await?, spec))
     }
 }
 
@@ -137,13 +138,20 @@ pub async fn check(arguments: PipelineArguments) -> anyhow::Result<()> {
             let stage = if *is_loaded { "is loaded" } else { "has begun to load" };
             print(format_args!("Pipeline {} {stage}, and can go on with no gap.", spec.name))?;
         }
-        Checkup::New { tables, source, target, notes } => {
+        Checkup::New { tables, source, target, notes, estimate } => {
             for (side, url, plan) in [("source", &spec.source.url, source), ("target", &spec.target.url, target)] {
                 print(format_args!("On the {side}, {url}, Prepare would run:"))?;
                 statements(&plan.statements).try_for_each(print)?;
                 print("")?;
             }
             source.notes.iter().chain(notes).chain(&target.notes).try_for_each(print)?;
+            if let Some(estimate) = estimate {
+                let [payload, wire] = [estimate.payload_bytes, estimate.wire_bytes].map(ByteSize);
+                print(format_args!(
+                    "The load is about {} rows: {payload} of data, or {wire} on the wire.",
+                    estimate.rows
+                ))?;
+            }
             checkup.verdict()?;
             print(format_args!("Pipeline {} is ready. Tables to replicate: {tables}.", spec.name))?;
         }

@@ -4,6 +4,7 @@ mod fleet;
 mod local;
 mod output;
 mod pipelines;
+mod resources;
 mod services;
 
 use std::io::{self, IsTerminal};

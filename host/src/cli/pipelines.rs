@@ -78,8 +78,14 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
 }
 
 fn progress(status: &PipelineStatus) -> Progress {
-    let PipelineStatus { state, fault, metrics, link_outage, .. } = status;
-    Progress { state: *state, fault: fault.clone(), metrics: metrics.clone(), link_outage: link_outage.clone() }
+    let PipelineStatus { state, fault, metrics, link_outage, waiting, .. } = status;
+    Progress {
+        state: *state,
+        fault: fault.clone(),
+        metrics: metrics.clone(),
+        link_outage: link_outage.clone(),
+        waiting: waiting.clone(),
+    }
 }
 
 fn deletion(Deleted { name, notes, warnings }: &Deleted) -> Vec<String> {
@@ -94,21 +100,37 @@ fn deletion(Deleted { name, notes, warnings }: &Deleted) -> Vec<String> {
 }
 
 fn details(status: &PipelineStatus) -> Vec<String> {
-    let PipelineStatus { name, state, fault, runs_on, source, link_outage, metrics, targets, .. } = status;
-    let mut lines =
-        vec![format!("Pipeline  {name}"), format!("State     {state}"), format!("Source    {source} on {runs_on}")];
+    let PipelineStatus { name, state, fault, runs_on, source, link_outage, waiting, metrics, targets, .. } = status;
+    let rate = |bytes: f64| format!("{}/s", ByteSize(bytes as u64));
+    let mut lines = Vec::new();
+    let mut line = |label: &str, parts: &[Option<String>]| {
+        let known: Vec<_> = parts.iter().flatten().map(String::as_str).collect();
+        lines.extend((!known.is_empty()).then(|| format!("{label:<12}{}", known.join(", "))));
+    };
+    line("Pipeline", &[Some(name.to_string())]);
+    line("State", &[Some(state.to_string()), waiting.clone()]);
+    let log = metrics.source_log_bytes.map(|bytes| format!("holding {} of log", ByteSize(bytes)));
+    line("Source", &[Some(format!("{source} on {runs_on}")), log]);
     for target in targets {
-        lines.push(format!("Target    {} on {}", target.url, target.apply_on.as_ref().unwrap_or(runs_on)));
+        line("Target", &[Some(format!("{} on {}", target.url, target.apply_on.as_ref().unwrap_or(runs_on)))]);
     }
-    let bytes = ByteSize;
-    lines.extend([
-        format!("Load      {} of {} tables, {} rows", metrics.tables_loaded, metrics.tables_total, metrics.rows_loaded),
-        format!("Changes   {}", metrics.changes_applied),
-        format!("Lag       {}", metrics.lag_seconds.map_or("not known".into(), |seconds| format!("{seconds:.2} s"))),
-        format!("Wire      {} for {} of data", bytes(metrics.wire_bytes), bytes(metrics.payload_bytes)),
-        format!("Spools    {} capture, {} apply", bytes(metrics.capture_spool_bytes), bytes(metrics.apply_spool_bytes)),
-    ]);
-    lines.extend(link_outage.iter().map(|why| format!("Link      down: {why}")));
-    lines.extend(fault.iter().map(|fault| format!("Fault     {fault}")));
+    let tables = format!("{} of {} tables, {} rows", metrics.tables_loaded, metrics.tables_total, metrics.rows_loaded);
+    line("Load", &[Some(tables), metrics.load_seconds_left.map(|seconds| format!("{seconds:.0} s left"))]);
+    line("Changes", &[Some(metrics.changes_applied.to_string())]);
+    line("Speed", &[Some(format!("{:.0} rows/s", metrics.rows_per_second))]);
+    let lag_bytes = metrics.lag_bytes.map(|bytes| format!("{} of log", ByteSize(bytes)));
+    line("Lag", &[metrics.lag_seconds.map(|seconds| format!("{seconds:.2} s")), lag_bytes]);
+    line("Bottleneck", &[metrics.bottleneck.map(|stage| stage.to_string())]);
+    if let Some(level) = metrics.compression_level {
+        let rates =
+            format!("{} for {} of data", rate(metrics.wire_bytes_per_second), rate(metrics.payload_bytes_per_second));
+        let ratio = metrics.compression_ratio.map(|ratio| format!("ratio {ratio:.1}"));
+        let total = format!("{} in all", ByteSize(metrics.wire_bytes));
+        line("Wire", &[Some(rates), ratio, Some(format!("zstd level {level}")), Some(total)]);
+    }
+    let [capture, apply] = [metrics.capture_spool_bytes, metrics.apply_spool_bytes].map(ByteSize);
+    line("Spools", &[Some(format!("{capture} capture, {apply} apply"))]);
+    line("Link", &[link_outage.as_ref().map(|why| format!("down: {why}"))]);
+    line("Fault", &[fault.as_ref().map(ToString::to_string)]);
     lines
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use sqlflow_control::server::{CONTEXT_FILE, Server};
 
+use super::resources::ResourceArguments;
 use super::stop_signal;
 use crate::agent::{self, Credentials};
 
@@ -32,9 +33,8 @@ pub struct AgentArguments {
     /// For the agent's identity, spools and secrets
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
-    /// A connector to add; may be repeated
-    #[arg(long = "plugin", value_name = "FILE.wasm")]
-    plugins: Vec<PathBuf>,
+    #[command(flatten)]
+    resources: ResourceArguments,
 }
 
 pub async fn control(ControlArguments { listen, state_dir }: ControlArguments) -> anyhow::Result<()> {
@@ -46,7 +46,7 @@ pub async fn control(ControlArguments { listen, state_dir }: ControlArguments) -
     Ok(())
 }
 
-pub async fn agent(AgentArguments { control, join, name, state_dir, plugins }: AgentArguments) -> anyhow::Result<()> {
+pub async fn agent(AgentArguments { control, join, name, state_dir, resources }: AgentArguments) -> anyhow::Result<()> {
     let join = join.map(|token| token.parse()).transpose()?;
-    agent::run(Credentials { control, name, join }, &state_dir, &plugins, stop_signal()?).await
+    agent::run(Credentials { control, name, join }, resources.in_folder(state_dir)?, stop_signal()?).await
 }

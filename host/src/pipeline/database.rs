@@ -7,6 +7,7 @@ use sqlflow_control::spec::{self, DatabaseUrl, ExistingRows, PipelineName, Sourc
 use sqlflow_control::status::Fault;
 
 use super::Site;
+use crate::memory::Allowance;
 use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceSettings, TargetSettings};
 use crate::sandbox::{Connector, Source, Target};
 
@@ -15,6 +16,7 @@ pub struct SourceDatabase {
     pub site: Arc<Site>,
     pub pipeline: PipelineName,
     pub spec: SourceSpec,
+    pub memory: Arc<Allowance>,
 }
 
 #[derive(Clone)]
@@ -22,21 +24,32 @@ pub struct TargetDatabase {
     pub site: Arc<Site>,
     pub pipeline: PipelineName,
     pub spec: TargetSpec,
+    pub memory: Arc<Allowance>,
 }
 
 impl SourceDatabase {
+    pub fn new(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec) -> Self {
+        Self { memory: site.memory.allowance(), site, pipeline, spec }
+    }
+
     pub async fn open(&self) -> Result<Source, Fault> {
         let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
         let capture_mode = capture_mode(&connector, self.spec.capture)?;
         let (pipeline, tables) = (self.pipeline.to_string(), self.spec.tables.clone());
-        connector.open_source(&SourceSettings { endpoint, pipeline, capture_mode, tables }).await
+        connector.open_source(&SourceSettings { endpoint, pipeline, capture_mode, tables }, self.memory.clone()).await
     }
 }
 
 impl TargetDatabase {
+    pub fn new(site: Arc<Site>, pipeline: PipelineName, spec: TargetSpec) -> Self {
+        Self { memory: site.memory.allowance(), site, pipeline, spec }
+    }
+
     pub async fn open(&self) -> Result<Target, Fault> {
         let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
-        connector.open_target(&TargetSettings { endpoint, pipeline: self.pipeline.to_string() }).await
+        connector
+            .open_target(&TargetSettings { endpoint, pipeline: self.pipeline.to_string() }, self.memory.clone())
+            .await
     }
 
     pub fn replaces_rows(&self) -> bool {

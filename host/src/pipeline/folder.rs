@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::state_file;
 use sqlflow_control::status::Fault;
-use sqlflow_relay::spool::{Point, Spool};
+use sqlflow_relay::spool::{Point, Room, Spool};
 use tokio_util::task::TaskTracker;
 
 use super::setback::{crashed, spool_fault};
@@ -26,7 +26,15 @@ pub enum Side {
 }
 
 impl Side {
-    fn name(self) -> &'static str {
+    /// If capture could fill a disk that both sides share, apply would have no room to take the backlog from it.
+    fn spare_disk_bytes(self) -> u64 {
+        match self {
+            Side::Capture => 128 << 20,
+            Side::Apply => 32 << 20,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
         match self {
             Side::Capture => "capture",
             Side::Apply => "apply",
@@ -45,12 +53,13 @@ pub struct Folder {
     pipeline: PipelineName,
     records: PathBuf,
     spools: PathBuf,
+    spool_quota_bytes: u64,
 }
 
 impl Folder {
-    pub fn new(state_dir: &Path, pipeline: &PipelineName) -> Folder {
+    pub fn new(state_dir: &Path, pipeline: &PipelineName, spool_quota_bytes: u64) -> Folder {
         let [records, spools] = ["pipelines", "spool"].map(|kind| state_dir.join(kind).join(pipeline.as_str()));
-        Folder { pipeline: pipeline.clone(), records, spools }
+        Folder { pipeline: pipeline.clone(), records, spools, spool_quota_bytes }
     }
 
     /// Keeps everyone else from running that side here until the file is dropped.
@@ -77,7 +86,12 @@ impl Folder {
         tasks: &TaskTracker,
     ) -> Result<Spool, Fault> {
         let (dir, lineage) = (self.spools.join(side.name()), lineage.to_owned());
-        tasks.spawn_blocking(move || Spool::open(&dir, &lineage, &start)).await.map_err(crashed)?.map_err(spool_fault)
+        let room = Room::new(self.spool_quota_bytes, side.spare_disk_bytes());
+        tasks
+            .spawn_blocking(move || Spool::open(&dir, &lineage, &start, room))
+            .await
+            .map_err(crashed)?
+            .map_err(spool_fault)
     }
 
     pub fn origin(&self) -> Result<Option<Origin>, Fault> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sqlflow_control::api::agent::Answer;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::{LaneReceiver, LaneSender, Link};
-use sqlflow_relay::spool::Point;
+use sqlflow_relay::spool::{Point, Shortage};
 
 use super::checkpoint::{Applied, Checkpoint, Chunk};
 use super::setback::{Setback, out_of_step};
@@ -50,6 +50,7 @@ pub enum Notice {
     Claimed {
         checkpoint: Box<Checkpoint>,
         spool_tail: Point,
+        writers: usize,
     },
     /// With what the target leaves out.
     Prepared(Vec<String>),
@@ -76,9 +77,12 @@ pub struct Standing {
     pub rows_estimated: u64,
     pub rows_loaded: u64,
     pub spool_bytes: u64,
+    pub shortage: Option<Shortage>,
+    /// The target has had work waiting for a while.
+    pub is_busy: bool,
 }
 
-/// On a load lane. Apply answers `End` with [`Committed`], which frees the lane.
+/// On a load lane. Apply answers `End` with [`Committed`].
 #[derive(Serialize, Deserialize)]
 pub enum ChunkPart {
     /// `chunk` counts no rows yet.
@@ -90,6 +94,7 @@ pub enum ChunkPart {
     /// Their Arrow data is the next message.
     Rows {
         count: u32,
+        is_packed: bool,
     },
     End,
 }
@@ -120,9 +125,9 @@ impl<T: DeserializeOwned> Inbox<T> {
 }
 
 impl Outbox<ChunkPart> {
-    pub async fn send_rows(&mut self, Rows { count, arrow }: Rows) -> Result<(), Setback> {
-        self.send(ChunkPart::Rows { count }).await?;
-        Ok(self.0.send(arrow.into()).await?)
+    pub async fn send_rows(&mut self, Rows { count, arrow }: Rows, is_packed: bool) -> Result<(), Setback> {
+        self.send(ChunkPart::Rows { count, is_packed }).await?;
+        Ok(self.0.send(if is_packed { sqlflow_batch::pack(arrow) } else { arrow }.into()).await?)
     }
 }
 
@@ -130,7 +135,11 @@ impl Inbox<ChunkPart> {
     /// None ends the chunk.
     pub async fn recv_rows(&mut self) -> Result<Option<Rows>, Setback> {
         match self.recv().await? {
-            ChunkPart::Rows { count } => Ok(Some(Rows { count, arrow: self.0.recv().await?.into() })),
+            ChunkPart::Rows { count, is_packed } => {
+                let sent = self.0.recv().await?.into();
+                let arrow = if is_packed { sqlflow_batch::unpack(sent).map_err(|_| out_of_step())? } else { sent };
+                Ok(Some(Rows { count, arrow }))
+            }
             ChunkPart::End => Ok(None),
             ChunkPart::Start { .. } => Err(out_of_step().into()),
         }

@@ -7,8 +7,10 @@ mod apply;
 mod capture;
 mod checkpoint;
 mod database;
+mod estimate;
 mod folder;
 mod messages;
+mod needs;
 mod pool;
 mod record;
 mod setback;
@@ -17,4 +19,4 @@ pub mod upkeep;
 
 pub use apply::Apply;
 pub use capture::{Capture, Mode, Peer, Route};
-pub use site::Site;
+pub use site::{Resources, Site};

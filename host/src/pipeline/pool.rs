@@ -5,35 +5,54 @@ use std::sync::{Arc, Mutex};
 use sqlflow_control::status::Fault;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::sandbox::Role;
+
 pub struct Pool<T> {
-    idle: Mutex<Vec<T>>,
+    size: usize,
+    /// Each with its memory when it was opened.
+    idle: Mutex<Vec<(T, u64)>>,
     turns: Arc<Semaphore>,
 }
 
 /// The right to use one instance.
-pub struct Turn(#[expect(dead_code, reason = "held until it is dropped")] OwnedSemaphorePermit);
+pub struct Turn {
+    _permit: OwnedSemaphorePermit,
+    opened_bytes: u64,
+}
 
-impl<T> Pool<T> {
+impl<T: Role> Pool<T> {
     pub fn new(size: usize) -> Arc<Pool<T>> {
-        Arc::new(Pool { idle: Mutex::default(), turns: Arc::new(Semaphore::new(size)) })
+        Arc::new(Pool { size, idle: Mutex::default(), turns: Arc::new(Semaphore::new(size)) })
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// First come, first served.
     pub async fn turn(&self) -> Turn {
-        Turn(self.turns.clone().acquire_owned().await.expect("never closed"))
+        Turn { _permit: self.turns.clone().acquire_owned().await.expect("never closed"), opened_bytes: 0 }
     }
 
     /// An idle instance, or else the one that `open` gives.
-    pub async fn take(&self, _: &Turn, open: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    pub async fn take(&self, turn: &mut Turn, open: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         let idle = self.idle.lock().expect("no panic under the lock").pop();
-        match idle {
-            Some(instance) => Ok(instance),
-            None => open.await,
-        }
+        let instance;
+        (instance, turn.opened_bytes) = match idle {
+            Some(idle) => idle,
+            None => open.await.map(|instance| {
+                let bytes = instance.memory_bytes();
+                (instance, bytes)
+            })?,
+        };
+        Ok(instance)
     }
 
-    /// Only for an instance whose calls all succeeded. Any other is simply dropped.
-    pub fn put_back(&self, instance: T, _: Turn) {
-        self.idle.lock().expect("no panic under the lock").push(instance);
+    /// Only for an instance whose calls all succeeded; any other is simply dropped. The turn ends when it is dropped.
+    pub fn put_back(&self, instance: T, turn: Turn) -> Turn {
+        if !instance.has_swollen(turn.opened_bytes) {
+            self.idle.lock().expect("no panic under the lock").push((instance, turn.opened_bytes));
+        }
+        turn
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! # Format 1
 //!
-//! The payload is the byte 1; then, in postcard encoding, the batch without its Arrow data and the length of each piece
-//! of that data; then the pieces. A point's token is the position's source and resume token, in postcard encoding.
+//! The payload is the batch's pieces of Arrow data; then, in postcard encoding, the batch without them, their lengths,
+//! and whether they are [packed](sqlflow_batch::pack); then the length of that (`u32`, little-endian); then the byte 1.
+//! A point's token is the position's source and resume token, in postcard encoding.
 
 use std::mem;
 
@@ -24,23 +25,35 @@ pub fn position(point: &Point) -> Result<Position, Fault> {
     Ok(Position { source, order: Order { major: (point.order >> 64) as u64, minor: point.order as u64 }, resume })
 }
 
-pub fn encode(mut batch: ChangeBatch) -> Vec<u8> {
-    let pieces: Vec<_> = arrow_pieces(&mut batch.changes).into_iter().map(mem::take).collect();
+/// Packing is worth its time only for a record that will be compressed.
+pub fn encode(mut batch: ChangeBatch, is_packed: bool) -> Vec<u8> {
+    let pieces = arrow_pieces(&mut batch.changes).into_iter().map(mem::take);
+    let pieces: Vec<_> = pieces.map(|piece| if is_packed { sqlflow_batch::pack(piece) } else { piece }).collect();
     let lengths: Vec<_> = pieces.iter().map(Vec::len).collect();
-    let mut payload = postcard::to_extend(&(batch, &lengths), vec![FORMAT]).expect("plain data");
-    payload.reserve_exact(lengths.iter().sum());
-    pieces.into_iter().for_each(|piece| payload.extend_from_slice(&piece));
+    let head = postcard::to_stdvec(&(batch, &lengths, is_packed)).expect("plain data");
+    // The first piece grows in place, which spares a copy of a large value.
+    let mut pieces = pieces.into_iter();
+    let mut payload = pieces.next().unwrap_or_default();
+    payload.reserve_exact(lengths.iter().skip(1).sum::<usize>() + head.len() + 5);
+    pieces.for_each(|piece| payload.extend_from_slice(&piece));
+    for part in [&head[..], &(head.len() as u32).to_le_bytes(), &[FORMAT]] {
+        payload.extend_from_slice(part);
+    }
     payload
 }
 
 pub fn decode(payload: &[u8]) -> Result<ChangeBatch, Fault> {
-    let [FORMAT, payload @ ..] = payload else { return Err(unreadable()) };
-    let ((mut batch, lengths), mut rest): ((ChangeBatch, Vec<usize>), _) =
-        postcard::take_from_bytes(payload).map_err(|_| unreadable())?;
-    for (piece, length) in arrow_pieces(&mut batch.changes).into_iter().zip(lengths) {
-        *piece = rest.split_off(..length).ok_or_else(unreadable)?.to_vec();
-    }
-    if rest.is_empty() { Ok(batch) } else { Err(unreadable()) }
+    let read = || {
+        let (rest, head_bytes) = payload.strip_suffix(&[FORMAT])?.split_last_chunk()?;
+        let (mut pieces, head) = rest.split_at(rest.len().checked_sub(u32::from_le_bytes(*head_bytes) as usize)?);
+        let (mut batch, lengths, is_packed): (ChangeBatch, Vec<usize>, bool) = postcard::from_bytes(head).ok()?;
+        for (piece, length) in arrow_pieces(&mut batch.changes).into_iter().zip(lengths) {
+            let stored = pieces.split_off(..length)?.to_vec();
+            *piece = if is_packed { sqlflow_batch::unpack(stored).ok()? } else { stored };
+        }
+        pieces.is_empty().then_some(batch)
+    };
+    read().ok_or_else(unreadable)
 }
 
 /// These are kept away from serde, which would handle them byte by byte.
@@ -68,7 +81,7 @@ mod tests {
     use crate::sandbox::model::{Rows, TableChanges, Transaction};
 
     /// Spools outlive upgrades, so these bytes must stay readable.
-    const FORMAT_1: &str = "010100090a0301020701020008010100010173000a01ff020201010203";
+    const FORMAT_1: &str = "010200000300000100090a0301020701020008010100010173000a01ff020403011a00000001";
 
     fn sample() -> ChangeBatch {
         let table =
@@ -82,14 +95,15 @@ mod tests {
 
     #[test]
     fn format_1_is_written_and_read() {
-        assert_eq!(hex::encode(encode(sample())), FORMAT_1);
+        assert_eq!(hex::encode(encode(sample(), true)), FORMAT_1);
         assert_eq!(decode(&hex::decode(FORMAT_1).unwrap()).unwrap(), sample());
     }
 
     #[test]
     fn another_format_is_refused() {
-        let mut payload = encode(sample());
-        payload[0] = 2;
+        let mut payload = encode(sample(), false);
+        assert_eq!(decode(&payload).unwrap(), sample());
+        *payload.last_mut().unwrap() = 2;
         assert_eq!(decode(&payload).unwrap_err().code, "record-too-new");
     }
 

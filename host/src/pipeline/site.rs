@@ -1,52 +1,80 @@
 //! What all pipelines of one process share.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::available_parallelism;
+use std::time::Duration;
 
 use anyhow::Context;
 use sqlflow_control::spec::PipelineName;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::folder::Folder;
+use crate::memory::{self, Budget};
 use crate::sandbox::Sandbox;
 
 const WORKERS_VARIABLE: &str = "SQLFLOW_LOAD_WORKERS";
 pub const MAX_WORKERS: usize = 64;
 /// More is seldom faster, and each worker holds a connection to the database.
 const MAX_DEFAULT_WORKERS: usize = 8;
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Resources {
+    pub state_dir: PathBuf,
+    pub plugins: Vec<PathBuf>,
+    pub memory_limit_bytes: Option<u64>,
+    /// For each spool.
+    pub spool_quota_bytes: u64,
+}
 
 pub struct Site {
-    state_dir: PathBuf,
+    resources: Resources,
     pub(super) sandbox: Sandbox,
-    /// How many chunks are read or written, and how many indexes are built, at once.
-    pub(super) workers: usize,
+    pub(super) memory: Arc<Budget>,
+    pub(super) workers: Workers,
+    _trimmer: AbortOnDropHandle<()>,
+}
+
+/// How many chunks are read or written, and how many indexes are built, at once.
+pub struct Workers {
+    pub count: usize,
+    pub is_chosen: bool,
 }
 
 impl Site {
-    /// Creates nothing in `state_dir`.
-    pub async fn open(state_dir: &Path, plugins: &[PathBuf]) -> anyhow::Result<Arc<Site>> {
-        let workers = load_workers()?;
-        Ok(Arc::new(Site { state_dir: state_dir.to_owned(), sandbox: Sandbox::load(plugins).await?, workers }))
+    /// Creates nothing in the state folder.
+    pub async fn open(resources: Resources) -> anyhow::Result<Arc<Site>> {
+        let (workers, memory) = (load_workers()?, Budget::new(resources.memory_limit_bytes)?);
+        let sandbox = Sandbox::load(&resources.plugins, memory.allowance()).await?;
+        let _trimmer = AbortOnDropHandle::new(tokio::spawn(async {
+            loop {
+                memory::return_freed_memory();
+                sleep(TRIM_INTERVAL).await;
+            }
+        }));
+        Ok(Arc::new(Site { resources, sandbox, memory, workers, _trimmer }))
     }
 
     pub(super) fn folder(&self, pipeline: &PipelineName) -> Folder {
-        Folder::new(&self.state_dir, pipeline)
+        Folder::new(&self.resources.state_dir, pipeline, self.resources.spool_quota_bytes)
     }
 
     pub(super) fn secret_file(&self, name: &str) -> PathBuf {
-        self.state_dir.join("secrets").join(name)
+        self.resources.state_dir.join("secrets").join(name)
     }
 }
 
-fn load_workers() -> anyhow::Result<usize> {
+fn load_workers() -> anyhow::Result<Workers> {
     let default = available_parallelism().map_or(1, usize::from).min(MAX_DEFAULT_WORKERS);
-    let Some(text) = env::var_os(WORKERS_VARIABLE) else { return Ok(default) };
-    let workers = text.to_str().and_then(|text| text.trim().parse().ok());
-    workers.filter(|workers| (1..=MAX_WORKERS).contains(workers)).with_context(|| {
+    let Some(text) = env::var_os(WORKERS_VARIABLE) else { return Ok(Workers { count: default, is_chosen: false }) };
+    let count = text.to_str().and_then(|text| text.trim().parse().ok());
+    let count = count.filter(|count| (1..=MAX_WORKERS).contains(count)).with_context(|| {
         format!(
             "{WORKERS_VARIABLE} is {text:?}; give a whole number from 1 to {MAX_WORKERS}, or unset it for the default, \
              which is {default} here (the processor count, at most {MAX_DEFAULT_WORKERS})"
         )
-    })
+    })?;
+    Ok(Workers { count, is_chosen: true })
 }

@@ -8,15 +8,17 @@ use sqlflow_control::status::Fault;
 use super::Site;
 use super::checkpoint::{Checkpoint, Stage};
 use super::database::{SourceDatabase, TargetDatabase, require_ready};
+use super::estimate::{self, Estimate};
 use super::folder::Side;
 use crate::sandbox::model::Plan;
 
 pub enum Checkup {
     New {
         tables: usize,
-        source: Plan,
-        target: Plan,
+        source: Box<Plan>,
+        target: Box<Plan>,
         notes: Vec<String>,
+        estimate: Option<Estimate>,
     },
     /// It has begun, and can go on with no gap.
     Resumable {
@@ -45,10 +47,17 @@ pub async fn check(site: &Arc<Site>, spec: &PipelineSpec) -> Result<Checkup, Fau
     let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
     if checkpoint.stage == Stage::Preparing {
         let catalog = source.discover().await?;
+        let plan = source.preview(&catalog, checkpoint.lineage.as_deref()).await?;
         return Ok(Checkup::New {
             tables: catalog.tables.iter().filter(|table| !table.partitioned).count(),
-            source: source.preview(&catalog, checkpoint.lineage.as_deref()).await?,
-            target: target.preview(&catalog, target_database.replaces_rows()).await?,
+            // A role that lacks grants may not be able to read.
+            estimate: if plan.problems.is_empty() {
+                Some(estimate::of_load(&mut source, &catalog).await?)
+            } else {
+                None
+            },
+            source: plan.into(),
+            target: target.preview(&catalog, target_database.replaces_rows()).await?.into(),
             notes: catalog.notes,
         });
     }
@@ -90,7 +99,7 @@ pub async fn remove(
     let folder = site.folder(pipeline);
     let (mut ran, mut faults) = (Vec::new(), Vec::new());
     if let Some(spec) = source {
-        let database = SourceDatabase { site: site.clone(), pipeline: pipeline.clone(), spec };
+        let database = SourceDatabase::new(site.clone(), pipeline.clone(), spec);
         let teardown = async {
             let Some(origin) = folder.origin()? else { return Ok(Vec::new()) };
             database.open().await?.teardown(Some(&origin.lineage)).await
@@ -101,7 +110,7 @@ pub async fn remove(
         }
     }
     for spec in targets.into_iter().filter(|_| folder.has_claimed()) {
-        let database = TargetDatabase { site: site.clone(), pipeline: pipeline.clone(), spec };
+        let database = TargetDatabase::new(site.clone(), pipeline.clone(), spec);
         faults.extend(async { database.open().await?.forget().await }.await.err());
     }
     if faults.is_empty() {
@@ -117,7 +126,7 @@ pub fn remove_files(site: &Site, pipeline: &PipelineName) -> Result<(), Fault> {
 
 fn databases(site: &Arc<Site>, spec: &PipelineSpec) -> (SourceDatabase, TargetDatabase) {
     (
-        SourceDatabase { site: site.clone(), pipeline: spec.name.clone(), spec: spec.source.clone() },
-        TargetDatabase { site: site.clone(), pipeline: spec.name.clone(), spec: spec.target.clone() },
+        SourceDatabase::new(site.clone(), spec.name.clone(), spec.source.clone()),
+        TargetDatabase::new(site.clone(), spec.name.clone(), spec.target.clone()),
     )
 }

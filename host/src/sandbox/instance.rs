@@ -1,5 +1,6 @@
 //! One running component, and how its failures become faults.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlflow_control::status::Fault;
@@ -14,6 +15,7 @@ use super::bindings::{self, ConnectorPre};
 use super::limits::{self, Usage, Violation};
 use super::model::Endpoint;
 use super::stderr::Stderr;
+use crate::memory::Allowance;
 
 /// The host's side of an instance.
 pub struct Guest {
@@ -47,13 +49,18 @@ pub struct Witness {
 }
 
 impl Instance {
-    pub async fn new(code: &ConnectorPre<Guest>, name: &str, granted: Option<Endpoint>) -> Result<Instance, Fault> {
+    pub async fn new(
+        code: &ConnectorPre<Guest>,
+        name: &str,
+        granted: Option<Endpoint>,
+        memory: Arc<Allowance>,
+    ) -> Result<Instance, Fault> {
         let witness = Witness { connector: name.to_owned(), stderr: Stderr::new(name) };
         let mut wasi = WasiCtx::builder();
         wasi.stderr(witness.stderr.clone()).allow_tcp(false).allow_udp(false).max_random_size(1 << 20);
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(limits::HANDLES);
-        let guest = Guest { wasi: wasi.build(), handles, usage: Usage::default(), granted, open_sockets: 0 };
+        let guest = Guest { wasi: wasi.build(), handles, usage: Usage::new(memory), granted, open_sockets: 0 };
 
         let mut store = Store::new(code.engine(), guest);
         store.limiter(|guest| &mut guest.usage);
@@ -96,6 +103,7 @@ impl Witness {
                 format!("the connector {connector} crashed: {}", trap.root_cause()),
             ),
         };
-        fault.with_advice("Only this pipeline has stopped. Report this to the connector's author.")
+        let advice = || Some("Only this pipeline has stopped. Report this to the connector's author.".to_owned());
+        Fault { advice: fault.advice.or_else(advice), ..fault }
     }
 }

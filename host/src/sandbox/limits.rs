@@ -1,9 +1,12 @@
 //! What one instance may use, and the ways in which it can overstep.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlflow_control::status::{Fault, FaultClass};
 use wasmtime::{ResourceLimiter, UpdateDeadline};
+
+use crate::memory::{Allowance, MIB, Shortfall};
 
 /// How often running guests give way to other tasks.
 pub const TICK: Duration = Duration::from_millis(25);
@@ -24,6 +27,8 @@ pub const CROSSING_BYTES: usize = 1 << 30;
 pub const HANDLES: usize = 1024;
 pub const SOCKETS: usize = 16;
 
+pub const OUT_OF_MEMORY: &str = "plugin-memory";
+
 /// Raised as a trap, so the guest cannot catch it.
 #[derive(Debug, thiserror::Error)]
 pub enum Violation {
@@ -31,6 +36,11 @@ pub enum Violation {
     Compute,
     #[error("asked for more than its limit of {} GiB of memory", MEMORY_BYTES >> 30)]
     Memory,
+    #[error(
+        "would take its pipeline to {} MiB, and {} MiB of the limit of {} MiB are free for it",
+        .0.needed_bytes.div_ceil(MIB), .0.free_bytes / MIB, .0.limit_bytes / MIB
+    )]
+    Budget(Shortfall),
     #[error("reached for {0}, which it is not granted")]
     Denied(String),
 }
@@ -40,7 +50,10 @@ impl Violation {
         let message = format!("the connector {connector} {self}");
         match self {
             Violation::Compute => Fault::needs_operator("plugin-timeout", message),
-            Violation::Memory => Fault::needs_operator("plugin-memory", message),
+            Violation::Memory => Fault::needs_operator(OUT_OF_MEMORY, message),
+            Violation::Budget(_) => Fault::needs_operator(OUT_OF_MEMORY, message).with_advice(
+                "A very large value takes about seven times its size. Raise --memory-limit, and start the pipeline again.",
+            ),
             Violation::Denied(_) => {
                 Fault { class: FaultClass::Denied, ..Fault::needs_operator("plugin-denied", message) }
             }
@@ -49,14 +62,18 @@ impl Violation {
 }
 
 /// Counts across all of a component's memories and tables, since it may have many.
-#[derive(Default)]
 pub struct Usage {
-    memory_bytes: usize,
+    allowance: Arc<Allowance>,
+    pub memory_bytes: usize,
     table_elements: usize,
     busy_ticks: u32,
 }
 
 impl Usage {
+    pub fn new(allowance: Arc<Allowance>) -> Usage {
+        Usage { allowance, memory_bytes: 0, table_elements: 0, busy_ticks: 0 }
+    }
+
     pub fn restart_compute_clock(&mut self) {
         self.busy_ticks = 0;
     }
@@ -72,11 +89,15 @@ impl Usage {
 
 impl ResourceLimiter for Usage {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        grow(&mut self.memory_bytes, desired - current, MEMORY_BYTES)
+        let bytes = grown(self.memory_bytes, desired - current, MEMORY_BYTES)?;
+        self.allowance.resize_guest(self.memory_bytes as u64, bytes as u64).map_err(Violation::Budget)?;
+        self.memory_bytes = bytes;
+        Ok(true)
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        grow(&mut self.table_elements, desired - current, TABLE_ELEMENTS)
+        self.table_elements = grown(self.table_elements, desired - current, TABLE_ELEMENTS)?;
+        Ok(true)
     }
 
     fn memories(&self) -> usize {
@@ -84,8 +105,13 @@ impl ResourceLimiter for Usage {
     }
 }
 
+impl Drop for Usage {
+    fn drop(&mut self) {
+        self.allowance.resize_guest(self.memory_bytes as u64, 0).ok();
+    }
+}
+
 /// An error and not a refusal, which the guest would turn into a trap with no reason.
-fn grow(used: &mut usize, by: usize, limit: usize) -> wasmtime::Result<bool> {
-    *used = used.saturating_add(by);
-    if *used > limit { Err(Violation::Memory.into()) } else { Ok(true) }
+fn grown(used: usize, by: usize, limit: usize) -> Result<usize, Violation> {
+    Some(used.saturating_add(by)).filter(|total| *total <= limit).ok_or(Violation::Memory)
 }

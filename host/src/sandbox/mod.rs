@@ -21,16 +21,18 @@ use std::thread;
 
 use sqlflow_control::status::Fault;
 use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine};
+use wasmtime::{Cache, CacheConfig, Config, Engine, ProfilingStrategy};
 
 use self::bindings::ConnectorPre;
 use self::bindings::exports::sqlflow::connector::about::{Capability, Descriptor};
 use self::instance::{Guest, Instance};
-pub use self::roles::{Source, Target};
+pub use self::limits::OUT_OF_MEMORY;
+pub use self::roles::{Role, Source, Target};
+use crate::memory::Allowance;
 
 /// The records of the connector interface.
 pub mod model {
-    pub use super::bindings::exports::sqlflow::connector::source::{Snapshot, SourceSettings};
+    pub use super::bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceSettings};
     pub use super::bindings::exports::sqlflow::connector::target::{Edit, TargetSettings};
     pub use super::bindings::sqlflow::connector::types::*;
 
@@ -57,16 +59,16 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Compiles the built-in connectors and those in the `plugins` files.
-    pub async fn load(plugins: &[PathBuf]) -> Result<Sandbox, Fault> {
+    pub async fn load(plugins: &[PathBuf], memory: Arc<Allowance>) -> Result<Sandbox, Fault> {
         let linker = linker().map_err(|error| Fault::needs_operator("sandbox-failed", format!("{error:#}")))?;
         let mut sandbox = Sandbox { connectors: Vec::new() };
         for (name, component) in BUILT_IN {
-            sandbox.add(&linker, name, component).await?;
+            sandbox.add(&linker, name, component, &memory).await?;
         }
         for path in plugins {
             let name = path.display().to_string();
             let component = read_component(path).map_err(|error| bad_plugin(&name, error))?;
-            sandbox.add(&linker, &name, &component).await?;
+            sandbox.add(&linker, &name, &component, &memory).await?;
         }
         Ok(sandbox)
     }
@@ -82,11 +84,17 @@ impl Sandbox {
         })
     }
 
-    async fn add(&mut self, linker: &Linker<Guest>, name: &str, component: &[u8]) -> Result<(), Fault> {
+    async fn add(
+        &mut self,
+        linker: &Linker<Guest>,
+        name: &str,
+        component: &[u8],
+        memory: &Arc<Allowance>,
+    ) -> Result<(), Fault> {
         let code = Component::from_binary(linker.engine(), component)
             .and_then(|component| ConnectorPre::new(linker.instantiate_pre(&component)?))
             .map_err(|error| bad_plugin(name, format!("it is not a SQLFlow connector of this version: {error:#}")))?;
-        let descriptor = Instance::new(&code, name, None).await?.describe().await?;
+        let descriptor = Instance::new(&code, name, None, memory.clone()).await?.describe().await?;
         if let Some(capability) = descriptor.capabilities.iter().find(|asked| **asked != Capability::Network) {
             return Err(bad_plugin(name, format!("it asks for {capability:?}, and only the network can be granted")));
         }
@@ -100,7 +108,9 @@ impl Sandbox {
 }
 
 fn linker() -> wasmtime::Result<Linker<Guest>> {
-    let engine = Engine::new(Config::new().epoch_interruption(true).cache(compiled_code_cache()))?;
+    let is_profiled = std::env::var_os("SQLFLOW_PERF_MAP").is_some();
+    let profiler = if is_profiled { ProfilingStrategy::PerfMap } else { ProfilingStrategy::None };
+    let engine = Engine::new(Config::new().epoch_interruption(true).profiler(profiler).cache(compiled_code_cache()))?;
     let ticking = engine.weak();
     thread::Builder::new().name("epoch".into()).spawn(move || {
         while ticking.upgrade().map(|engine| engine.increment_epoch()).is_some() {

@@ -1,32 +1,46 @@
 //! An instance opened as a source or as a target. `wit/connector` documents each call.
 
+use std::sync::Arc;
+
 use sqlflow_control::status::Fault;
 
 use super::instance::Instance;
 use super::limits::{BRIEF, LENGTHY, ROUTINE};
 use super::model::{
-    Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, Order, Plan, Position, Rows, Snapshot, SourceSettings,
-    Table, TableId, TargetSettings, Transaction,
+    Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rows, Sample, Snapshot,
+    SourceSettings, Table, TableId, TargetSettings, Transaction,
 };
 use super::{Capability, Connector};
+use crate::memory::{Allowance, MIB};
+
+const SWOLLEN_BYTES: u64 = 24 * MIB;
+
+pub trait Role {
+    fn memory_bytes(&self) -> u64;
+
+    /// An instance's memory never shrinks, so the only way to get it back is to open another.
+    fn has_swollen(&self, opened_bytes: u64) -> bool {
+        self.memory_bytes() > opened_bytes + opened_bytes.max(SWOLLEN_BYTES)
+    }
+}
 
 pub struct Source(Instance);
 pub struct Target(Instance);
 
 impl Connector {
-    pub async fn open_source(&self, settings: &SourceSettings) -> Result<Source, Fault> {
-        let mut source = Source(self.instantiate(&settings.endpoint).await?);
+    pub async fn open_source(&self, settings: &SourceSettings, memory: Arc<Allowance>) -> Result<Source, Fault> {
+        let mut source = Source(self.instantiate(&settings.endpoint, memory).await?);
         source.open(settings).await.map(|()| source)
     }
 
-    pub async fn open_target(&self, settings: &TargetSettings) -> Result<Target, Fault> {
-        let mut target = Target(self.instantiate(&settings.endpoint).await?);
+    pub async fn open_target(&self, settings: &TargetSettings, memory: Arc<Allowance>) -> Result<Target, Fault> {
+        let mut target = Target(self.instantiate(&settings.endpoint, memory).await?);
         target.open(settings).await.map(|()| target)
     }
 
-    async fn instantiate(&self, endpoint: &Endpoint) -> Result<Instance, Fault> {
+    async fn instantiate(&self, endpoint: &Endpoint, memory: Arc<Allowance>) -> Result<Instance, Fault> {
         let granted = self.descriptor.capabilities.contains(&Capability::Network).then(|| endpoint.clone());
-        Instance::new(&self.code, &self.descriptor.name, granted).await
+        Instance::new(&self.code, &self.descriptor.name, granted, memory).await
     }
 }
 
@@ -35,6 +49,12 @@ macro_rules! calls {
     ($role:ident, $side:literal, $interface:ident:
         $($limit:ident $name:ident = $call:ident($($argument:ident: $type:ty),*) -> $output:ty;)*
     ) => {
+        impl Role for $role {
+            fn memory_bytes(&self) -> u64 {
+                self.0.store.data().usage.memory_bytes as u64
+            }
+        }
+
         impl $role {$(
             pub async fn $name(&mut self, $($argument: $type),*) -> Result<$output, Fault> {
                 let Instance { store, exports, witness } = &mut self.0;
@@ -60,6 +80,9 @@ calls! { Source, "source", sqlflow_connector_source:
     LENGTHY next_rows = call_next_rows() -> Option<Rows>;
     ROUTINE open_stream = call_open_stream(catalog: &Catalog, start: &Position) -> ();
     ROUTINE next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;
+    ROUTINE sample_rows = call_sample_rows(table: &Table) -> Sample;
+    ROUTINE keep_alive = call_keep_alive() -> ();
+    ROUTINE measure_log = call_measure_log(applied: Order) -> Option<LogUsage>;
     ROUTINE release = call_release(through: &Position) -> ();
     ROUTINE head = call_head() -> Order;
     ROUTINE counters = call_counters(catalog: &Catalog) -> Vec<Counter>;

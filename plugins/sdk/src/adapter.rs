@@ -48,6 +48,9 @@ impl<C: Connector> source::Guest for Adapter<C> {
         fn open_chunk(snapshot: Snapshot, table: Table, chunk: String) -> ();
         fn next_rows() -> Option<Rows>;
         fn open_stream(catalog: Catalog, start: Position) -> ();
+        fn sample_rows(table: Table) -> Sample;
+        fn keep_alive() -> ();
+        fn measure_log(applied: Order) -> Option<LogUsage>;
         fn release(through: Position) -> ();
         fn head() -> Order;
         fn counters(catalog: Catalog) -> Vec<Counter>;

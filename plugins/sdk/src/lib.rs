@@ -10,7 +10,7 @@ mod patterns;
 mod roles;
 
 pub use bindings::exports::sqlflow::connector::about::{Capability, Descriptor, Scheme};
-pub use bindings::exports::sqlflow::connector::source::{Snapshot, SourceSettings};
+pub use bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceSettings};
 pub use bindings::exports::sqlflow::connector::target::{Edit, TargetSettings};
 pub use bindings::sqlflow::connector::network::{TlsOptions, Verification};
 pub use bindings::sqlflow::connector::types::*;

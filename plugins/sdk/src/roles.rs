@@ -26,6 +26,9 @@ pub trait Source {
     /// Changes nothing. `lineage` is the random id that ties a source's set-up to one target's checkpoint.
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan>;
 
+    /// Changes nothing, and needs no [`prepare`](Self::prepare).
+    fn sample_rows(&mut self, table: Table) -> Result<Sample>;
+
     /// Starts retaining changes, afresh, and returns the statements it ran. A failure leaves nothing behind.
     /// The snapshot must stay readable for as long as this instance lives.
     fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)>;
@@ -50,6 +53,16 @@ pub trait Source {
 
     /// None when nothing came in time.
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>>;
+
+    /// Called in place of [`next_changes`](Self::next_changes), and as often, while the host has no room for more.
+    fn keep_alive(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// None for a source that cannot tell.
+    fn measure_log(&mut self, _applied: Order) -> Result<Option<LogUsage>> {
+        Ok(None)
+    }
 
     /// Every target has flushed this much, so the source may forget it.
     fn release(&mut self, through: Position) -> Result<()>;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::protocol::{Event, Protocol};
 use super::{LANES, LinkError, Traffic, Transport};
@@ -82,6 +82,7 @@ pub async fn drive(shared: Arc<Shared>, connection: impl AsyncRead + AsyncWrite)
         reason = linger_after_close => reason,
     };
     shared.close(reason);
+    shared.traffic.effort().note_wire(true, Instant::now());
 }
 
 async fn read(shared: &Shared, mut reader: impl AsyncRead + Unpin) -> LinkError {
@@ -114,9 +115,15 @@ async fn write(shared: &Shared, mut writer: impl AsyncWrite + Unpin) -> io::Resu
             state.protocol.transmit(&mut output, BUFFER_BYTES);
             state.closed.is_some()
         };
+        shared.traffic.effort().note_wire(output.is_empty(), Instant::now());
         if !output.is_empty() {
-            writer.write_all(&output).await?;
-            writer.flush().await?;
+            let mut rest = &output[..];
+            while !rest.is_empty() {
+                let (turn, later) = rest.split_at(shared.traffic.pace.turn(rest.len()).await);
+                writer.write_all(turn).await?;
+                writer.flush().await?;
+                rest = later;
+            }
             output.clear();
         } else if is_closed {
             return writer.shutdown().await;

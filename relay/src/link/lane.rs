@@ -50,6 +50,7 @@ impl LaneSender {
         while !self.has_credit()? {
             self.shared.writable[usize::from(self.id)].notified().await;
         }
+        self.cutter.level = self.shared.traffic.compression_level();
         let piece = cut(&mut self.cutter).inspect_err(|error| self.shared.close(error.clone()))?;
         self.shared.state().protocol.send(self.id, piece);
         self.shared.has_output.notify_one();

@@ -1,31 +1,33 @@
 //! Cutting messages into compressed pieces and putting them together again.
 //!
-//! Each direction of a lane is one endless zstd stream, flushed after every piece. So small messages gain from those
-//! before them, and no step handles more than `PIECE_BYTES`, however large the message.
+//! Each direction of a lane is one zstd stream, flushed after every piece, with a new frame for each change of level. So
+//! small messages gain from those before them, and no step handles more than `PIECE_BYTES`, however large the message.
 
 use bytes::Bytes;
-use zstd::stream::raw::{DParameter, Decoder, Encoder, InBuffer, Operation, OutBuffer};
+use zstd::stream::raw::{CParameter, DParameter, Decoder, Encoder, InBuffer, Operation, OutBuffer};
 
 use super::frame::{PIECE_BYTES, Piece};
 use super::{LinkError, MAX_MESSAGE_BYTES, Transport};
 
-const ZSTD_LEVEL: i32 = 3;
-/// Limits the history that a peer can make a lane keep to 8 MiB.
-const MAX_ZSTD_WINDOW_LOG: u32 = 23;
+/// With these, a lane's compressor takes under 3 MiB at any level.
+const ZSTD_SIZES: [CParameter; 3] = [CParameter::WindowLog(20), CParameter::HashLog(16), CParameter::ChainLog(16)];
+/// Limits the history that a peer can make a lane keep to 1 MiB.
+const MAX_ZSTD_WINDOW_LOG: u32 = 20;
 /// More than zstd adds to a piece that does not compress.
 const ZSTD_GROWTH_BYTES: usize = 512;
 
 pub struct Cutter {
     transport: Transport,
-    /// Made on first use, since it takes megabytes.
-    encoder: Option<Encoder<'static>>,
+    pub level: i32,
+    /// With its level. Made on first use, since it takes megabytes.
+    encoder: Option<(i32, Encoder<'static>)>,
     /// What is left of a message whose first piece has been cut.
     rest: Bytes,
 }
 
 impl Cutter {
     pub fn new(transport: Transport) -> Cutter {
-        Cutter { transport, encoder: None, rest: Bytes::new() }
+        Cutter { transport, level: 1, encoder: None, rest: Bytes::new() }
     }
 
     pub fn is_mid_message(&self) -> bool {
@@ -46,12 +48,19 @@ impl Cutter {
     }
 
     fn compress(&mut self, plain: &[u8]) -> std::io::Result<Bytes> {
-        let encoder = match &mut self.encoder {
-            Some(encoder) => encoder,
-            none => none.insert(Encoder::new(ZSTD_LEVEL)?),
-        };
         let mut body = Vec::with_capacity(plain.len() + ZSTD_GROWTH_BYTES);
         let (mut input, mut output) = (InBuffer::around(plain), OutBuffer::around(&mut body));
+        if let Some((_, mut earlier)) = self.encoder.take_if(|(level, _)| *level != self.level) {
+            assert_eq!(earlier.finish(&mut output, false)?, 0, "the end of a flushed frame is a few bytes");
+        }
+        let (_, encoder) = match &mut self.encoder {
+            Some(encoder) => encoder,
+            none => {
+                let mut encoder = Encoder::new(self.level)?;
+                ZSTD_SIZES.into_iter().try_for_each(|size| encoder.set_parameter(size))?;
+                none.insert((self.level, encoder))
+            }
+        };
         while input.pos() < plain.len() {
             encoder.run(&mut input, &mut output)?;
         }
@@ -59,6 +68,14 @@ impl Cutter {
         // Queues are bounded by the length of what they hold, not by its capacity.
         Ok(body.into_boxed_slice().into())
     }
+}
+
+/// The size of a message on a lane of its own, at the lightest compression.
+pub fn compressed_bytes(message: Bytes) -> usize {
+    let mut cutter = Cutter::new(Transport::Network);
+    let first = cutter.first_piece(message);
+    let later = std::iter::from_fn(|| cutter.is_mid_message().then(|| cutter.later_piece()));
+    [first].into_iter().chain(later).map(|piece| piece.expect("zstd takes any bytes").body.len()).sum()
 }
 
 pub struct Assembler {

@@ -4,6 +4,7 @@
 //! bulky lane never holds up another. A link is not resumed: after it fails, its users dial again and agree on a point.
 
 mod driver;
+mod effort;
 mod frame;
 mod lane;
 mod message;
@@ -14,13 +15,17 @@ mod protocol_tests;
 mod tests;
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::Instant;
 
+use crate::pace::Pace;
 use driver::{SILENCE_LIMIT, Shared};
+use effort::Effort;
 pub use lane::{LaneReceiver, LaneSender};
+pub use message::compressed_bytes;
 
 pub const MAX_MESSAGE_BYTES: usize = 1 << 30;
 const LANES: usize = 1 << u8::BITS;
@@ -46,14 +51,34 @@ impl From<io::Error> for LinkError {
     }
 }
 
-/// What one end has sent. Successive links may share it.
+/// What one end has sent, and how it sends. Successive links may share it.
 #[derive(Debug, Default)]
 pub struct Traffic {
     payload_bytes: AtomicU64,
     wire_bytes: AtomicU64,
+    effort: Mutex<Effort>,
+    pace: Arc<Pace>,
 }
 
 impl Traffic {
+    /// All links with the same `pace` share its cap.
+    pub fn paced(pace: Arc<Pace>) -> Traffic {
+        Traffic { pace, ..Traffic::default() }
+    }
+
+    pub fn compression_level(&self) -> i32 {
+        self.effort().level(Instant::now())
+    }
+
+    /// Whether data has lately always been waiting for the wire.
+    pub fn is_saturated(&self) -> bool {
+        self.effort().is_saturated(Instant::now())
+    }
+
+    fn effort(&self) -> MutexGuard<'_, Effort> {
+        self.effort.lock().expect("no panic under the lock")
+    }
+
     /// Message bytes, before compression.
     pub fn payload_bytes(&self) -> u64 {
         self.payload_bytes.load(Ordering::Relaxed)

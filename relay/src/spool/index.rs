@@ -41,6 +41,10 @@ impl Index {
         self.segments.back_mut().expect("a spool has a segment")
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.bytes).sum()
+    }
+
     pub fn add_reader(&mut self, cursor: Cursor) -> ReaderId {
         self.readers_made += 1;
         let id = ReaderId(self.readers_made);

@@ -33,6 +33,7 @@ mod index;
 mod model_test;
 mod point;
 mod reader;
+mod room;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -51,9 +52,9 @@ use folder::Folder;
 use index::Index;
 pub use point::{OpenTransaction, Point, Record};
 pub use reader::SpoolReader;
+pub use room::{Room, Shortage};
 
 pub const MAX_PAYLOAD_BYTES: usize = 1 << 30;
-const SEGMENT_BYTES: u64 = 16 << 20;
 /// Keeps a busy, caught-up stream from making a file for each record.
 const EMPTYING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -69,13 +70,19 @@ pub enum SpoolError {
     TooNew { path: PathBuf, version: u32 },
     #[error("a record of {bytes} bytes is over the spool's limit of {MAX_PAYLOAD_BYTES}")]
     TooLarge { bytes: usize },
+    /// The spool is unchanged, and the append may be repeated.
+    #[error(transparent)]
+    Full(Shortage),
     #[error("the spool was restarted at another position")]
     Restarted,
 }
 
 impl SpoolError {
     fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> SpoolError {
-        move |error| SpoolError::Io { action, path: path.to_owned(), error }
+        move |error| match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => SpoolError::Full(Shortage::Disk),
+            _ => SpoolError::Io { action, path: path.to_owned(), error },
+        }
     }
 }
 
@@ -85,7 +92,10 @@ pub struct Spool(Arc<Shared>);
 
 struct Shared {
     folder: Folder,
-    segment_bytes: u64,
+    dir: PathBuf,
+    room: Room,
+    /// Why the last append was refused.
+    shortage: Mutex<Option<Shortage>>,
     /// Held while writing, so that readers need not wait for the disk. Lock it before `index`.
     writer: Mutex<Writer>,
     index: Mutex<Index>,
@@ -100,16 +110,17 @@ struct Writer {
 impl Spool {
     /// Opens what is in `dir` if it was written for `lineage`, keeping every record up to the first damaged one.
     /// If nothing can be kept, the spool is empty and its tail is `start`.
-    pub fn open(dir: &Path, lineage: &str, start: &Point) -> Result<Spool, SpoolError> {
-        Spool::open_with(dir, lineage, start, SEGMENT_BYTES)
-    }
-
-    fn open_with(dir: &Path, lineage: &str, start: &Point, segment_bytes: u64) -> Result<Spool, SpoolError> {
+    pub fn open(dir: &Path, lineage: &str, start: &Point, room: Room) -> Result<Spool, SpoolError> {
         let folder = Folder::new(dir, lineage)?;
         let (segments, active_file) = folder.recover(start)?;
         let writer = Mutex::new(Writer { active_file, last_emptied: None });
-        let index = Mutex::new(Index::new(segments));
-        Ok(Spool(Arc::new(Shared { folder, segment_bytes, writer, index, changed: Notify::new() })))
+        let (dir, index, shortage) = (dir.to_owned(), Mutex::new(Index::new(segments)), Mutex::default());
+        Ok(Spool(Arc::new(Shared { folder, dir, room, shortage, writer, index, changed: Notify::new() })))
+    }
+
+    /// What appending waits for, if it does.
+    pub fn shortage(&self) -> Option<Shortage> {
+        *self.0.shortage.lock().expect("no panic under the spool's lock")
     }
 
     /// Where the last record ends, even if it has been released.
@@ -119,16 +130,22 @@ impl Spool {
 
     /// The size of the spool's files.
     pub fn bytes(&self) -> u64 {
-        self.index().segments.iter().map(|segment| segment.bytes).sum()
+        self.index().bytes()
     }
 
     /// Adds a record that starts at the tail, or at a boundary not past it. A failure leaves the records unchanged.
     pub fn append(&self, record: &Record) -> Result<(), SpoolError> {
+        let outcome = self.write(record);
+        let shortage = if let Err(SpoolError::Full(shortage)) = outcome { Some(shortage) } else { None };
+        *self.0.shortage.lock().expect("no panic under the spool's lock") = shortage;
+        outcome
+    }
+
+    fn write(&self, record: &Record) -> Result<(), SpoolError> {
         let Record { from, to, payload } = record;
         if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(SpoolError::TooLarge { bytes: payload.len() });
         }
-        let head = format::entry_head(&(from, to), payload);
 
         let mut writer = self.writer();
         let mut index = self.index();
@@ -136,7 +153,8 @@ impl Spool {
         if !from.follows(&active.tail) {
             return Err(SpoolError::Gap { tail_order: active.tail.order, from_order: from.order });
         }
-        if active.bytes >= self.0.segment_bytes {
+        if active.bytes >= self.0.room.segment_bytes {
+            self.0.room.check(index.bytes(), &self.0.dir).map_err(SpoolError::Full)?;
             let sealed = active.path.clone();
             self.start_segment(&mut writer, &mut index)?;
             self.0.folder.sync_in_background(sealed);
@@ -144,6 +162,7 @@ impl Spool {
         let head_at = index.active().bytes;
         drop(index);
 
+        let head = format::entry_head(&(from, to), payload);
         let (file, payload_at) = (&writer.active_file, head_at + head.len() as u64);
         if let Err(error) = file.write_all_at(&head, head_at).and_then(|()| file.write_all_at(payload, payload_at)) {
             // Only to give the space back: the next record overwrites the remains, and opening ignores them.
@@ -178,7 +197,10 @@ impl Spool {
         let mut index = self.index();
         let is_due = writer.last_emptied.is_none_or(|last| last.elapsed() >= EMPTYING_INTERVAL);
         if is_due && index.segments.len() == 1 && index.releasable(point, 1)? == 1 {
-            self.start_segment(&mut writer, &mut index)?;
+            match self.start_segment(&mut writer, &mut index) {
+                Err(SpoolError::Full(_)) => return Ok(()),
+                started => started?,
+            }
             writer.last_emptied = Some(Instant::now());
             drop(writer);
             delete_oldest(index, 1)?;

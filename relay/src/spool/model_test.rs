@@ -81,7 +81,7 @@ struct Model {
 }
 
 fn open(dir: &TempDir) -> Spool {
-    Spool::open_with(dir.path(), "shop", &at(0), SMALL_SEGMENT_BYTES).unwrap()
+    Spool::open(dir.path(), "shop", &at(0), Room::with_segments_of(SMALL_SEGMENT_BYTES)).unwrap()
 }
 
 fn file_bytes(path: &Path) -> u64 {

@@ -9,7 +9,7 @@ use crate::test_data::{at, drain, inside, noise, record};
 /// A spool that starts at order 0 and puts each record in a segment of its own.
 fn spool_of(records: &[Record]) -> (TempDir, Spool) {
     let dir = tempdir().unwrap();
-    let spool = Spool::open_with(dir.path(), "shop", &at(0), 100).unwrap();
+    let spool = Spool::open(dir.path(), "shop", &at(0), Room::with_segments_of(100)).unwrap();
     records.iter().for_each(|record| spool.append(record).unwrap());
     (dir, spool)
 }
@@ -47,12 +47,15 @@ fn format_1_keeps_its_bytes() {
     );
     let written = Record { from: at(1), to: inside(300, 7, 1), payload: "rows".into() };
     let dir = tempdir().unwrap();
-    Spool::open(dir.path(), "shop", &at(1)).unwrap().append(&written).unwrap();
+    Spool::open(dir.path(), "shop", &at(1), Room::UNLIMITED).unwrap().append(&written).unwrap();
 
     let path = dir.path().join("00000000000000000000.segment");
     assert_eq!(hex::encode(fs::read(&path).unwrap()), golden);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(read_all(&Spool::open(dir.path(), "shop", &at(0)).unwrap(), &at(1)), Some(vec![written]));
+    assert_eq!(
+        read_all(&Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap(), &at(1)),
+        Some(vec![written])
+    );
 }
 
 #[test]
@@ -60,14 +63,17 @@ fn a_newer_format_is_refused_and_nothing_is_deleted() {
     let (dir, _) = spool_of(&chain(&[at(0), at(1), at(2)]));
     let before = files(&dir);
     fs::write(&before[1], format::preamble(2)).unwrap();
-    assert!(matches!(Spool::open(dir.path(), "other", &at(0)), Err(SpoolError::TooNew { version: 2, .. })));
+    assert!(matches!(
+        Spool::open(dir.path(), "other", &at(0), Room::UNLIMITED),
+        Err(SpoolError::TooNew { version: 2, .. })
+    ));
     assert_eq!(files(&dir), before);
 }
 
 #[test]
 fn another_lineage_starts_empty() {
     let (dir, _) = spool_of(&chain(&[at(0), at(1), at(2)]));
-    let spool = Spool::open(dir.path(), "other", &at(1)).unwrap();
+    let spool = Spool::open(dir.path(), "other", &at(1), Room::UNLIMITED).unwrap();
     assert_eq!((spool.tail(), read_all(&spool, &at(0))), (at(1), None));
     assert_eq!(files(&dir).len(), 1);
 }
@@ -79,7 +85,7 @@ fn damage_to_any_byte_drops_its_record_and_all_later_ones() {
     for offset in 0..middle_segment_bytes {
         let (dir, _) = spool_of(&records);
         flip_byte(&files(&dir)[1], offset);
-        let spool = Spool::open(dir.path(), "shop", &at(0)).unwrap();
+        let spool = Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap();
         assert_eq!(read_all(&spool, &at(0)).unwrap(), records[..1], "byte {offset}");
     }
 }
@@ -110,7 +116,7 @@ fn a_reader_stops_at_damage_and_a_restart_mends_it() {
 fn a_failed_write_leaves_the_spool_usable_and_unchanged() {
     let records = chain(&[at(0), at(1), at(2)]);
     let dir = tempdir().unwrap();
-    let spool = Spool::open(dir.path(), "shop", &at(0)).unwrap();
+    let spool = Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap();
     spool.append(&records[0]).unwrap();
     let bytes = spool.bytes();
 
@@ -124,7 +130,7 @@ fn a_failed_write_leaves_the_spool_usable_and_unchanged() {
     spool.writer().active_file = writable;
     spool.append(&records[1]).unwrap();
     assert_eq!(read_all(&spool, &at(0)).unwrap(), records);
-    assert_eq!(read_all(&Spool::open(dir.path(), "shop", &at(0)).unwrap(), &at(0)).unwrap(), records);
+    assert_eq!(read_all(&Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap(), &at(0)).unwrap(), records);
 }
 
 #[test]
@@ -175,7 +181,7 @@ async fn released_records_leave_the_disk_while_the_reader_goes_on() {
     tokio::time::advance(EMPTYING_INTERVAL).await;
     spool.release(&at(2)).unwrap();
     assert!(is_empty());
-    assert_eq!(Spool::open(dir.path(), "shop", &at(0)).unwrap().tail(), at(2));
+    assert_eq!(Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap().tail(), at(2));
 }
 
 #[tokio::test]
@@ -190,7 +196,7 @@ async fn a_restart_wakes_and_fails_a_waiting_reader() {
 async fn a_reader_that_releases_as_it_goes_sees_all_that_another_thread_writes() {
     let records = chain(&(0..2000).map(at).collect::<Vec<_>>());
     let dir = tempdir().unwrap();
-    let spool = Spool::open_with(dir.path(), "shop", &at(0), 4096).unwrap();
+    let spool = Spool::open(dir.path(), "shop", &at(0), Room::with_segments_of(4096)).unwrap();
     let mut reader = spool.read_after(&at(0)).unwrap().unwrap();
     let (writing, to_write) = (spool.clone(), records.clone());
     let writer = std::thread::spawn(move || to_write.iter().try_for_each(|record| writing.append(record)));

@@ -19,6 +19,7 @@ use crate::spool::{Point, Record, Spool, SpoolError, SpoolReader};
 /// Records that arrive within this time share an acknowledgement.
 const ACKNOWLEDGEMENT_INTERVAL: Duration = Duration::from_millis(50);
 const IDLE_RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+const FULL_RETRY_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransferError {
@@ -83,7 +84,12 @@ async fn append_records(
 ) -> Result<Infallible, TransferError> {
     loop {
         let (from, to) = decode(&receiver.recv().await?, "record")?;
-        spool.append(&Record { from, to, payload: receiver.recv().await? })?;
+        let record = Record { from, to, payload: receiver.recv().await? };
+        // Meanwhile the lane's credit runs out, and the sender's spool fills in turn.
+        while let Err(error) = spool.append(&record) {
+            let SpoolError::Full(_) = error else { return Err(error.into()) };
+            sleep(FULL_RETRY_DELAY).await;
+        }
         appended.notify_one();
     }
 }

@@ -2,6 +2,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::*;
 use crate::link::Link;
+use crate::spool::Room;
 use crate::test_data::{at, drain, inside, noise, record};
 
 /// Virtual time, which passes only once everything is waiting.
@@ -9,7 +10,7 @@ const SETTLE: Duration = Duration::from_secs(10);
 
 fn spool_of(records: &[Record]) -> (TempDir, Spool) {
     let dir = tempdir().unwrap();
-    let spool = Spool::open(dir.path(), "shop", &at(0)).unwrap();
+    let spool = Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap();
     records.iter().for_each(|record| spool.append(record).unwrap());
     (dir, spool)
 }

@@ -62,8 +62,10 @@ fn a_row_that_the_target_rejects_fails_the_load() {
 
 #[test]
 fn a_table_rewritten_after_the_snapshot_is_never_taken_for_empty() {
-    // The workers are held in the wide table, so the small one, which is smaller and last by name, is not yet read.
+    // Each worker is held in a wide table, so the small one is not yet read.
     let (pipeline, mut gate) = wide_table_with_closed_gate("id % 1000 = 0");
+    pipeline.source.sql("CREATE TABLE twin AS TABLE wide");
+    pipeline.target.sql("CREATE TABLE twin (LIKE wide INCLUDING CONSTRAINTS)");
     pipeline.source.sql("CREATE TABLE zone (id int PRIMARY KEY, n int); INSERT INTO zone VALUES (1, 1), (2, 2)");
     let mut run = pipeline.start_catching_up();
     run.wait_for("both workers to be held", || gate.waiting() == 2);

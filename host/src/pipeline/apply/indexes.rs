@@ -19,7 +19,7 @@ pub async fn build_all(tenure: &Arc<Tenure>, target: &mut Target) -> Result<(), 
     if tenure.checkpoint(|checkpoint| checkpoint.stage > Stage::Loading) {
         return Ok(());
     }
-    let builders = Pool::new(tenure.database.site.workers);
+    let builders = Pool::new(tenure.workers);
     let mut ledger = tenure.ledger.subscribe();
     let mut waiting: BTreeSet<_> = tenure.checkpoint(|checkpoint| checkpoint.leaves().map(|table| table.id).collect());
     let mut tables = JoinSet::new();
@@ -38,8 +38,8 @@ pub async fn build_all(tenure: &Arc<Tenure>, target: &mut Target) -> Result<(), 
 }
 
 async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Target>>, table: TableId) -> Result<(), Fault> {
-    let turn = builders.turn().await;
-    let mut builder = builders.take(&turn, tenure.join()).await?;
+    let mut turn = builders.turn().await;
+    let mut builder = builders.take(&mut turn, tenure.join()).await?;
     let missing = builder.missing_indexes(table).await?;
     builders.put_back(builder, turn);
 
@@ -47,9 +47,9 @@ async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Target>>, table: T
     for index in missing {
         let (tenure, builders) = (tenure.clone(), builders.clone());
         let build = async move {
-            let turn = builders.turn().await;
-            let mut builder = builders.take(&turn, tenure.join()).await?;
-            builder.build_index(table, &index).await.map(|()| builders.put_back(builder, turn))
+            let mut turn = builders.turn().await;
+            let mut builder = builders.take(&mut turn, tenure.join()).await?;
+            builder.build_index(table, &index).await.map(|()| drop(builders.put_back(builder, turn)))
         };
         indexes.spawn(build.in_current_span());
     }
@@ -57,7 +57,7 @@ async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Target>>, table: T
         built.map_err(crashed)??;
     }
 
-    let turn = builders.turn().await;
-    let mut builder = builders.take(&turn, tenure.join()).await?;
-    builder.finish_table(table).await.map(|()| builders.put_back(builder, turn))
+    let mut turn = builders.turn().await;
+    let mut builder = builders.take(&mut turn, tenure.join()).await?;
+    builder.finish_table(table).await.map(|()| drop(builders.put_back(builder, turn)))
 }

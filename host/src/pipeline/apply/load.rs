@@ -20,7 +20,7 @@ pub async fn receive(tenure: &Arc<Tenure>, link: &Link) -> Result<(), Setback> {
     if tenure.checkpoint(Checkpoint::is_all_copied) {
         return Ok(());
     }
-    let writers = Pool::new(tenure.database.site.workers);
+    let writers = Pool::new(tenure.workers);
     let mut lanes = JoinSet::new();
     for id in LOAD_LANES {
         lanes.spawn(serve_lane(tenure.clone(), writers.clone(), messages::lane(link, id)).in_current_span());
@@ -44,8 +44,8 @@ async fn serve_lane(
         if !tenure.checkpoint(|checkpoint| is_needed(checkpoint, table, number, &chunk)) {
             return Err(out_of_step().into());
         }
-        let turn = writers.turn().await;
-        let mut writer = writers.take(&turn, tenure.join()).await?;
+        let mut turn = writers.turn().await;
+        let mut writer = writers.take(&mut turn, tenure.join()).await?;
         while let Some(rows) = parts.recv_rows().await? {
             writer.write_rows(table, &rows).await?;
             chunk.rows += u64::from(rows.count);

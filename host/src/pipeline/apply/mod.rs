@@ -33,7 +33,7 @@ impl Apply {
         let (links, mut arrivals) = mpsc::channel(1);
         let tasks = TaskTracker::new();
         let span = tracing::info_span!("apply", %pipeline);
-        let mut sessions = Sessions::new(TargetDatabase { site, pipeline, spec }, tasks.clone());
+        let mut sessions = Sessions::new(TargetDatabase::new(site, pipeline, spec), tasks.clone());
         let serve_links = async move {
             let mut next = arrivals.recv().await;
             while let Some(link) = next {

@@ -21,8 +21,8 @@ use crate::pipeline::checkpoint::{Checkpoint, Stage, edit};
 use crate::pipeline::database::TargetDatabase;
 use crate::pipeline::folder::Side;
 use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
-use crate::pipeline::record;
 use crate::pipeline::setback::{Setback, crashed, out_of_step, spool_fault};
+use crate::pipeline::{needs, record};
 
 /// Commits within this time share a report.
 const REPORT_INTERVAL: Duration = Duration::from_millis(20);
@@ -72,7 +72,7 @@ impl Sessions {
         self.meet(notices, commands).await?;
         let Applier { tenure, task } = self.applier.as_mut().expect("the meeting ends with a claim");
         let checkpoint = Box::new(tenure.checkpoint(Checkpoint::clone));
-        notices.send(Notice::Claimed { checkpoint, spool_tail: tenure.spool.tail() }).await?;
+        notices.send(Notice::Claimed { checkpoint, spool_tail: tenure.spool.tail(), writers: tenure.workers }).await?;
 
         let notices = Mutex::new(notices);
         tokio::select! {
@@ -87,7 +87,8 @@ impl Sessions {
     /// Follows the capture side's commands until the target is claimed.
     async fn meet(&mut self, notices: &mut Outbox<Notice>, commands: &mut Inbox<Command>) -> Result<(), Setback> {
         if self.lock.is_none() {
-            let TargetDatabase { site, pipeline, .. } = &self.claimant.database;
+            let TargetDatabase { site, pipeline, memory, .. } = &self.claimant.database;
+            needs::reserve_for_stream(Side::Apply, memory)?;
             self.lock = Some(site.folder(pipeline).lock(Side::Apply)?);
         }
         let mut prepared = None;
@@ -110,6 +111,7 @@ impl Sessions {
                     notices.send(Notice::Unclaimed(Box::new(seen))).await?;
                 }
                 Command::Prepare { lineage, catalog } => {
+                    self.reserve_for_load()?;
                     let (claim, notes) = self.claimant.prepare(&lineage, &catalog).await?;
                     prepared = Some(claim);
                     notices.send(Notice::Prepared(notes)).await?;
@@ -124,6 +126,7 @@ impl Sessions {
 
     async fn start_applier(&mut self, claim: Claim, lineage: &str) -> Result<Applier, Fault> {
         let Claim { mut target, epoch, checkpoint } = claim;
+        let workers = if checkpoint.stage == Stage::Loading { self.reserve_for_load()? } else { 1 };
         let database = self.claimant.database.clone();
         let start = record::point(&checkpoint.applied.position);
         let folder = database.site.folder(&database.pipeline);
@@ -133,17 +136,23 @@ impl Sessions {
         }
         let records = spool.read_after(&start).map_err(spool_fault)?.expect("the spool now reaches back to there");
 
-        let tenure = Arc::new(Tenure::new(database, epoch, spool, checkpoint));
+        let tenure = Arc::new(Tenure::new(database, epoch, workers, spool, checkpoint));
         let shared = tenure.clone();
         let work = async move {
             let Err(fault) = async {
                 indexes::build_all(&shared, &mut target).await?;
+                needs::reserve_for_stream(Side::Apply, &shared.database.memory)?;
                 stream::apply(&shared, target, records).await
             }
             .await;
             fault
         };
         Ok(Applier { tenure, task: AbortOnDropHandle::new(self.tasks.spawn(work.in_current_span())) })
+    }
+
+    fn reserve_for_load(&self) -> Result<usize, Fault> {
+        let TargetDatabase { site, memory, .. } = &self.claimant.database;
+        needs::reserve_for_load(Side::Apply, memory, site)
     }
 
     async fn stop_applier(&mut self) {

@@ -13,34 +13,27 @@ use super::tenure::Tenure;
 use crate::pipeline::checkpoint::{Applied, Stage, edit};
 use crate::pipeline::record;
 use crate::pipeline::setback::{SPOOL_FAILED, spool_fault};
-use crate::sandbox::Target;
 use crate::sandbox::model::{ChangeBatch, Changes, Table, TableId};
+use crate::sandbox::{Role, Target};
 
 /// A backlog is committed in steps of this size or this length, whichever comes first.
 const COMMIT_BYTES: usize = 64 << 20;
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// How often an idle writer frees its spool and checks that it is still the target's writer.
 const IDLE_INTERVAL: Duration = Duration::from_secs(2);
+/// How often a writer that waits for the rest of a transaction looks whether the spool has room for it.
+const OPEN_INTERVAL: Duration = Duration::from_millis(50);
 
 pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) -> Result<Infallible, Fault> {
     let applied = tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
-    let mut stream = Stream { tenure, target, last: record::point(&applied.position), applied, pending: None };
+    let (last, opened_bytes) = (record::point(&applied.position), target.memory_bytes());
+    let mut stream = Stream { tenure, target, opened_bytes, last, applied, pending: None };
+    tenure.note_busy(true);
     stream.commit().await?;
     loop {
         let record = match records.try_next().map_err(spool_fault)? {
             Some(record) => record,
-            None => {
-                if stream.pending.is_some() {
-                    stream.commit().await?;
-                }
-                match timeout(IDLE_INTERVAL, records.next()).await {
-                    Ok(record) => record.map_err(spool_fault)?,
-                    Err(_idle) => {
-                        stream.commit().await?;
-                        continue;
-                    }
-                }
-            }
+            None => stream.wait(&mut records).await?,
         };
         stream.take(record).await?;
         if stream.pending.as_ref().is_some_and(Pending::is_due) {
@@ -52,6 +45,7 @@ pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) ->
 struct Stream<'a> {
     tenure: &'a Tenure,
     target: Target,
+    opened_bytes: u64,
     /// Where the last record ended.
     last: Point,
     /// With what is pending.
@@ -78,6 +72,29 @@ impl Pending {
 }
 
 impl Stream<'_> {
+    /// Commits what it can, and waits for the next record.
+    async fn wait(&mut self, records: &mut SpoolReader) -> Result<Record, Fault> {
+        if self.pending.is_some() {
+            self.commit().await?;
+            if let Some(record) = records.try_next().map_err(spool_fault)? {
+                return Ok(record);
+            }
+        }
+        self.tenure.note_busy(false);
+        loop {
+            let is_open = self.last.open.is_some();
+            if let Ok(record) = timeout(if is_open { OPEN_INTERVAL } else { IDLE_INTERVAL }, records.next()).await {
+                self.tenure.note_busy(true);
+                return record.map_err(spool_fault);
+            }
+            if !is_open && self.target.has_swollen(self.opened_bytes) {
+                self.target = self.tenure.join().await?;
+                self.opened_bytes = self.target.memory_bytes();
+            }
+            self.commit().await?;
+        }
+    }
+
     async fn take(&mut self, Record { from, to, payload }: Record) -> Result<(), Fault> {
         if from != self.last {
             self.go_back_to(from).await?;
@@ -86,10 +103,12 @@ impl Stream<'_> {
             // So that a rollback of the unfinished transaction takes nothing else with it.
             self.commit().await?;
         }
-        let ChangeBatch { transactions, changes, end } = record::decode(&payload)?;
+        let (ChangeBatch { transactions, changes, end }, bytes) = (record::decode(&payload)?, payload.len());
+        // It keeps a segment mapped.
+        drop(payload);
         let reached = self.applied.position.order.key();
         let pending = self.pending.get_or_insert_with(Pending::new);
-        pending.bytes += payload.len();
+        pending.bytes += bytes;
         for transaction in transactions.iter().filter(|transaction| transaction.order.key() > reached) {
             pending.last_committed_at = Some(transaction.committed_at);
             if matches!(changes, Changes::Rows(_)) {
@@ -161,9 +180,13 @@ impl Stream<'_> {
         }
     }
 
-    /// Does nothing inside a source transaction. With nothing pending, it only checks the epoch.
+    /// Commits nothing inside a source transaction. With nothing pending, it only checks the epoch.
     async fn commit(&mut self) -> Result<(), Fault> {
         if self.last.open.is_some() {
+            // The rest of the transaction needs the room. If the target loses it, it is read from the source again.
+            if self.tenure.spool.shortage().is_some() {
+                self.tenure.spool.release(&self.last).map_err(spool_fault)?;
+            }
             return Ok(());
         }
         match self.pending.take() {

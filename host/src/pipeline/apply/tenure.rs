@@ -1,5 +1,8 @@
 //! What all writers of one epoch share.
 
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
 use sqlflow_control::status::Fault;
 use sqlflow_relay::spool::Spool;
 use tokio::sync::watch;
@@ -10,10 +13,16 @@ use crate::pipeline::messages::Standing;
 use crate::sandbox::Target;
 use crate::sandbox::model::Edit;
 
+const BUSY_AFTER: Duration = Duration::from_millis(500);
+
 pub struct Tenure {
     pub database: TargetDatabase,
     pub epoch: u64,
+    /// For chunks, and as many again for indexes.
+    pub workers: usize,
     pub spool: Spool,
+    /// When the applier last found its spool empty, unless it is waiting now.
+    busy_since: Mutex<Option<Instant>>,
     pub ledger: watch::Sender<Ledger>,
 }
 
@@ -29,7 +38,7 @@ pub struct Ledger {
 }
 
 impl Tenure {
-    pub fn new(database: TargetDatabase, epoch: u64, spool: Spool, checkpoint: Checkpoint) -> Tenure {
+    pub fn new(database: TargetDatabase, epoch: u64, workers: usize, spool: Spool, checkpoint: Checkpoint) -> Tenure {
         let rows_loaded = checkpoint.rows_loaded();
         let ledger = watch::Sender::new(Ledger {
             checkpoint,
@@ -38,7 +47,7 @@ impl Tenure {
             has_waiting_change: false,
             notes: Vec::new(),
         });
-        Tenure { database, epoch, spool, ledger }
+        Tenure { database, epoch, workers, spool, busy_since: Mutex::default(), ledger }
     }
 
     pub fn checkpoint<T>(&self, read: impl FnOnce(&Checkpoint) -> T) -> T {
@@ -58,8 +67,12 @@ impl Tenure {
         Ok(())
     }
 
+    pub fn note_busy(&self, is_busy: bool) {
+        *self.busy_since.lock().expect("no panic under the lock") = is_busy.then(Instant::now);
+    }
+
     pub fn standing(&self) -> Standing {
-        let spool_bytes = self.spool.bytes();
+        let (spool_bytes, busy_since) = (self.spool.bytes(), *self.busy_since.lock().expect("no panic under the lock"));
         let Ledger { checkpoint, rows_loaded, last_committed_at, has_waiting_change, .. } = &*self.ledger.borrow();
         Standing {
             applied: checkpoint.applied.clone(),
@@ -71,6 +84,8 @@ impl Tenure {
             rows_estimated: checkpoint.leaves().map(|table| table.estimated_rows).fold(0, u64::saturating_add),
             rows_loaded: *rows_loaded,
             spool_bytes,
+            shortage: self.spool.shortage(),
+            is_busy: busy_since.is_some_and(|since| since.elapsed() > BUSY_AFTER),
         }
     }
 }

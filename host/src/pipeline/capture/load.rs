@@ -1,27 +1,37 @@
-//! Reads tables from one snapshot, several chunks at a time, and sends each chunk on a lane of its own.
+//! Reads tables from one snapshot, several chunks at a time.
+//!
+//! A worker sends a *strand*: chunks of one table, in order, on one lane. Workers take a table each while there are
+//! enough, and only then share one. Rows that keep their order make the target's index builds about twice as fast.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::Link;
+use sqlflow_relay::pace::Pace;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use super::monitor::Monitor;
 use crate::pipeline::checkpoint::{Checkpoint, Chunk};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
+use crate::pipeline::needs::MIN_CHUNKS_RECEIVED;
 use crate::pipeline::pool::{Pool, Turn};
 use crate::pipeline::setback::{Setback, crashed};
 use crate::sandbox::Source;
 use crate::sandbox::model::{Snapshot, Table};
 
-/// The most of one chunk that can wait in the apply agent's memory: its lane's credit.
+/// The most of one strand that can wait in the apply agent's memory: its lane's credit.
 const LANE_KIB: usize = 4 << 10;
-/// For each worker, how much of finished chunks may wait there.
+/// For each of its writers, how much of finished strands may wait there.
 const UNCOMMITTED_KIB: usize = 2 * LANE_KIB;
+/// What even a small one costs on either side, for its lane's zstd state.
+const MIN_STRAND_KIB: usize = 512;
 
 type Lane = (Outbox<ChunkPart>, Inbox<Committed>);
 
@@ -65,76 +75,134 @@ impl Pass {
     }
 }
 
-/// Returns once the target has committed every chunk that `checkpoint` lacks.
-pub async fn send(
-    database: &SourceDatabase,
-    pass: &Arc<Pass>,
-    checkpoint: &Checkpoint,
-    link: &Link,
-) -> Result<(), Setback> {
-    let workers = database.site.workers;
-    let uncommitted = Semaphore::new(workers * UNCOMMITTED_KIB);
-    let load =
-        Arc::new(Load { database: database.clone(), pass: pass.clone(), readers: Pool::new(workers), uncommitted });
-    let (mut unused_lanes, mut free_lanes) = (LOAD_LANES, Vec::new());
-    let mut sending = JoinSet::<Result<Lane, Setback>>::new();
-
-    for (place, (table, chunks)) in pass.tables.iter().enumerate().filter(|(_, (it, _))| !checkpoint.is_copied(it.id)) {
-        let is_loaded = |number: &u32| checkpoint.chunks.get(&table.id).is_some_and(|it| it.contains_key(number));
-        for number in (0..chunks.len() as u32).filter(|number| !is_loaded(number)) {
-            let turn = loop {
-                let has_lane = !(free_lanes.is_empty() && unused_lanes.is_empty());
-                tokio::select! {
-                    biased;
-                    Some(sent) = sending.join_next() => free_lanes.push(sent.map_err(crashed)??),
-                    turn = load.readers.turn(), if has_lane => break turn,
-                }
-            };
-            // A lane that was used before comes first, since each holds a compressor's memory.
-            let lane = free_lanes.pop().or_else(|| unused_lanes.next().map(|id| messages::lane(link, id)));
-            sending.spawn(load.clone().send_chunk(turn, lane.expect("one is free"), place, number).in_current_span());
-        }
-    }
-    while let Some(sent) = sending.join_next().await {
-        sent.map_err(crashed)??;
-    }
-    Ok(())
+#[derive(Clone, Copy)]
+pub struct Crew {
+    pub readers: usize,
+    pub writers: usize,
+    /// One chunk at a time on both sides, for values that are too large for more.
+    pub is_cramped: bool,
 }
 
-struct Load {
+pub struct Load {
     database: SourceDatabase,
+    monitor: Arc<Monitor>,
     pass: Arc<Pass>,
+    /// For each table of the pass, the numbers of the chunks that no strand has taken.
+    waiting: Mutex<Vec<VecDeque<u32>>>,
     readers: Arc<Pool<Source>>,
     uncommitted: Semaphore,
+    pace: Pace,
+    is_cramped: bool,
 }
 
 impl Load {
+    /// Of the chunks that `checkpoint` lacks.
+    pub fn new(
+        database: SourceDatabase,
+        monitor: Arc<Monitor>,
+        pass: Arc<Pass>,
+        checkpoint: &Checkpoint,
+        crew: Crew,
+    ) -> Load {
+        let waiting = pass.tables.iter().map(|(table, chunks)| {
+            let count = if checkpoint.is_copied(table.id) { 0 } else { chunks.len() as u32 };
+            (0..count)
+                .filter(|number| checkpoint.chunks.get(&table.id).is_none_or(|it| !it.contains_key(number)))
+                .collect()
+        });
+        let waiting = Mutex::new(waiting.collect());
+        let Crew { readers, writers, is_cramped } = crew;
+        let readers = Pool::new(if is_cramped { 1 } else { readers.min(writers.max(MIN_CHUNKS_RECEIVED)) });
+        let (uncommitted, pace) = (Semaphore::new(writers * UNCOMMITTED_KIB), Pace::default());
+        pace.set(database.spec.load_rate.map(|rate| rate.bytes_per_second));
+        Load { database, monitor, pass, waiting, readers, uncommitted, pace, is_cramped }
+    }
+
+    /// Returns once the target has committed every chunk.
+    pub async fn send(self, link: &Link) -> Result<(), Setback> {
+        let load = Arc::new(self);
+        let (mut unused_lanes, mut free_lanes) = (LOAD_LANES, Vec::new());
+        let mut untouched = 0..load.pass.tables.len();
+        let mut strands = JoinSet::<Result<Lane, Setback>>::new();
+        loop {
+            let has_lane = !(free_lanes.is_empty() && unused_lanes.is_empty());
+            let turn = tokio::select! {
+                biased;
+                Some(sent) = strands.join_next() => {
+                    free_lanes.push(sent.map_err(crashed)??);
+                    continue;
+                }
+                turn = load.readers.turn(), if has_lane => turn,
+            };
+            let next = {
+                let waiting = load.waiting();
+                let has_chunks = |place: &usize| !waiting[*place].is_empty();
+                let fullest = || (0..waiting.len()).filter(has_chunks).max_by_key(|place| waiting[*place].len());
+                untouched.find(has_chunks).or_else(fullest)
+            };
+            let Some(place) = next else { break };
+            // A lane that was used before comes first, since each holds a compressor's memory.
+            let lane = free_lanes.pop().or_else(|| unused_lanes.next().map(|id| messages::lane(link, id)));
+            strands.spawn(load.clone().send_strand(turn, lane.expect("one is free"), place).in_current_span());
+        }
+        while let Some(sent) = strands.join_next().await {
+            sent.map_err(crashed)??;
+        }
+        Ok(())
+    }
+
+    async fn send_strand(self: Arc<Self>, mut turn: Turn, mut lane: Lane, place: usize) -> Result<Lane, Setback> {
+        let (parts, answers) = &mut lane;
+        let mut reader = self.readers.take(&mut turn, self.database.open()).await?;
+        let (mut unanswered, mut bytes) = (0, 0);
+        let next_chunk = || self.waiting()[place].pop_front();
+        while let Some(number) = next_chunk() {
+            bytes += self.send_chunk(&mut reader, parts, place, number).await?;
+            unanswered += 1;
+            // Unread answers would use up the lane's credit in the end.
+            if unanswered > 2 {
+                answers.recv().await?;
+                unanswered -= 1;
+            }
+        }
+
+        let _waiting = self.uncommitted.acquire_many((bytes >> 10).clamp(MIN_STRAND_KIB, LANE_KIB) as u32).await;
+        let turn = self.readers.put_back(reader, turn);
+        let _turn = self.is_cramped.then_some(turn);
+        for _ in 0..unanswered {
+            answers.recv().await?;
+        }
+        Ok(lane)
+    }
+
+    /// Returns its size.
     async fn send_chunk(
-        self: Arc<Self>,
-        turn: Turn,
-        mut lane: Lane,
+        &self,
+        reader: &mut Source,
+        parts: &mut Outbox<ChunkPart>,
         place: usize,
         number: u32,
-    ) -> Result<Lane, Setback> {
+    ) -> Result<usize, Setback> {
         let Pass { id, snapshot, tables, is_spoiled, .. } = &*self.pass;
         let spoil = |_: &Fault| is_spoiled.store(true, Ordering::Relaxed);
         let (table, chunks) = &tables[place];
-        let (parts, answers) = &mut lane;
 
-        let mut reader = self.readers.take(&turn, self.database.open()).await?;
+        let mut reading_since = Instant::now();
         reader.open_chunk(snapshot, table, &chunks[number as usize]).await.inspect_err(spoil)?;
         let chunk = Chunk { pass: *id, at: snapshot.position.order, of: chunks.len() as u32, rows: 0 };
         parts.send(ChunkPart::Start { table: table.id, number, chunk }).await?;
         let mut bytes = 0;
         while let Some(rows) = reader.next_rows().await.inspect_err(spoil)? {
             bytes += rows.arrow.len();
-            parts.send_rows(rows).await?;
+            self.pace.spend(rows.arrow.len()).await;
+            self.monitor.count_reading(reading_since.elapsed() / self.readers.size() as u32);
+            parts.send_rows(rows, self.monitor.is_relayed).await?;
+            reading_since = Instant::now();
         }
-        parts.send(ChunkPart::End).await?;
+        parts.send(ChunkPart::End).await.map(|()| bytes)
+    }
 
-        let _waiting = self.uncommitted.acquire_many((bytes >> 10).min(LANE_KIB) as u32).await;
-        self.readers.put_back(reader, turn);
-        answers.recv().await?;
-        Ok(lane)
+    fn waiting(&self) -> MutexGuard<'_, Vec<VecDeque<u32>>> {
+        self.waiting.lock().expect("no panic under the lock")
     }
 }

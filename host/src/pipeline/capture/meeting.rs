@@ -10,25 +10,26 @@ use super::load::Pass;
 use super::runner::Runner;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::require_ready;
-use crate::pipeline::folder::Origin;
+use crate::pipeline::folder::{Origin, Side};
 use crate::pipeline::messages::{Command, Inbox, Notice, Outbox};
+use crate::pipeline::needs;
 use crate::pipeline::setback::{Setback, out_of_step};
 
 /// The code with which a source refuses another's position.
 const DIFFERENT_SERVER: &str = "different-server";
 
 impl Runner {
-    /// Returns the checkpoint of the claimed target, and the tail of the apply spool.
+    /// Returns the checkpoint of the claimed target, the tail of the apply spool, and its count of writers.
     pub async fn meet(
         &mut self,
         mut lineage: Option<String>,
         commands: &mut Outbox<Command>,
         notices: &mut Inbox<Notice>,
-    ) -> Result<(Box<Checkpoint>, Point), Setback> {
+    ) -> Result<(Box<Checkpoint>, Point, usize), Setback> {
         loop {
             commands.send(Command::Open { lineage, pass: self.pass.as_ref().map(|pass| pass.id) }).await?;
             let checkpoint = match notices.news().await? {
-                Notice::Claimed { checkpoint, spool_tail } => return Ok((checkpoint, spool_tail)),
+                Notice::Claimed { checkpoint, spool_tail, writers } => return Ok((checkpoint, spool_tail, writers)),
                 Notice::Unclaimed(checkpoint) => checkpoint,
                 _ => return Err(out_of_step().into()),
             };
@@ -65,6 +66,7 @@ impl Runner {
             let fault = Fault::needs_operator("not-loaded", "this pipeline has not loaded its target");
             return Err(fault.with_advice("Run it with `sqlflow run` first.").into());
         }
+        needs::reserve_for_load(Side::Capture, &self.source.memory, &self.source.site)?;
         let mut source = self.source.open().await?;
         let catalog = source.discover().await?;
         let plan = source.preview(&catalog, earlier_lineage.as_deref()).await?;

@@ -6,6 +6,8 @@ mod lag;
 mod load;
 mod meeting;
 mod monitor;
+mod progress;
+mod rates;
 mod reader;
 mod runner;
 
@@ -17,6 +19,8 @@ use sqlflow_control::api::agent::{Answer, Goal};
 use sqlflow_control::spec::{PipelineName, SourceSpec, TargetSpec};
 use sqlflow_control::status::{Fault, Progress};
 use sqlflow_relay::identity::{Fingerprint, Identity};
+use sqlflow_relay::link::Traffic;
+use sqlflow_relay::pace::Pace;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -39,6 +43,8 @@ pub struct Peer {
     pub key: Fingerprint,
     pub host: String,
     pub port: u16,
+    /// Shared by all pipelines to this peer.
+    pub pace: Arc<Pace>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,14 +67,18 @@ pub struct Capture {
 
 impl Capture {
     pub fn start(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec, route: Route, mode: Mode) -> Capture {
-        let (monitor, tasks) = (Arc::new(Monitor::default()), TaskTracker::new());
+        let monitor = match &route {
+            Route::Local(_) => Monitor::default(),
+            Route::Relay(peer) => Monitor::relayed(Traffic::paced(peer.pace.clone())),
+        };
+        let (monitor, tasks) = (Arc::new(monitor), TaskTracker::new());
         let (cutovers, cutover_requests) = mpsc::channel(1);
         let span = tracing::info_span!("capture", %pipeline);
         let way = Arc::new(match route {
             Route::Local(target) => Way::Local(Apply::start(site.clone(), pipeline.clone(), target)),
             Route::Relay(peer) => Way::Relay(peer),
         });
-        let source = SourceDatabase { site, pipeline, spec };
+        let source = SourceDatabase::new(site, pipeline, spec);
         let runner = Runner::new(source, mode, monitor.clone(), tasks.clone(), cutover_requests);
         let running = AbortOnDropHandle::new(tasks.spawn(runner.run(way.clone()).instrument(span.clone())));
 

@@ -1,20 +1,27 @@
 //! What is known of a running pipeline, and the ways to wait for it.
 
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use sqlflow_control::status::{Fault, Metrics, PipelineState, Progress};
+use sqlflow_control::status::Fault;
 use sqlflow_relay::link::Traffic;
 use sqlflow_relay::spool::Spool;
 use tokio::sync::watch;
 
 use super::lag::Lag;
+use super::rates::Rates;
 use crate::pipeline::messages::Standing;
+use crate::sandbox::model::LogUsage;
 
 #[derive(Default)]
 pub struct Monitor {
     view: watch::Sender<View>,
+    pub is_relayed: bool,
     pub traffic: Arc<Traffic>,
+    /// How long the average load worker has waited for the source.
+    pub reading_micros: AtomicU64,
+    pub rates: Mutex<Rates<4>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -38,6 +45,7 @@ pub struct View {
     /// Whether the source's stream is open, which proves that there is no gap.
     pub is_reading: bool,
     pub lag: Lag,
+    pub log: Option<LogUsage>,
     pub head: Head,
     /// The order up to which the source was told to forget.
     pub released: u128,
@@ -52,12 +60,12 @@ pub struct Head {
 }
 
 impl View {
-    fn is_loaded(&self) -> bool {
+    pub fn is_loaded(&self) -> bool {
         self.phase == Phase::UnderWay && self.standing.as_ref().is_some_and(|standing| standing.is_whole)
     }
 
     /// What keeps the pipeline from going on until an operator acts.
-    fn failure(&self) -> Option<Fault> {
+    pub fn failure(&self) -> Option<Fault> {
         if self.phase == Phase::Failed {
             return self.fault.clone();
         }
@@ -76,6 +84,24 @@ impl View {
 }
 
 impl Monitor {
+    pub fn relayed(traffic: Traffic) -> Monitor {
+        Monitor { is_relayed: true, traffic: Arc::new(traffic), ..Monitor::default() }
+    }
+
+    pub fn count_reading(&self, time: Duration) {
+        self.reading_micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
+    }
+
+    /// Wakes nobody: this comes many times a second from an idle source, and only the lag depends on it.
+    pub fn note_quiet_source(&self) {
+        self.view.send_if_modified(|view| {
+            if !view.log.is_some_and(|log| log.has_backlog) {
+                view.lag.drain();
+            }
+            false
+        });
+    }
+
     /// Do not hold it across an await.
     pub fn view(&self) -> watch::Ref<'_, View> {
         self.view.borrow()
@@ -87,38 +113,6 @@ impl Monitor {
 
     pub fn fail(&self, fault: Fault) {
         self.update(|view| (view.phase, view.fault, view.link_outage) = (Phase::Failed, Some(fault), None));
-    }
-
-    pub fn progress(&self) -> Progress {
-        let view = self.view();
-        let failure = view.failure();
-        let state = match view.phase {
-            _ if failure.is_some() => PipelineState::Failed,
-            Phase::Starting => PipelineState::Starting,
-            Phase::UnderWay if view.is_loaded() => PipelineState::Streaming,
-            Phase::UnderWay => PipelineState::Loading,
-            Phase::Restarting => PipelineState::Restarting,
-            Phase::Failed => PipelineState::Failed,
-        };
-        let reported = |figure: fn(&Standing) -> u64| view.standing.as_ref().map_or(0, figure);
-        let metrics = Metrics {
-            tables_total: reported(|standing| standing.tables_total),
-            tables_loaded: reported(|standing| standing.tables_loaded),
-            rows_estimated: reported(|standing| standing.rows_estimated),
-            rows_loaded: reported(|standing| standing.rows_loaded),
-            changes_applied: reported(|standing| standing.applied.changes),
-            lag_seconds: view.lag.seconds(SystemTime::now()).filter(|_| view.is_loaded() && view.is_reading),
-            payload_bytes: self.traffic.payload_bytes(),
-            wire_bytes: self.traffic.wire_bytes(),
-            capture_spool_bytes: view.spool.as_ref().map_or(0, Spool::bytes),
-            apply_spool_bytes: reported(|standing| standing.spool_bytes),
-        };
-        Progress {
-            state,
-            fault: failure.or_else(|| view.fault.clone()),
-            metrics,
-            link_outage: view.link_outage.clone(),
-        }
     }
 
     pub async fn until<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> T {

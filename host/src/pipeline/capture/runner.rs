@@ -15,15 +15,16 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::feed::Feed;
-use super::load::{self, Pass};
+use super::load::{Crew, Load, Pass};
 use super::monitor::{Monitor, Phase};
 use super::{Mode, Peer, cutover};
-use crate::pipeline::Apply;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::folder::{Folder, Origin, Side};
 use crate::pipeline::messages::{self, CONTROL_LANE, Inbox, Notice, STREAM_LANE};
 use crate::pipeline::setback::{SPOOL_FAILED, Setback, bug, out_of_step};
+use crate::pipeline::{Apply, needs};
+use crate::sandbox::OUT_OF_MEMORY;
 
 /// The last is repeated.
 const RESTART_DELAYS_MS: [u64; 6] = [250, 500, 1000, 2000, 5000, 10_000];
@@ -50,6 +51,8 @@ pub struct Runner {
     pub mode: Mode,
     pub feed: Feed,
     pub pass: Option<Arc<Pass>>,
+    /// The load ran out of memory, and now takes one chunk at a time.
+    is_cramped: bool,
     monitor: Arc<Monitor>,
     cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
 }
@@ -62,7 +65,15 @@ impl Runner {
         tasks: TaskTracker,
         cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
     ) -> Runner {
-        Runner { feed: Feed::new(source.clone(), monitor.clone(), tasks), source, mode, pass: None, monitor, cutovers }
+        Runner {
+            feed: Feed::new(source.clone(), monitor.clone(), tasks),
+            source,
+            mode,
+            pass: None,
+            is_cramped: false,
+            monitor,
+            cutovers,
+        }
     }
 
     pub fn folder(&self) -> Folder {
@@ -75,7 +86,8 @@ impl Runner {
 
     /// Returns the fault that no restart would mend.
     pub async fn run(mut self, way: Arc<Way>) -> Fault {
-        let _lock = match self.folder().lock(Side::Capture) {
+        let reserved = needs::reserve_for_stream(Side::Capture, &self.source.memory);
+        let _lock = match reserved.and_then(|()| self.folder().lock(Side::Capture)) {
             Ok(lock) => lock,
             Err(fault) => return fault,
         };
@@ -108,6 +120,10 @@ impl Runner {
                 }
                 self.monitor.update(|view| view.link_outage = Some(why));
             }
+            Setback::Fault(fault) if fault.code == OUT_OF_MEMORY && self.pass.is_some() && !self.is_cramped => {
+                tracing::warn!("the load goes on with one chunk at a time: {}", fault.message);
+                self.is_cramped = true;
+            }
             Setback::Fault(fault) => {
                 let is_attended = self.mode != Mode::Service && self.monitor.view().phase == Phase::Starting;
                 if fault.class != FaultClass::Transient || is_attended {
@@ -136,7 +152,7 @@ impl Runner {
                 apply.serve(far).await;
                 Ok(near)
             }
-            Way::Relay(Peer { identity, key, host, port }) => {
+            Way::Relay(Peer { identity, key, host, port, .. }) => {
                 let purpose = Purpose::Pipeline(self.source.pipeline.to_string());
                 let link = dial(identity, *key, host, *port, purpose, self.monitor.traffic.clone()).await;
                 link.map_err(|error| Setback::Outage(error.message))
@@ -150,7 +166,7 @@ impl Runner {
         let (mut commands, mut notices) = messages::lane(&link, CONTROL_LANE);
         let known = self.folder().origin()?;
         let lineage = known.as_ref().map(|known| known.lineage.clone());
-        let (checkpoint, spool_tail) = self.meet(lineage, &mut commands, &mut notices).await?;
+        let (checkpoint, spool_tail, writers) = self.meet(lineage, &mut commands, &mut notices).await?;
 
         let origin =
             Origin { lineage: checkpoint.lineage.clone().ok_or_else(out_of_step)?, catalog: checkpoint.catalog() };
@@ -159,13 +175,16 @@ impl Runner {
         }
         let (spool, records) = self.feed.supply(origin, &spool_tail).await?;
 
-        let Runner { source, mode, feed, pass, monitor, cutovers } = self;
+        let Runner { source, mode, feed, pass, is_cramped, monitor, cutovers } = self;
+        let is_copying = checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied();
+        let readers = is_copying.then(|| needs::reserve_for_load(Side::Capture, &source.memory, &source.site));
+        let crew = readers.transpose()?.map(|readers| Crew { readers, writers, is_cramped: *is_cramped });
         let (cutover_outcomes, outcomes) = mpsc::channel(1);
         tokio::select! {
             Err(error) = transfer::ship(&spool, records, link.lane(STREAM_LANE)) => Err(error.into()),
             failure = follow_target(&mut notices, monitor, *mode, cutover_outcomes) => failure,
             fault = source_failure(feed, &spool, monitor) => Err(fault.into()),
-            Err(setback) = get_under_way(source, pass, &checkpoint, &link, monitor) => Err(setback),
+            Err(setback) = get_under_way(source, pass, crew, &checkpoint, &link, monitor) => Err(setback),
             failure = cutover::serve(source, &checkpoint, monitor, cutovers, commands, outcomes) => failure,
         }
     }
@@ -216,13 +235,14 @@ async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fa
 async fn get_under_way(
     source: &SourceDatabase,
     kept_pass: &mut Option<Arc<Pass>>,
+    crew: Option<Crew>,
     checkpoint: &Checkpoint,
     link: &Link,
-    monitor: &Monitor,
+    monitor: &Arc<Monitor>,
 ) -> Result<(), Setback> {
     monitor.until(|view| (view.is_reading && view.standing.is_some()).then_some(())).await;
     monitor.update(|view| (view.phase, view.fault) = (Phase::UnderWay, None));
-    if checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied() {
+    if let Some(crew) = crew {
         let pass = match kept_pass {
             Some(pass) => pass,
             None => {
@@ -232,8 +252,8 @@ async fn get_under_way(
                 kept_pass.insert(Pass::new(holder, snapshot, tables).await?)
             }
         };
-        load::send(source, pass, checkpoint, link).await?;
+        Load::new(source.clone(), monitor.clone(), pass.clone(), checkpoint, crew).send(link).await?;
     }
     *kept_pass = None;
-    Ok(())
+    Ok(needs::reserve_for_stream(Side::Capture, &source.memory)?)
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-use sqlflow_sdk::batch::{BATCH_BYTES, ChangesBuilder, Operation, Value};
+use sqlflow_sdk::batch::{BATCH_BYTES, ChangesBuilder, Operation};
 use sqlflow_sdk::{ChangeBatch, Changes, Fault, Position, Result, Rows, TableChanges, TableId, Transaction};
 
+use super::label::row_label;
 use super::pgoutput::{Cell, Tuple};
 use super::slot::Lsn;
 use super::watch::Captured;
@@ -61,6 +62,11 @@ impl Batcher {
         self.transactions.first().map(|transaction| transaction.committed_at)
     }
 
+    /// When the last change of the next batch was committed.
+    pub fn last_committed_at(&self) -> Option<i64> {
+        Some(self.ready.front()?.transactions.last()?.committed_at)
+    }
+
     pub fn take_ready(&mut self) -> Option<ChangeBatch> {
         self.ready.pop_front()
     }
@@ -101,10 +107,7 @@ impl Batcher {
             }
             let cell = |index: usize| tuple.cells[layout.places[index]];
             let locate = |fault: Fault, index: usize| {
-                let row = table.row_label(|index| match cell(index) {
-                    Cell::Text(text) => str::from_utf8(&text[..text.len().min(1 << 16)]).ok().map(Value::Text),
-                    _ => None,
-                });
+                let row = row_label(table, forms, cell);
                 fault.at(format!("{row}, column {}", table.columns[index].name))
             };
             builder.add(*operation, self.changes, |index, column| {
@@ -113,6 +116,9 @@ impl Batcher {
                     Cell::Null if tuple.key_only => return Ok(false),
                     Cell::Null => column.push_null(),
                     Cell::Text(text) => forms[index].read_text(text, column).map_err(|fault| locate(fault, index))?,
+                    Cell::Binary(bytes) => {
+                        forms[index].read_binary(bytes, column).map_err(|fault| locate(fault, index))?
+                    }
                 }
                 Ok::<_, Fault>(true)
             })?;
@@ -120,8 +126,16 @@ impl Batcher {
         self.changes += 1;
         // A NULL takes one byte in the stream and up to sixteen in a batch.
         self.bytes += bytes + 4 * layout.width;
-        // The slack lets most batches end at a commit, where the target can commit too.
-        if self.bytes >= 2 * BATCH_BYTES { self.seal() } else { Ok(()) }
+        Ok(())
+    }
+
+    /// The slack lets most batches end at a commit, where the target can commit too.
+    pub fn is_overfull(&self) -> bool {
+        self.bytes >= 2 * BATCH_BYTES
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
     }
 
     /// Adds a record of another kind, in order with the rows.

@@ -1,21 +1,22 @@
 //! Reads a table from a snapshot, in ranges of pages.
 
+use std::mem;
+
 use bytes::Buf;
 use serde::Deserialize;
-use sqlflow_sdk::batch::{BATCH_BYTES, RowsBuilder, RowsReader};
+use sqlflow_sdk::batch::{BATCH_BYTES, RowsBuilder};
 use sqlflow_sdk::{Fault, Result, Rows, Snapshot, Table};
 
+use super::label::row_label;
+use super::pgoutput::Cell;
 use super::schema_changed;
 use super::stamp::Stamp;
 use crate::form::Form;
 use crate::native::{self, NativeTable};
 use crate::sql::{identifier, list, literal, table_name};
-use crate::wire::{Connection, malformed, sqlstate};
+use crate::wire::{BINARY_HEADER, BINARY_TRAILER, Block, Connection, Copied, malformed, sqlstate};
 
 const CHUNK_BYTES: u64 = 32 << 20;
-/// The signature, the flags and the length of an empty extension.
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 /// A chunk is `FIRST..END` in pages. The last is open-ended.
 pub fn split(connection: &mut Connection, table: &Table) -> Result<Vec<String>> {
@@ -36,6 +37,7 @@ pub struct ChunkReader {
     table: Table,
     forms: Vec<Form>,
     builder: RowsBuilder,
+    block: Block,
     header_read: bool,
     ended: bool,
 }
@@ -53,45 +55,61 @@ impl ChunkReader {
             })?;
         lock_unchanged(connection, &table)?;
 
+        let (first, end) = chunk.split_once("..").ok_or_else(|| malformed(chunk))?;
+        let tid = |page: &str| format!("{}::tid", literal(&format!("({page},0)")));
+        let upper_bound = if end.is_empty() { String::new() } else { format!(" AND ctid < {}", tid(end)) };
+        let from = format!("ONLY {} WHERE ctid >= {}{upper_bound}", table_name(&table), tid(first));
+        Self::over(connection, table, &from)
+    }
+
+    /// `from` is all that follows the query's FROM.
+    pub fn over(connection: &mut Connection, table: Table, from: &str) -> Result<Self> {
         let forms = native::decode::<NativeTable>(&table.native)?.forms();
         let cells = table.columns.iter().zip(&forms).map(|(column, form)| match identifier(&column.name) {
             name if form.has_binary() => name,
             // As pgoutput does, concat uses the type's output function; a cast may not. IS NULL looks inside a row.
             name => format!("CASE WHEN num_nonnulls({name}) = 1 THEN concat({name}) END"),
         });
-        let (first, end) = chunk.split_once("..").ok_or_else(|| malformed(chunk))?;
-        let tid = |page: &str| format!("{}::tid", literal(&format!("({page},0)")));
-        let upper_bound = if end.is_empty() { String::new() } else { format!(" AND ctid < {}", tid(end)) };
-        let (cells, name, first) = (list(cells), table_name(&table), tid(first));
-        connection.start_copy(&format!(
-            "COPY (SELECT {cells} FROM ONLY {name} WHERE ctid >= {first}{upper_bound}) TO STDOUT (FORMAT binary)"
-        ))?;
-        Ok(Self { builder: RowsBuilder::new(table.cell_types()), table, forms, header_read: false, ended: false })
+        connection.start_copy(&format!("COPY (SELECT {} FROM {from}) TO STDOUT (FORMAT binary)", list(cells)))?;
+        let (builder, block) = (RowsBuilder::new(table.cell_types()), Block::default());
+        Ok(Self { builder, table, forms, block, header_read: false, ended: false })
     }
 
     pub fn next(&mut self, connection: &mut Connection) -> Result<Option<Rows>> {
         let mut bytes = 0;
         while !self.ended && bytes < BATCH_BYTES {
-            let message =
-                connection.read_copy_row().map_err(|fault| fault.at(format!("table {}", self.table.label())))?;
-            let Some(message) = message else {
-                self.ended = true;
-                connection.run("COMMIT")?;
-                break;
-            };
-            let mut row = &message[..];
-            if !std::mem::replace(&mut self.header_read, true) {
-                row = row.strip_prefix(COPY_HEADER).ok_or_else(|| malformed("the header of a COPY"))?;
+            if self.block.is_empty() {
+                self.refill(connection).map_err(|fault| fault.at(format!("table {}", self.table.label())))?;
             }
-            if row != COPY_TRAILER {
-                bytes += row.len();
-                self.add(row)?;
+            let mut block = mem::take(&mut self.block);
+            while bytes < BATCH_BYTES
+                && let Some(mut row) = block.next()
+            {
+                if !mem::replace(&mut self.header_read, true) {
+                    row = row.strip_prefix(BINARY_HEADER).ok_or_else(|| malformed("the header of a COPY"))?;
+                }
+                if row != BINARY_TRAILER {
+                    bytes += row.len();
+                    self.add(row)?;
+                }
+            }
+            if !block.is_empty() {
+                self.block = block;
             }
         }
         match self.builder.rows() {
             0 => Ok(None),
             count => Ok(Some(Rows { count: count as u32, arrow: self.builder.finish()? })),
         }
+    }
+
+    fn refill(&mut self, connection: &mut Connection) -> Result<()> {
+        match connection.read_copy(None)? {
+            Copied::Block(block) => self.block = block,
+            Copied::Nothing => {}
+            Copied::End => self.ended = true,
+        }
+        if self.ended && connection.in_transaction() { connection.run("COMMIT").map(drop) } else { Ok(()) }
     }
 
     fn add(&mut self, row: &[u8]) -> Result<()> {
@@ -116,19 +134,11 @@ impl ChunkReader {
         Ok(())
     }
 
-    /// Names a row that could not be read, from the cells that can.
     #[cold]
     fn label(&self, row: &[u8]) -> String {
         let mut rest = &row[2..];
-        let cells = self.forms.iter().map(|form| {
-            let cell = next_cell(&mut rest).ok()?.filter(|cell| cell.len() < 1 << 16)?;
-            let types = [form.logical_type().cell_type()];
-            let mut builder = RowsBuilder::new(types);
-            form.read_binary(cell, &mut builder.add_row()[0]).ok()?;
-            RowsReader::decode(builder.finish().ok()?, &types).ok()
-        });
-        let cells: Vec<_> = cells.collect();
-        self.table.row_label(|index| cells[index].as_ref().map(|reader| reader.get(0, 0)))
+        let cells: Vec<_> = self.forms.iter().map(|_| next_cell(&mut rest).ok().flatten()).collect();
+        row_label(&self.table, &self.forms, |index| cells[index].map_or(Cell::Null, Cell::Binary))
     }
 }
 

@@ -3,12 +3,15 @@
 mod batcher;
 mod dependencies;
 mod discover;
+mod feed;
+mod label;
 mod load;
 mod objects;
 mod pgoutput;
 mod publication;
 mod readiness;
 mod relations;
+mod sample;
 mod slot;
 mod stamp;
 mod stream;
@@ -19,6 +22,7 @@ use std::time::Duration;
 use sqlflow_sdk::*;
 
 use crate::wire::{Connection, Settings};
+use feed::Feed;
 use load::ChunkReader;
 use slot::Lsn;
 use stream::Stream;
@@ -90,6 +94,10 @@ impl Source for PostgresSource {
         Ok(Plan { statements, ..plan })
     }
 
+    fn sample_rows(&mut self, table: Table) -> Result<Sample> {
+        sample::read(&mut self.connection, table)
+    }
+
     fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)> {
         publication::require_free(&mut self.connection, &self.name, Some(&lineage))?;
         let mut ran = self.teardown(Some(lineage.clone()))?;
@@ -135,10 +143,22 @@ impl Source for PostgresSource {
     }
 
     fn open_stream(&mut self, catalog: Catalog, start: Position) -> Result<()> {
-        let (mut session, watch) = self.verified(catalog, &start)?;
-        slot::start_replication(&mut session, &mut self.connection, &self.name, Lsn::of(&start))?;
-        self.stream = Some(Stream::new(session, watch, start));
+        let (session, watch) = self.verified(catalog, &start)?;
+        let binary = watch.has_only_binary_forms();
+        let feed = Feed::open(&self.settings, session, &mut self.connection, &self.name, Lsn::of(&start), binary)?;
+        self.stream = Some(Stream::new(feed, watch, start));
         Ok(())
+    }
+
+    fn keep_alive(&mut self) -> Result<()> {
+        self.stream.as_mut().expect(NOT_STREAMING).send_status_if_due()
+    }
+
+    fn measure_log(&mut self, applied: Order) -> Result<Option<LogUsage>> {
+        let span = slot::span(&mut self.connection, &self.name)?;
+        let has_backlog = self.stream.as_ref().expect(NOT_STREAMING).has_backlog();
+        let since = |place: u64| span.log_end.0.saturating_sub(place);
+        Ok(Some(LogUsage { held_bytes: since(span.restart.0), behind_bytes: since(applied.minor), has_backlog }))
     }
 
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {

@@ -1,11 +1,11 @@
-//! Parses the messages of a logical replication stream: version 1 of pgoutput, with values as text.
+//! Parses the messages of a logical replication stream: version 1 of pgoutput.
 
 use bytes::{Buf, TryGetError};
 use sqlflow_sdk::Result;
 
 use super::slot::Lsn;
 use crate::form::MICROS_1970_TO_2000;
-use crate::wire::malformed;
+use crate::wire::{BINARY_HEADER, BINARY_TRAILER, malformed};
 
 #[derive(Debug, PartialEq)]
 pub enum Message<'a> {
@@ -36,7 +36,7 @@ pub enum Message<'a> {
         old: Tuple<'a>,
     },
     Truncate(Vec<u32>),
-    /// A type's name or a transaction's origin, neither of which changes a row.
+    /// What changes no row, such as a type's name or a transaction's origin.
     Remark,
 }
 
@@ -69,16 +69,36 @@ pub enum Cell<'a> {
     Null,
     Unchanged,
     Text(&'a [u8]),
+    Binary(&'a [u8]),
 }
 
+/// Parses a message of the walsender.
 pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
+    parse_whole(bytes, Input::message, [0, 25])
+}
+
+/// Parses a row of a binary COPY whose one column is a message.
+pub fn parse_row(row: &[u8]) -> Result<Message<'_>> {
+    let row = row.strip_prefix(BINARY_HEADER).unwrap_or(row);
+    if row == BINARY_TRAILER {
+        return Ok(Message::Remark);
+    }
+    parse_whole(row, |input| input.take(6).and_then(|_| input.change()), [1, 6])
+}
+
+#[inline]
+fn parse_whole<'a>(
+    bytes: &'a [u8],
+    parse: impl FnOnce(&mut Input<'a>) -> Parsed<Message<'a>>,
+    tag_places: [usize; 2],
+) -> Result<Message<'a>> {
     let mut input = Input(bytes);
-    match input.message() {
+    match parse(&mut input) {
         Ok(message) if input.0.is_empty() => Ok(message),
         // The tags only: the rest may be someone's data.
         _ => Err(malformed(format!(
             "a replication message tagged {:?}",
-            [0, 25].map(|at| bytes.get(at).map(|tag| char::from(*tag)))
+            tag_places.map(|at| bytes.get(at).map(|tag| char::from(*tag)))
         ))),
     }
 }
@@ -163,14 +183,17 @@ impl<'a> Input<'a> {
             cells.push(match self.0.try_get_u8()? {
                 b'n' => Cell::Null,
                 b'u' => Cell::Unchanged,
-                b't' => {
-                    let length = self.0.try_get_u32()?;
-                    Cell::Text(self.take(length as usize)?)
-                }
+                b't' => Cell::Text(self.value()?),
+                b'b' => Cell::Binary(self.value()?),
                 _ => return Err(Unreadable),
             });
         }
         Ok(Tuple { cells, key_only: tag == b'K' })
+    }
+
+    fn value(&mut self) -> Parsed<&'a [u8]> {
+        let length = self.0.try_get_u32()?;
+        self.take(length as usize)
     }
 
     fn name(&mut self) -> Parsed<&'a str> {

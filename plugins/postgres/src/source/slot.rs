@@ -121,6 +121,15 @@ pub fn verify_server(session: &mut Connection, connection: &mut Connection, star
     ))
 }
 
+/// One address may lead to several servers, as behind a balancer or after a failover.
+pub fn require_same_server(session: &mut Connection, connection: &mut Connection) -> Result<()> {
+    let started = "SELECT pg_postmaster_start_time()";
+    if session.run(started)? == connection.run(started)? {
+        return Ok(());
+    }
+    Err(Fault::transient("connection-lost", "the source's address now leads to another server"))
+}
+
 #[derive(Deserialize)]
 struct State {
     confirmed: Option<String>,
@@ -151,10 +160,41 @@ pub fn verify(connection: &mut Connection, name: &str, start: Lsn) -> Result<()>
     Err(fault.advise(RELOAD))
 }
 
-pub fn start_replication(session: &mut Connection, connection: &mut Connection, name: &str, start: Lsn) -> Result<()> {
+/// Where a slot stands in the log.
+#[derive(Clone, Copy)]
+pub struct Span {
+    /// From where it decodes, and so retains the log.
+    pub restart: Lsn,
+    pub confirmed: Lsn,
+    pub log_end: Lsn,
+}
+
+/// All zero for a slot that is gone or lost, which [`verify`] explains.
+pub fn span(connection: &mut Connection, name: &str) -> Result<Span> {
+    let cells = connection.run(&format!(
+        "SELECT restart_lsn, confirmed_flush_lsn, pg_current_wal_flush_lsn() FROM pg_get_replication_slots()
+         WHERE slot_name = {} AND num_nulls(restart_lsn, confirmed_flush_lsn) = 0",
+        literal(name)
+    ))?;
+    let cell = |index: usize| cells.get(index).map_or(Ok(Lsn::default()), |cell| cell.parse());
+    Ok(Span { restart: cell(0)?, confirmed: cell(1)?, log_end: cell(2)? })
+}
+
+pub fn advance(connection: &mut Connection, name: &str, to: Lsn) -> Result<()> {
+    connection.run(&format!("SELECT pg_replication_slot_advance({}, '{to}')", literal(name))).map(drop)
+}
+
+pub fn start_replication(
+    session: &mut Connection,
+    connection: &mut Connection,
+    name: &str,
+    start: Lsn,
+    binary: bool,
+) -> Result<()> {
     wait_until_free(connection, name)?;
-    let command =
-        format!("START_REPLICATION SLOT {name} LOGICAL {start} (proto_version '1', publication_names '{name}')");
+    let command = format!(
+        "START_REPLICATION SLOT {name} LOGICAL {start} (proto_version '1', publication_names '{name}', binary '{binary}')"
+    );
     let started = session.start_copy(&command);
     // Checked again now that nobody else can move it; and a refusal is better explained by this.
     verify(connection, name, start).and(started)

@@ -1,23 +1,26 @@
 //! The replication stream: reads pgoutput, keeps the server informed, and watches the catalog beside it.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::{Duration, Instant};
 
 use sqlflow_sdk::batch::Operation;
 use sqlflow_sdk::{ChangeBatch, Changes, Position, Result, Table, TableId, TablePatterns};
 
 use super::batcher::{Batcher, Layout};
+use super::feed::{Fed, Feed, now_micros};
 use super::pgoutput::{self, Message, Relation, Tuple};
 use super::schema_changed;
 use super::slot::Lsn;
 use super::watch::{Captured, Watch};
-use crate::wire::{Connection, malformed};
+use crate::wire::{Block, Connection, malformed};
 
 /// Well under any `wal_sender_timeout` in use. A request for a reply may be queued behind data, so it is not enough.
 const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 const CATALOG_INTERVAL: Duration = Duration::from_secs(1);
 /// The catalog is polled for at most one part in this many of the time.
 const CATALOG_DUTY_DIVISOR: u32 = 50;
+const BACKLOG_INTERVAL: Duration = Duration::from_secs(2);
 /// How long fresh changes wait for company. Older ones are a backlog, and wait for a full batch.
 const LINGER: Duration = Duration::from_millis(5);
 const FRESH_MICROS: i64 = 1_000_000;
@@ -25,22 +28,26 @@ const FRESH_MICROS: i64 = 1_000_000;
 const VISIBILITY_WAITS: u32 = 30;
 
 pub struct Stream {
-    session: Connection,
+    feed: Feed,
+    /// What is left of the last that was fed, and how its messages are framed.
+    block: Block,
+    is_bulk: bool,
     watch: Watch,
-    layouts: HashMap<TableId, Layout>,
+    layouts: BTreeMap<TableId, Layout>,
     batcher: Batcher,
     /// Partitions seen in the catalog, each with a position by which it existed.
     announced: Vec<(Lsn, Table)>,
-    released: Lsn,
     status_due: Instant,
     catalog_due: Instant,
+    backlog_due: Instant,
 }
 
 impl Stream {
-    pub fn new(session: Connection, watch: Watch, start: Position) -> Self {
-        let (layouts, announced, released) = Default::default();
+    pub fn new(feed: Feed, watch: Watch, start: Position) -> Self {
+        let (block, layouts, announced) = Default::default();
         let (batcher, now) = (Batcher::new(start), Instant::now());
-        Self { session, watch, layouts, batcher, announced, released, status_due: now, catalog_due: now }
+        let (status_due, catalog_due, backlog_due) = (now, now + CATALOG_INTERVAL, now + BACKLOG_INTERVAL);
+        Self { feed, block, is_bulk: false, watch, layouts, batcher, announced, status_due, catalog_due, backlog_due }
     }
 
     pub fn next(
@@ -49,18 +56,17 @@ impl Stream {
         patterns: &TablePatterns,
         wait: Duration,
     ) -> Result<Option<ChangeBatch>> {
-        let started = Instant::now();
-        if started >= self.status_due {
-            self.send_status()?;
-        }
-        if started >= self.catalog_due {
+        self.send_status_if_due()?;
+        if Instant::now() >= self.catalog_due {
             self.check_catalog(connection, patterns)?;
         }
-        let mut deadline = started + wait;
+        let mut deadline = Instant::now() + wait;
         let mut lingering = false;
         loop {
-            if let Some(batch) = self.batcher.take_ready() {
-                return Ok(Some(batch));
+            self.handle_block(connection, patterns)?;
+            if self.batcher.has_ready() {
+                self.look_for_backlog(connection)?;
+                return Ok(self.batcher.take_ready());
             }
             if !lingering && let Some(committed_at) = self.batcher.waiting_since() {
                 lingering = true;
@@ -68,20 +74,64 @@ impl Stream {
                     deadline = deadline.min(Instant::now() + LINGER);
                 }
             }
-            let Some(bytes) = self.session.read_stream(deadline)? else { break };
-            self.handle(pgoutput::parse(&bytes)?, bytes.len(), connection, patterns)?;
+            match self.feed.read(connection, self.batcher.position(), deadline)? {
+                Fed::Live(block) => (self.block, self.is_bulk) = (block, false),
+                Fed::Bulk(block) => (self.block, self.is_bulk) = (block, true),
+                Fed::Reached(position) => {
+                    self.batcher.advance(position);
+                    break;
+                }
+                Fed::Nothing => break,
+            }
         }
         if !self.batcher.in_transaction() {
             let position = self.batcher.position();
             self.define(self.announced.partition_point(|(existed_by, _)| *existed_by <= position))?;
             self.batcher.seal()?;
         }
+        if self.batcher.has_ready() {
+            self.look_for_backlog(connection)?;
+        }
         Ok(self.batcher.take_ready())
     }
 
+    /// Stops early once a batch is ready.
+    fn handle_block(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<()> {
+        let mut block = mem::take(&mut self.block);
+        while !(self.batcher.has_ready() || self.batcher.is_overfull())
+            && let Some(bytes) = block.next()
+        {
+            let message = if self.is_bulk { pgoutput::parse_row(bytes) } else { pgoutput::parse(bytes) }?;
+            self.handle(message, bytes.len(), connection, patterns)?;
+        }
+        // Freed first, since it may hold a large value that sealing copies.
+        self.block = Some(block).filter(|block| !block.is_empty()).unwrap_or_default();
+        if self.batcher.is_overfull() { self.batcher.seal() } else { Ok(()) }
+    }
+
+    /// Only when changes are arriving late: the walsender is as quick as anything at passing over other tables' log.
+    fn look_for_backlog(&mut self, connection: &mut Connection) -> Result<()> {
+        let is_late = self.batcher.last_committed_at().is_some_and(|at| now_micros() - at > FRESH_MICROS);
+        if is_late && !self.batcher.in_transaction() && Instant::now() >= self.backlog_due {
+            self.backlog_due = Instant::now() + BACKLOG_INTERVAL;
+            if self.feed.catch_up(connection, self.batcher.position())? {
+                self.block = Block::default();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.feed.is_in_bulk()
+    }
+
     pub fn release(&mut self, through: Lsn) -> Result<()> {
-        self.released = self.released.max(through);
+        self.feed.release(through);
         self.send_status()
+    }
+
+    pub fn send_status_if_due(&mut self) -> Result<()> {
+        if Instant::now() >= self.status_due { self.send_status() } else { Ok(()) }
     }
 
     pub fn check_catalog(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<()> {
@@ -99,7 +149,7 @@ impl Stream {
 
     fn send_status(&mut self) -> Result<()> {
         self.status_due = Instant::now() + STATUS_INTERVAL;
-        self.session.write_copy(&pgoutput::status_update(self.batcher.position(), self.released, now_micros()))
+        self.feed.send_status(self.batcher.position())
     }
 
     fn handle(
@@ -205,8 +255,4 @@ fn layout(captured: &Captured, relation: &Relation<'_>) -> std::result::Result<L
         Ok(place)
     });
     Ok(Layout { places: places.collect::<std::result::Result<_, _>>()?, width: relation.columns.len() })
-}
-
-fn now_micros() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
 }

@@ -1,5 +1,6 @@
 -- The definitions of the tables in $1, apart from their columns.
-SELECT c.oid::int8, greatest(c.reltuples, 0)::int8 AS estimated_rows,
+SELECT c.oid::int8,
+       CASE WHEN c.reltuples > 0 THEN c.reltuples::int8 ELSE pg_stat_get_live_tuples(c.oid) END AS estimated_rows,
        pg_get_partkeydef(c.oid) AS partition_key, pg_get_expr(c.relpartbound, c.oid) AS partition_bound,
        ARRAY(SELECT json_build_object(
                  'oid', k.oid::int8, 'name', k.conname, 'valid', k.convalidated,

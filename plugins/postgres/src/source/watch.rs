@@ -93,6 +93,11 @@ impl Watch {
         self.tables.get(&id)
     }
 
+    /// pgoutput sends either every value as text, or every value in binary.
+    pub fn has_only_binary_forms(&self) -> bool {
+        self.tables.values().flat_map(|table| &table.forms).all(|form| form.has_binary())
+    }
+
     /// Fails on any change that cannot be followed.
     pub fn check(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Drift> {
         // One view for all the queries, or a change that lands between two of them would look like another.

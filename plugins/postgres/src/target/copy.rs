@@ -6,9 +6,7 @@ use sqlflow_sdk::batch::Value;
 use sqlflow_sdk::{Result, TableId};
 
 use super::existing::TargetTable;
-use crate::wire::Connection;
-
-const BINARY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+use crate::wire::{BINARY_HEADER, Connection};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {

@@ -1,9 +1,9 @@
 //! An open session: statements, queries and COPY.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::backend::{Header, Message};
@@ -24,7 +24,7 @@ pub enum Parameter<'a> {
 
 pub struct Connection {
     pub(super) socket: Socket,
-    input: BytesMut,
+    pub(super) input: BytesMut,
     in_transaction: bool,
     pub major_version: u32,
     /// How many of a `money` value's digits are its fraction, in the database's own locale.
@@ -32,7 +32,7 @@ pub struct Connection {
 }
 
 #[derive(Default)]
-struct Outcome {
+pub(super) struct Outcome {
     cells: Vec<String>,
     affected_rows: u64,
 }
@@ -48,7 +48,7 @@ impl Connection {
 
     /// Runs any number of statements, and returns the cells of their rows in one list, NULL as empty.
     pub fn run(&mut self, sql: &str) -> Result<Vec<String>> {
-        self.send(|out| frontend::query(sql, out))?;
+        self.send_query(sql)?;
         Ok(self.finish()?.cells)
     }
 
@@ -59,7 +59,7 @@ impl Connection {
         interval: Duration,
         mut watch: impl FnMut() -> Result<()>,
     ) -> Result<Vec<String>> {
-        self.send(|out| frontend::query(sql, out))?;
+        self.send_query(sql)?;
         while !self.fill(Some(interval))? {
             watch()?;
         }
@@ -129,7 +129,7 @@ impl Connection {
 
     /// Starts a COPY in either direction, or a replication stream.
     pub fn start_copy(&mut self, sql: &str) -> Result<()> {
-        self.send(|out| frontend::query(sql, out))?;
+        self.send_query(sql)?;
         loop {
             match self.receive()? {
                 Message::CopyInResponse(_) | Message::CopyOutResponse(_) => return Ok(()),
@@ -140,34 +140,9 @@ impl Connection {
         }
     }
 
-    /// The next row of a COPY to the client, or None at its successful end.
-    pub fn read_copy_row(&mut self) -> Result<Option<Bytes>> {
-        loop {
-            match self.receive()? {
-                Message::CopyData(body) => return Ok(Some(body.into_bytes())),
-                Message::CopyDone => return self.finish().map(|_| None),
-                Message::ErrorResponse(body) => return Err(server_fault(&body)),
-                _ => {}
-            }
-        }
-    }
-
-    /// The next message of a replication stream, or None once the deadline has passed and none is buffered.
-    pub fn read_stream(&mut self, deadline: Instant) -> Result<Option<Bytes>> {
-        loop {
-            match self.buffered()? {
-                None => match deadline.checked_duration_since(Instant::now()) {
-                    Some(wait) if self.fill(Some(wait))? => {}
-                    _ => return Ok(None),
-                },
-                Some(Message::CopyData(body)) => return Ok(Some(body.into_bytes())),
-                Some(Message::ErrorResponse(body)) => return Err(server_fault(&body)),
-                Some(Message::CopyDone | Message::CommandComplete(_)) => {
-                    return Err(Fault::transient("connection-lost", "the server ended the replication stream"));
-                }
-                _ => {}
-            }
-        }
+    /// For a COPY to the client whose start is not waited for.
+    pub fn send_query(&mut self, sql: &str) -> Result<()> {
+        self.send(|out| frontend::query(sql, out))
     }
 
     pub fn write_copy(&mut self, data: &[u8]) -> Result<()> {
@@ -209,7 +184,7 @@ impl Connection {
         self.finish()
     }
 
-    fn finish(&mut self) -> Result<Outcome> {
+    pub(super) fn finish(&mut self) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         loop {
             match self.receive()? {
@@ -258,7 +233,7 @@ impl Connection {
     }
 
     #[inline]
-    fn buffered(&mut self) -> Result<Option<Message>> {
+    pub(super) fn buffered(&mut self) -> Result<Option<Message>> {
         let Some(header) = Header::parse(&self.input).map_err(malformed)? else { return Ok(None) };
         if header.len() > 1 << 30 {
             return Err(malformed("a message over 1 GiB"));
@@ -269,7 +244,7 @@ impl Connection {
         Message::parse(&mut self.input).map_err(malformed)
     }
 
-    fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
+    pub(super) fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
         Ok(self.socket.read(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
     }
 }

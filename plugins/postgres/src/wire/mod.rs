@@ -1,10 +1,12 @@
 //! The frontend/backend protocol, over the host's sockets.
 
 mod connection;
+mod copy_out;
 mod errors;
 mod settings;
 mod startup;
 
 pub use connection::{Connection, Parameter};
+pub use copy_out::{BINARY_HEADER, BINARY_TRAILER, Block, Copied};
 pub use errors::{malformed, sqlstate};
 pub use settings::{Settings, settings_schema};

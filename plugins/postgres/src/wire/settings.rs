@@ -37,6 +37,7 @@ pub enum Transport {
     TlsIfOffered,
 }
 
+#[derive(Clone)]
 pub struct Settings {
     pub endpoint: Endpoint,
     pub host: String,

@@ -1,0 +1,92 @@
+//! From what is known of a pipeline to the figures that an operator sees.
+
+use std::sync::atomic::Ordering;
+use std::time::{Instant, SystemTime};
+
+use sqlflow_control::status::{Bottleneck, Metrics, PipelineState, Progress};
+use sqlflow_relay::spool::Spool;
+
+use super::monitor::{Monitor, Phase, View};
+use crate::pipeline::messages::Standing;
+
+/// With less lag than this, nothing is holding the pipeline back.
+const CAUGHT_UP_SECONDS: f64 = 1.0;
+
+impl Monitor {
+    pub fn progress(&self) -> Progress {
+        let view = self.view();
+        let failure = view.failure();
+        let state = match view.phase {
+            _ if failure.is_some() => PipelineState::Failed,
+            Phase::Starting => PipelineState::Starting,
+            Phase::UnderWay if view.is_loaded() => PipelineState::Streaming,
+            Phase::UnderWay => PipelineState::Loading,
+            Phase::Restarting => PipelineState::Restarting,
+            Phase::Failed => PipelineState::Failed,
+        };
+        let (fault, link_outage) = (failure.or_else(|| view.fault.clone()), view.link_outage.clone());
+        Progress { state, fault, metrics: self.metrics(&view, state), link_outage, waiting: waiting(&view) }
+    }
+
+    fn metrics(&self, view: &View, state: PipelineState) -> Metrics {
+        let reported = |figure: fn(&Standing) -> u64| view.standing.as_ref().map_or(0, figure);
+        let (rows_loaded, changes_applied) = (reported(|it| it.rows_loaded), reported(|it| it.applied.changes));
+        let (payload_bytes, wire_bytes) = (self.traffic.payload_bytes(), self.traffic.wire_bytes());
+        let counters =
+            [rows_loaded + changes_applied, payload_bytes, wire_bytes, self.reading_micros.load(Ordering::Relaxed)];
+        // Until the target has reported, its counters are not zero but unknown.
+        let [rows_per_second, payload_bytes_per_second, wire_bytes_per_second, reading_micros_per_second] =
+            match view.standing {
+                Some(_) => self.rates.lock().expect("no panic under the lock").read(Instant::now(), counters),
+                None => [0.0; 4],
+            };
+
+        let rows_estimated = reported(|it| it.rows_estimated);
+        let is_copying =
+            state == PipelineState::Loading && reported(|it| it.tables_loaded) < reported(|it| it.tables_total);
+        let rows_left = rows_estimated.checked_sub(rows_loaded).filter(|_| is_copying && rows_per_second > 0.0);
+        let lag_seconds = view.lag.seconds(SystemTime::now()).filter(|_| view.is_loaded() && view.is_reading);
+        let is_target_busy = view.standing.as_ref().is_some_and(|standing| standing.is_busy);
+        let is_link_short = view.link_outage.is_some() || self.traffic.is_saturated();
+        let bottleneck = match state {
+            PipelineState::Loading if is_link_short => Some(Bottleneck::Link),
+            PipelineState::Loading if is_copying && reading_micros_per_second > 500_000.0 => Some(Bottleneck::Source),
+            PipelineState::Loading => Some(Bottleneck::Target),
+            PipelineState::Streaming if lag_seconds.is_some_and(|lag| lag < CAUGHT_UP_SECONDS) => None,
+            PipelineState::Streaming if is_target_busy && view.link_outage.is_none() => Some(Bottleneck::Target),
+            PipelineState::Streaming if is_link_short => Some(Bottleneck::Link),
+            PipelineState::Streaming => Some(Bottleneck::Source),
+            _ => None,
+        };
+        Metrics {
+            tables_total: reported(|it| it.tables_total),
+            tables_loaded: reported(|it| it.tables_loaded),
+            rows_estimated,
+            rows_loaded,
+            load_seconds_left: rows_left.map(|rows| rows as f64 / rows_per_second),
+            changes_applied,
+            rows_per_second,
+            lag_seconds,
+            lag_bytes: view.log.map(|log| log.behind_bytes),
+            source_log_bytes: view.log.map(|log| log.held_bytes),
+            payload_bytes,
+            wire_bytes,
+            payload_bytes_per_second,
+            wire_bytes_per_second,
+            compression_ratio: (wire_bytes_per_second > 0.0).then(|| payload_bytes_per_second / wire_bytes_per_second),
+            compression_level: self.is_relayed.then(|| self.traffic.compression_level()),
+            capture_spool_bytes: view.spool.as_ref().map_or(0, Spool::bytes),
+            apply_spool_bytes: reported(|it| it.spool_bytes),
+            bottleneck,
+        }
+    }
+}
+
+fn waiting(view: &View) -> Option<String> {
+    let apply = view.standing.as_ref().and_then(|standing| standing.shortage);
+    let apply = apply.map(|shortage| format!("the apply spool {shortage}"));
+    match view.spool.as_ref().and_then(Spool::shortage) {
+        Some(shortage) => Some(format!("capture waits, since its spool {shortage}")),
+        None => apply,
+    }
+}

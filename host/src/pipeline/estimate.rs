@@ -1,0 +1,30 @@
+//! How large a load would be, from a sample of each table.
+
+use sqlflow_control::status::Fault;
+use sqlflow_relay::link::compressed_bytes;
+
+use crate::sandbox::Source;
+use crate::sandbox::model::{Catalog, Sample};
+
+#[derive(Default)]
+pub struct Estimate {
+    pub rows: u64,
+    pub payload_bytes: u64,
+    /// At the lightest compression. A link that is the limit gets harder compression, and so somewhat fewer.
+    pub wire_bytes: u64,
+}
+
+pub async fn of_load(source: &mut Source, catalog: &Catalog) -> Result<Estimate, Fault> {
+    let mut total = Estimate::default();
+    for table in catalog.tables.iter().filter(|table| !table.partitioned) {
+        let Sample { rows: Some(rows), table_rows } = source.sample_rows(table).await? else { continue };
+        let scaled = |bytes: usize| (bytes as f64 * table_rows as f64 / f64::from(rows.count.max(1))) as u64;
+        let packed = sqlflow_batch::pack(rows.arrow);
+        total = Estimate {
+            rows: total.rows.saturating_add(table_rows),
+            payload_bytes: total.payload_bytes.saturating_add(scaled(packed.len())),
+            wire_bytes: total.wire_bytes.saturating_add(scaled(compressed_bytes(packed.into()))),
+        };
+    }
+    Ok(total)
+}

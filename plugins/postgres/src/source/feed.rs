@@ -1,0 +1,202 @@
+//! Where pgoutput's messages come from.
+//!
+//! The walsender makes a system call for each message, which costs several times as much as decoding it. So a backlog is
+//! read in bulk instead: a function decodes a window of the log from a temporary copy of the slot, and COPY sends the
+//! result. The real slot only ever moves to what the host has released.
+
+use std::time::{Instant, SystemTime};
+
+use sqlflow_sdk::{Fault, Result};
+
+use super::pgoutput;
+use super::slot::{self, Lsn};
+use crate::sql::literal;
+use crate::wire::{Block, Connection, Copied, Settings, sqlstate};
+
+/// A smaller backlog does not repay a session and a slot of its own.
+const BULK_FROM_BYTES: u64 = 8 << 20;
+/// The server keeps a window's result in a temporary file, and sends none of it before it has all.
+const WINDOW_BYTES: u64 = 512 << 20;
+/// The first window is short so that the target soon has work. A window ends at the first commit past this many.
+const WINDOW_MESSAGES: [u32; 2] = [100_000, 2_000_000];
+/// Each window is decoded from where the oldest open transaction began. Past this, the walsender is cheaper, and it
+/// needs no room for a whole result.
+const MAX_REREAD_BYTES: u64 = 1 << 30;
+/// Moving the real slot reads its log once more, so in bulk it moves in steps.
+const RELEASE_STEP_BYTES: u64 = 1 << 30;
+
+/// Large transactions decode almost three times faster while they need not spill to disk. A value that an operator has
+/// chosen stays.
+const DECODING_MEMORY: &str = "
+    SELECT set_config(name, '256MB', false) FROM pg_settings WHERE name = 'logical_decoding_work_mem' AND source = 'default'";
+
+pub struct Feed {
+    settings: Settings,
+    /// Of the slot and of the publication.
+    name: String,
+    /// Whether values come in their binary forms.
+    binary: bool,
+    mode: Mode,
+    may_read_in_bulk: bool,
+    released: Lsn,
+}
+
+enum Mode {
+    Walsender(Connection),
+    Bulk { session: Connection, slot: String },
+}
+
+pub enum Fed {
+    /// Each a replication message.
+    Live(Block),
+    /// Each a row of a binary COPY.
+    Bulk(Block),
+    /// Every transaction that committed before this has been given.
+    Reached(Lsn),
+    Nothing,
+}
+
+impl Feed {
+    /// `session` is a replication session that was checked to be with the right server.
+    pub fn open(
+        settings: &Settings,
+        session: Connection,
+        connection: &mut Connection,
+        name: &str,
+        start: Lsn,
+        binary: bool,
+    ) -> Result<Self> {
+        let (settings, name, mode) = (settings.clone(), name.to_owned(), Mode::Walsender(session));
+        let mut feed = Self { settings, name, binary, mode, may_read_in_bulk: true, released: Lsn::default() };
+        if !feed.try_bulk(connection, start)? {
+            feed.start_walsender(connection, start)?;
+        }
+        Ok(feed)
+    }
+
+    /// `position` is the last transaction boundary that was read.
+    pub fn read(&mut self, connection: &mut Connection, position: Lsn, deadline: Instant) -> Result<Fed> {
+        match &mut self.mode {
+            Mode::Walsender(session) => match session.read_copy(Some(deadline))? {
+                Copied::Block(block) => Ok(Fed::Live(block)),
+                Copied::Nothing => Ok(Fed::Nothing),
+                Copied::End => Err(Fault::transient("connection-lost", "the server ended the replication stream")),
+            },
+            Mode::Bulk { session, slot } => match session.read_copy(Some(deadline)) {
+                Ok(Copied::Block(block)) => Ok(Fed::Bulk(block)),
+                Ok(Copied::Nothing) => Ok(Fed::Nothing),
+                Ok(Copied::End) => {
+                    let span = slot::span(session, slot)?;
+                    self.after_window(connection, span).map(|()| Fed::Reached(span.confirmed))
+                }
+                // Such as a full disk, or temp_file_limit. These come before any of the window's messages.
+                Err(fault) if sqlstate(&fault).starts_with("53") => {
+                    self.give_up_bulk(&fault);
+                    self.return_to_walsender(connection, position).map(|()| Fed::Nothing)
+                }
+                Err(fault) => Err(fault),
+            },
+        }
+    }
+
+    /// Changes to reading in bulk if the walsender has fallen far behind. Only at a transaction boundary, and then
+    /// whatever was read past `position` is void.
+    pub fn catch_up(&mut self, connection: &mut Connection, position: Lsn) -> Result<bool> {
+        Ok(!self.is_in_bulk() && self.try_bulk(connection, position)?)
+    }
+
+    pub fn is_in_bulk(&self) -> bool {
+        matches!(self.mode, Mode::Bulk { .. })
+    }
+
+    pub fn release(&mut self, through: Lsn) {
+        self.released = self.released.max(through);
+    }
+
+    pub fn send_status(&mut self, received: Lsn) -> Result<()> {
+        match &mut self.mode {
+            Mode::Walsender(session) => {
+                session.write_copy(&pgoutput::status_update(received, self.released, now_micros()))
+            }
+            Mode::Bulk { .. } => Ok(()),
+        }
+    }
+
+    fn try_bulk(&mut self, connection: &mut Connection, position: Lsn) -> Result<bool> {
+        if !(self.may_read_in_bulk && is_worth_a_window(slot::span(connection, &self.name)?, position)) {
+            return Ok(false);
+        }
+        let (session, slot) = match self.copy_slot(connection, position) {
+            Ok(copy) => copy,
+            // Most likely no slot or no connection is free. Any real trouble stops the walsender too.
+            Err(fault) => {
+                self.give_up_bulk(&fault);
+                return Ok(false);
+            }
+        };
+        self.mode = Mode::Bulk { session, slot };
+        self.start_window(position, WINDOW_MESSAGES[0]).map(|()| true)
+    }
+
+    fn copy_slot(&self, connection: &mut Connection, position: Lsn) -> Result<(Connection, String)> {
+        let mut session = Connection::open(&self.settings)?;
+        slot::require_same_server(&mut session, connection)?;
+        session.run(DECODING_MEMORY)?;
+        let copy =
+            "SELECT slot_name FROM pg_copy_logical_replication_slot($1, 'sqlflow_bulk_' || pg_backend_pid(), true)";
+        let slot = session.values::<String>(copy, &[&self.name])?.concat();
+        slot::verify(&mut session, &slot, position)?;
+        if slot::span(&mut session, &slot)?.confirmed < position {
+            slot::advance(&mut session, &slot, position)?;
+        }
+        Ok((session, slot))
+    }
+
+    fn start_window(&mut self, from: Lsn, messages: u32) -> Result<()> {
+        let Mode::Bulk { session, slot } = &mut self.mode else { unreachable!("windows are read in bulk") };
+        let (slot, end, publication, binary) =
+            (literal(slot), Lsn(from.0 + WINDOW_BYTES), literal(&self.name), self.binary);
+        session.send_query(&format!(
+            "COPY (SELECT data FROM pg_logical_slot_get_binary_changes({slot}, '{end}', {messages},
+                   'proto_version', '1', 'publication_names', {publication}, 'binary', '{binary}')) TO STDOUT (FORMAT binary)"
+        ))
+    }
+
+    fn after_window(&mut self, connection: &mut Connection, span: slot::Span) -> Result<()> {
+        if !is_worth_a_window(span, span.confirmed) {
+            return self.return_to_walsender(connection, span.confirmed);
+        }
+        if self.released.0 > slot::span(connection, &self.name)?.confirmed.0 + RELEASE_STEP_BYTES {
+            slot::advance(connection, &self.name, self.released)?;
+        }
+        self.start_window(span.confirmed, WINDOW_MESSAGES[1])
+    }
+
+    fn give_up_bulk(&mut self, fault: &Fault) {
+        eprintln!("the backlog is read more slowly, since it cannot be read in bulk: {}", fault.message);
+        self.may_read_in_bulk = false;
+    }
+
+    fn return_to_walsender(&mut self, connection: &mut Connection, position: Lsn) -> Result<()> {
+        let mut session = Connection::open_replication(&self.settings)?;
+        slot::require_same_server(&mut session, connection)?;
+        self.mode = Mode::Walsender(session);
+        self.start_walsender(connection, position)
+    }
+
+    fn start_walsender(&mut self, connection: &mut Connection, position: Lsn) -> Result<()> {
+        let Mode::Walsender(session) = &mut self.mode else { unreachable!("the session was just opened") };
+        session.run(DECODING_MEMORY)?;
+        slot::start_replication(session, connection, &self.name, position, self.binary)
+    }
+}
+
+/// Both the window and the return to the walsender read again from the slot's restart point.
+fn is_worth_a_window(span: slot::Span, position: Lsn) -> bool {
+    let (backlog, reread) = (span.log_end.0.saturating_sub(position.0), position.0.saturating_sub(span.restart.0));
+    backlog >= BULK_FROM_BYTES.max(reread / 8) && reread <= MAX_REREAD_BYTES
+}
+
+pub fn now_micros() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64
+}
