@@ -22,6 +22,7 @@ impl RowsBuilder {
     }
 
     /// Begins a row.
+    #[inline]
     pub fn add_row(&mut self) -> &mut [ColumnBuilder] {
         self.rows += 1;
         &mut self.columns
@@ -66,7 +67,7 @@ impl ColumnBuilder {
         Self { declared: cell_type, held_as: cell_type, data, offsets: vec![0], nulls }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, value: Value<'_>) -> Result<(), BatchError> {
         match (self.held_as, value) {
             (_, Value::Null) => {
@@ -117,7 +118,7 @@ impl ColumnBuilder {
         self.nulls.append_null();
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_fixed<T: ArrowNativeType + ToByteSlice>(&mut self, fitting: Option<T>) -> Result<(), BatchError> {
         let Some(value) = fitting else { return Err(BatchError::WrongType(self.declared)) };
         self.data.push(value);
@@ -125,7 +126,7 @@ impl ColumnBuilder {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_variable(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
         if bytes.len() > MAX_VALUE_BYTES {
             return Err(BatchError::ValueTooLarge(bytes.len()));

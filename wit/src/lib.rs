@@ -18,7 +18,7 @@ pub use builder::{ColumnBuilder, RowsBuilder};
 pub use calendar::{MICROS_PER_DAY, TimestampText};
 pub use changes::{Changes, ChangesBuilder, Operation, drop_changes_before};
 pub use pack::{pack, unpack};
-pub use reader::RowsReader;
+pub use reader::{RawCells, RawColumn, RowsReader};
 pub use value::{CellType, Value};
 
 /// A batch is sent once it holds about this much.

@@ -30,6 +30,43 @@ impl RowsReader {
     pub fn get(&self, row: usize, column: usize) -> Value<'_> {
         self.columns[column].get(row)
     }
+
+    pub fn raw(&self, column: usize) -> RawColumn<'_> {
+        let ColumnReader { cell_type, nulls, cells } = &self.columns[column];
+        let cells = match cells {
+            Cells::Fixed(data) => RawCells::Fixed(data),
+            Cells::Bytes(values) => RawCells::Variable { offsets: values.value_offsets(), data: values.value_data() },
+            Cells::Text(texts) if *cell_type == CellType::Text => {
+                RawCells::Variable { offsets: texts.value_offsets(), data: texts.value_data() }
+            }
+            Cells::Text(_) | Cells::Bits(_) => RawCells::Other,
+        };
+        RawColumn { rows: self.rows, cells, nulls: nulls.as_ref() }
+    }
+}
+
+/// A column's own buffers, for a loop that is faster than [`RowsReader::get`].
+pub struct RawColumn<'a> {
+    pub rows: usize,
+    pub cells: RawCells<'a>,
+    nulls: Option<&'a NullBuffer>,
+}
+
+#[derive(Clone, Copy)]
+pub enum RawCells<'a> {
+    /// Little-endian, and exactly one for each row. That of a NULL may be anything.
+    Fixed(&'a [u8]),
+    /// Text or bytes, each from one offset to the next.
+    Variable { offsets: &'a [i32], data: &'a [u8] },
+    /// Booleans, or a column that fell back to text.
+    Other,
+}
+
+impl RawColumn<'_> {
+    #[inline(always)]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.is_some_and(|nulls| nulls.is_null(row))
+    }
 }
 
 pub(crate) fn decode(arrow: Vec<u8>) -> Result<RecordBatch, BatchError> {
@@ -62,7 +99,10 @@ impl ColumnReader {
             }
             DataType::Boolean => Cells::Bits(array.as_boolean().values().clone()),
             DataType::Binary => Cells::Bytes(array.as_binary().clone()),
-            _ => Cells::Fixed(array.to_data().buffers()[0].clone()),
+            fixed => {
+                let width = fixed.primitive_width().unwrap_or(size_of::<uuid::Bytes>());
+                Cells::Fixed(array.to_data().buffers()[0].slice_with_length(0, width * array.len()))
+            }
         };
         Ok(Self { cell_type, nulls: array.nulls().cloned(), cells })
     }

@@ -7,9 +7,9 @@ use sqlflow_sdk::{Digits, Fault, LogicalType, Result};
 use crate::numeric::{self, Numeric};
 
 /// PostgreSQL counts time from 2000.
-const DAYS_1970_TO_2000: i32 = 10_957;
+pub const DAYS_1970_TO_2000: i32 = 10_957;
 pub const MICROS_1970_TO_2000: i64 = DAYS_1970_TO_2000 as i64 * MICROS_PER_DAY;
-const JSONB_VERSION: u8 = 1;
+pub const JSONB_VERSION: u8 = 1;
 pub const TEXT_OID: u32 = 25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,42 +105,43 @@ impl Form {
     }
 
     /// Adds a cell of binary COPY. A form without a binary one was selected as text.
-    #[inline]
+    #[inline(always)]
     pub fn read_binary(self, cell: &[u8], column: &mut ColumnBuilder) -> Result<()> {
-        let value = match self {
-            Self::Bool => Value::Boolean(self.fixed(cell)? != [0]),
-            Self::Int2 => Value::Int(i16::from_be_bytes(self.fixed(cell)?).into()),
-            Self::Int4 => Value::Int(i32::from_be_bytes(self.fixed(cell)?).into()),
-            Self::Int8 => Value::Int(i64::from_be_bytes(self.fixed(cell)?)),
-            Self::Float4 => Value::Float32(f32::from_be_bytes(self.fixed(cell)?)),
-            Self::Float8 => Value::Float64(f64::from_be_bytes(self.fixed(cell)?)),
+        // Each arm pushes for itself, so that the compiler knows which kind of value it is.
+        Ok(match self {
+            Self::Bool => column.push(Value::Boolean(self.fixed(cell)? != [0])),
+            Self::Int2 => column.push(Value::Int(i16::from_be_bytes(self.fixed(cell)?).into())),
+            Self::Int4 => column.push(Value::Int(i32::from_be_bytes(self.fixed(cell)?).into())),
+            Self::Int8 => column.push(Value::Int(i64::from_be_bytes(self.fixed(cell)?))),
+            Self::Float4 => column.push(Value::Float32(f32::from_be_bytes(self.fixed(cell)?))),
+            Self::Float8 => column.push(Value::Float64(f64::from_be_bytes(self.fixed(cell)?))),
             Self::Numeric { scale, .. } => match numeric::decode(cell, scale).ok_or_else(|| self.bad_value())? {
-                Numeric::Units(units) => Value::Decimal { units, scale },
-                Numeric::NotANumber => Value::Text("NaN"),
+                Numeric::Units(units) => column.push(Value::Decimal { units, scale }),
+                Numeric::NotANumber => push_special("NaN", column),
             },
             Self::Money { digits } => {
-                Value::Decimal { units: i64::from_be_bytes(self.fixed(cell)?).into(), scale: digits }
+                column.push(Value::Decimal { units: i64::from_be_bytes(self.fixed(cell)?).into(), scale: digits })
             }
-            Self::Bytea => Value::Bytes(cell),
+            Self::Bytea => column.push(Value::Bytes(cell)),
             Self::Date => match i32::from_be_bytes(self.fixed(cell)?) {
-                i32::MIN => Value::Text("-infinity"),
-                i32::MAX => Value::Text("infinity"),
-                days => Value::Date(days.checked_add(DAYS_1970_TO_2000).ok_or_else(|| self.bad_value())?),
+                i32::MIN => push_special("-infinity", column),
+                i32::MAX => push_special("infinity", column),
+                days => column.push(Value::Date(days.checked_add(DAYS_1970_TO_2000).ok_or_else(|| self.bad_value())?)),
             },
             Self::Time => match i64::from_be_bytes(self.fixed(cell)?) {
-                MICROS_PER_DAY => Value::Text("24:00:00"),
-                micros => Value::Time(micros),
+                MICROS_PER_DAY => push_special("24:00:00", column),
+                micros => column.push(Value::Time(micros)),
             },
             Self::Timestamp | Self::Timestamptz => {
                 return read_timestamp(i64::from_be_bytes(self.fixed(cell)?), self == Self::Timestamptz, column);
             }
-            Self::Uuid => Value::Uuid(self.fixed(cell)?),
-            Self::Jsonb => {
-                Value::Text(self.utf8(cell.strip_prefix(&[JSONB_VERSION]).ok_or_else(|| self.bad_value())?)?)
+            Self::Uuid => column.push(Value::Uuid(self.fixed(cell)?)),
+            Self::Jsonb => column
+                .push(Value::Text(self.utf8(cell.strip_prefix(&[JSONB_VERSION]).ok_or_else(|| self.bad_value())?)?)),
+            Self::Text | Self::Json | Self::BigNumeric | Self::Interval | Self::Opaque => {
+                column.push(Value::Text(self.utf8(cell)?))
             }
-            Self::Text | Self::Json | Self::BigNumeric | Self::Interval | Self::Opaque => Value::Text(self.utf8(cell)?),
-        };
-        Ok(column.push(value)?)
+        }?)
     }
 
     /// Adds a cell of pgoutput, whose text is canonical under the session's pinned settings.
@@ -150,6 +151,11 @@ impl Form {
         let plain: String = text.chars().filter(|letter| letter.is_ascii_digit() || *letter == '-').collect();
         let units = plain.parse().map_err(|_| self.bad_value())?;
         Ok(column.push(Value::Decimal { units, scale: digits })?)
+    }
+
+    /// Whether [`adapt`](Self::adapt) ever changes a value.
+    pub fn adapts(self) -> bool {
+        matches!(self, Self::Money { .. })
     }
 
     /// Gives a value as this column must be sent it. The session reads money with two fraction digits, whatever
@@ -200,7 +206,7 @@ impl Form {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn fixed<const WIDTH: usize>(self, cell: &[u8]) -> Result<[u8; WIDTH]> {
         cell.try_into().map_err(|_| self.bad_value())
     }
@@ -216,20 +222,28 @@ impl Form {
     }
 }
 
+/// A value that the column's type cannot hold.
+#[cold]
+fn push_special(text: &str, column: &mut ColumnBuilder) -> std::result::Result<(), BatchError> {
+    column.push(Value::Text(text))
+}
+
+#[inline(always)]
 fn read_timestamp(since_2000: i64, utc: bool, column: &mut ColumnBuilder) -> Result<()> {
     Ok(match (since_2000, since_2000.checked_add(MICROS_1970_TO_2000)) {
-        (i64::MIN, _) => column.push(Value::Text("-infinity")),
-        (i64::MAX, _) => column.push(Value::Text("infinity")),
-        (_, Some(micros)) => column.push(if utc { Value::TimestampUtc(micros) } else { Value::Timestamp(micros) }),
+        (i64::MIN, _) => push_special("-infinity", column),
+        (i64::MAX, _) => push_special("infinity", column),
+        (_, Some(micros)) if utc => column.push(Value::TimestampUtc(micros)),
+        (_, Some(micros)) => column.push(Value::Timestamp(micros)),
         (_, None) => {
             let days_since_1970 = since_2000 / MICROS_PER_DAY + i64::from(DAYS_1970_TO_2000);
             let text = TimestampText { days_since_1970, micros_of_day: Some(since_2000 % MICROS_PER_DAY), utc };
-            column.push(Value::Text(&text.to_string()))
+            push_special(&text.to_string(), column)
         }
     }?)
 }
 
-#[inline]
+#[inline(always)]
 fn put(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(&(bytes.len() as u32).to_be_bytes());
     out.extend_from_slice(bytes);

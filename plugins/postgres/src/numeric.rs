@@ -11,10 +11,11 @@ pub enum Numeric {
 }
 
 /// Reads a value in units of 10^-`scale`. None if it is malformed or does not fit.
+#[inline]
 pub fn decode(bytes: &[u8], scale: u8) -> Option<Numeric> {
     let ([count, weight, sign, _, digits @ ..], []) = bytes.as_chunks::<2>() else { return None };
     let sign = match u16::from_be_bytes(*sign) {
-        POSITIVE => 1,
+        POSITIVE => 1_i64,
         NEGATIVE => -1,
         NOT_A_NUMBER => return Some(Numeric::NotANumber),
         _ => return None,
@@ -24,6 +25,9 @@ pub fn decode(bytes: &[u8], scale: u8) -> Option<Numeric> {
     }
     // How many decimal places of the result are still to come.
     let mut places = (i32::from(i16::from_be_bytes(*weight)) + 1) * 4 + i32::from(scale);
+    if let Some(units) = short_units(digits, places) {
+        return Some(Numeric::Units((sign * units).into()));
+    }
     let mut units = 0_i128;
     for digit in digits {
         let taken = u32::try_from(places.min(4)).ok()?;
@@ -35,15 +39,61 @@ pub fn decode(bytes: &[u8], scale: u8) -> Option<Numeric> {
         places -= taken as i32;
     }
     let units = if units == 0 { 0 } else { shift(units, places.try_into().ok()?)? };
-    Some(Numeric::Units(sign * units))
+    Some(Numeric::Units(i128::from(sign) * units))
 }
 
-/// Multiplies by a power of ten. WebAssembly has no 128-bit arithmetic, so small values avoid it.
-#[inline]
+/// The usual case, in 64 bits, since WebAssembly has no wider arithmetic. None for any other.
+#[inline(always)]
+fn short_units(digits: &[[u8; 2]], places: i32) -> Option<i64> {
+    if digits.len() > 4 || places > 18 {
+        return None;
+    }
+    let whole = digits.iter().fold(0, |sum, digit| sum * 10_000 + i64::from(u16::from_be_bytes(*digit)));
+    let exactly = |divisor: i64| (whole % divisor == 0).then_some(whole / divisor);
+    match places - 4 * digits.len() as i32 {
+        -3 => exactly(1000),
+        -2 => exactly(100),
+        -1 => exactly(10),
+        zeros => whole.checked_mul(10_i64.checked_pow(zeros.try_into().ok()?)?),
+    }
+}
+
 fn shift(units: i128, places: u32) -> Option<i128> {
-    match u64::try_from(units) {
-        Ok(small) if small < 1 << 48 && places <= 4 => Some((small * 10_u64.pow(places)).into()),
-        _ => units.checked_mul(10_i128.checked_pow(places)?),
+    units.checked_mul(10_i128.checked_pow(places)?)
+}
+
+/// Writes small values with a fixed count of digits, which is faster. The server drops the zeros at either end.
+#[derive(Clone, Copy)]
+pub struct ShortNumeric {
+    scale: u8,
+    /// Fills the last digit up to four places.
+    factor: u64,
+}
+
+impl ShortNumeric {
+    pub const BYTES: usize = 16;
+
+    /// None unless all of these little-endian units fit.
+    pub fn for_all(scale: u8, units: &[[u8; 16]]) -> Option<Self> {
+        let factor = 10_u64.pow(u32::from(scale).next_multiple_of(4) - u32::from(scale));
+        let bound = i128::from(10_u64.pow(16) / factor);
+        units
+            .iter()
+            .all(|units| (1 - bound..bound).contains(&i128::from_le_bytes(*units)))
+            .then_some(Self { scale, factor })
+    }
+
+    #[inline(always)]
+    pub fn encode(self, units: [u8; 16]) -> [u8; Self::BYTES] {
+        let units = i128::from_le_bytes(units) as i64;
+        let all = units.unsigned_abs() * self.factor;
+        let [high, low] = [all / 100_000_000, all % 100_000_000].map(|half| half as u32);
+        let (weight, sign) = (3 - i16::from(self.scale.div_ceil(4)), if units < 0 { NEGATIVE } else { POSITIVE });
+        let digits = [high / 10_000, high % 10_000, low / 10_000, low % 10_000].map(|digit| digit as u16);
+        let mut bytes = [0; Self::BYTES];
+        let words = [4, weight as u16, sign, self.scale.into(), digits[0], digits[1], digits[2], digits[3]];
+        bytes.as_chunks_mut().0.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_be_bytes());
+        bytes
     }
 }
 
@@ -92,6 +142,11 @@ mod tests {
             let mut out = Vec::new();
             encode(units, scale, &mut out);
             prop_assert_eq!(decode(&out, scale), Some(Numeric::Units(units)));
+            let short = ShortNumeric::for_all(scale, &[units.to_le_bytes()]);
+            prop_assert!(short.is_some() || digits > 13);
+            if let Some(short) = short {
+                prop_assert_eq!(decode(&short.encode(units.to_le_bytes()), scale), Some(Numeric::Units(units)));
+            }
         }
     }
 }

@@ -195,7 +195,24 @@ impl<'a, 't> Folder<'a, 't> {
             }
             self.net.inserts.push(new);
         }
+        if let Some(&column) = self.table.key.first() {
+            self.net.deletes.sort_by_cached_key(|row| rank(row.get(column.into())));
+            self.net.updates.sort_by_cached_key(|update| rank(update.stored.get(column.into())));
+        }
         Ok(self.net)
+    }
+}
+
+/// Roughly a value's place in an index. Looking rows up in that order spares the target most cache misses.
+fn rank(value: Option<Value<'_>>) -> u64 {
+    let prefix = |bytes: &[u8]| u64::from_be_bytes(std::array::from_fn(|place| bytes.get(place).copied().unwrap_or(0)));
+    match value {
+        Some(Value::Int(n) | Value::Timestamp(n) | Value::TimestampUtc(n)) => n as u64 ^ 1 << 63,
+        Some(Value::UInt(n)) => n,
+        Some(Value::Uuid(bytes)) => prefix(&bytes),
+        Some(Value::Text(text)) => prefix(text.as_bytes()),
+        Some(Value::Bytes(bytes)) => prefix(bytes),
+        _ => 0,
     }
 }
 

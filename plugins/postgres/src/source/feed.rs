@@ -4,7 +4,9 @@
 //! read in bulk instead: a function decodes a window of the log from a temporary copy of the slot, and COPY sends the
 //! result. The real slot only ever moves to what the host has released.
 
-use std::time::{Instant, SystemTime};
+use std::ops::RangeInclusive;
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
 
 use sqlflow_sdk::{Fault, Result};
 
@@ -17,8 +19,13 @@ use crate::wire::{Block, Connection, Copied, Settings, sqlstate};
 const BULK_FROM_BYTES: u64 = 8 << 20;
 /// The server keeps a window's result in a temporary file, and sends none of it before it has all.
 const WINDOW_BYTES: u64 = 512 << 20;
-/// The first window is short so that the target soon has work. A window ends at the first commit past this many.
-const WINDOW_MESSAGES: [u32; 2] = [100_000, 2_000_000];
+/// A window ends at the first commit past so many messages. The first is short so that the target soon has work, and
+/// each is twice the last.
+const WINDOW_MESSAGES: RangeInclusive<u32> = 125_000..=1_000_000;
+/// The walsender begins by decoding all that is unreleased once more. So after the last window it waits, this long at
+/// most, for the target to catch up: until then newer changes would only queue anyway.
+const MAX_REST: Duration = Duration::from_secs(10);
+const REST_STEP: Duration = Duration::from_millis(10);
 /// Each window is decoded from where the oldest open transaction began. Past this, the walsender is cheaper, and it
 /// needs no room for a whole result.
 const MAX_REREAD_BYTES: u64 = 1 << 30;
@@ -39,11 +46,26 @@ pub struct Feed {
     mode: Mode,
     may_read_in_bulk: bool,
     released: Lsn,
+    /// The host waits for the stream to pass this.
+    awaited: Lsn,
 }
 
 enum Mode {
     Walsender(Connection),
-    Bulk { session: Connection, slot: String },
+    Bulk { session: Connection, slot: String, step: Step },
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Reading {
+        messages: u32,
+    },
+    Resting {
+        at: Lsn,
+        until: Instant,
+    },
+    /// The real slot is being moved to where the last window ended.
+    Releasing,
 }
 
 pub enum Fed {
@@ -67,7 +89,15 @@ impl Feed {
         binary: bool,
     ) -> Result<Self> {
         let (settings, name, mode) = (settings.clone(), name.to_owned(), Mode::Walsender(session));
-        let mut feed = Self { settings, name, binary, mode, may_read_in_bulk: true, released: Lsn::default() };
+        let mut feed = Self {
+            settings,
+            name,
+            binary,
+            mode,
+            may_read_in_bulk: true,
+            released: Lsn::default(),
+            awaited: Lsn::default(),
+        };
         if !feed.try_bulk(connection, start)? {
             feed.start_walsender(connection, start)?;
         }
@@ -82,12 +112,27 @@ impl Feed {
                 Copied::Nothing => Ok(Fed::Nothing),
                 Copied::End => Err(Fault::transient("connection-lost", "the server ended the replication stream")),
             },
-            Mode::Bulk { session, slot } => match session.read_copy(Some(deadline)) {
+            Mode::Bulk { step: Step::Resting { at, until }, .. } => {
+                if *at < self.awaited {
+                    self.start_window(position, *WINDOW_MESSAGES.end())?;
+                } else if Instant::now() >= *until {
+                    self.return_to_walsender(connection, position)?;
+                } else {
+                    sleep(deadline.saturating_duration_since(Instant::now()).min(REST_STEP));
+                }
+                Ok(Fed::Nothing)
+            }
+            Mode::Bulk { session, step: Step::Releasing, .. } => {
+                // The walsender's own checks explain a slot that could not be moved.
+                session.await_query().ok();
+                self.return_to_walsender(connection, position).map(|()| Fed::Nothing)
+            }
+            Mode::Bulk { session, slot, step: Step::Reading { messages } } => match session.read_copy(Some(deadline)) {
                 Ok(Copied::Block(block)) => Ok(Fed::Bulk(block)),
                 Ok(Copied::Nothing) => Ok(Fed::Nothing),
                 Ok(Copied::End) => {
-                    let span = slot::span(session, slot)?;
-                    self.after_window(connection, span).map(|()| Fed::Reached(span.confirmed))
+                    let (span, messages) = (slot::span(session, slot)?, *messages);
+                    self.after_window(connection, span, messages).map(|()| Fed::Reached(span.confirmed))
                 }
                 // Such as a full disk, or temp_file_limit. These come before any of the window's messages.
                 Err(fault) if sqlstate(&fault).starts_with("53") => {
@@ -102,15 +147,27 @@ impl Feed {
     /// Changes to reading in bulk if the walsender has fallen far behind. Only at a transaction boundary, and then
     /// whatever was read past `position` is void.
     pub fn catch_up(&mut self, connection: &mut Connection, position: Lsn) -> Result<bool> {
-        Ok(!self.is_in_bulk() && self.try_bulk(connection, position)?)
+        Ok(matches!(self.mode, Mode::Walsender(_)) && self.try_bulk(connection, position)?)
     }
 
-    pub fn is_in_bulk(&self) -> bool {
-        matches!(self.mode, Mode::Bulk { .. })
+    pub fn has_backlog(&self) -> bool {
+        matches!(self.mode, Mode::Bulk { step: Step::Reading { .. }, .. })
     }
 
-    pub fn release(&mut self, through: Lsn) {
+    pub fn await_position(&mut self, position: Lsn) {
+        self.awaited = position;
+    }
+
+    pub fn release(&mut self, through: Lsn) -> Result<()> {
         self.released = self.released.max(through);
+        if let Mode::Bulk { session, step, .. } = &mut self.mode
+            && matches!(step, Step::Resting { at, .. } if *at <= through)
+        {
+            *step = Step::Releasing;
+            // Not waited for, so it also happens if the host stops now.
+            session.send_query(&slot::advance_statements(&self.name, through))?;
+        }
+        Ok(())
     }
 
     pub fn send_status(&mut self, received: Lsn) -> Result<()> {
@@ -134,8 +191,9 @@ impl Feed {
                 return Ok(false);
             }
         };
-        self.mode = Mode::Bulk { session, slot };
-        self.start_window(position, WINDOW_MESSAGES[0]).map(|()| true)
+        let messages = *WINDOW_MESSAGES.start();
+        self.mode = Mode::Bulk { session, slot, step: Step::Reading { messages } };
+        self.start_window(position, messages).map(|()| true)
     }
 
     fn copy_slot(&self, connection: &mut Connection, position: Lsn) -> Result<(Connection, String)> {
@@ -147,13 +205,14 @@ impl Feed {
         let slot = session.values::<String>(copy, &[&self.name])?.concat();
         slot::verify(&mut session, &slot, position)?;
         if slot::span(&mut session, &slot)?.confirmed < position {
-            slot::advance(&mut session, &slot, position)?;
+            session.run(&slot::advance_statements(&slot, position))?;
         }
         Ok((session, slot))
     }
 
     fn start_window(&mut self, from: Lsn, messages: u32) -> Result<()> {
-        let Mode::Bulk { session, slot } = &mut self.mode else { unreachable!("windows are read in bulk") };
+        let Mode::Bulk { session, slot, step } = &mut self.mode else { unreachable!("windows are read in bulk") };
+        *step = Step::Reading { messages };
         let (slot, end, publication, binary) =
             (literal(slot), Lsn(from.0 + WINDOW_BYTES), literal(&self.name), self.binary);
         session.send_query(&format!(
@@ -162,14 +221,21 @@ impl Feed {
         ))
     }
 
-    fn after_window(&mut self, connection: &mut Connection, span: slot::Span) -> Result<()> {
+    fn after_window(&mut self, connection: &mut Connection, span: slot::Span, messages: u32) -> Result<()> {
         if !is_worth_a_window(span, span.confirmed) {
+            // What is left is little, or better left to the walsender.
+            if let Mode::Bulk { step, .. } = &mut self.mode
+                && span.confirmed.0 + BULK_FROM_BYTES > span.log_end.0
+            {
+                *step = Step::Resting { at: span.confirmed, until: Instant::now() + MAX_REST };
+                return Ok(());
+            }
             return self.return_to_walsender(connection, span.confirmed);
         }
         if self.released.0 > slot::span(connection, &self.name)?.confirmed.0 + RELEASE_STEP_BYTES {
-            slot::advance(connection, &self.name, self.released)?;
+            connection.run(&slot::advance_statements(&self.name, self.released))?;
         }
-        self.start_window(span.confirmed, WINDOW_MESSAGES[1])
+        self.start_window(span.confirmed, (2 * messages).min(*WINDOW_MESSAGES.end()))
     }
 
     fn give_up_bulk(&mut self, fault: &Fault) {

@@ -142,7 +142,7 @@ impl ChunkReader {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn next_cell<'a>(rest: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
     let Ok(length) = usize::try_from(rest.try_get_i32().map_err(malformed)?) else { return Ok(None) };
     rest.split_off(..length).map(Some).ok_or_else(|| malformed("a row that ends early"))

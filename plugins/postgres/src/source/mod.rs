@@ -170,8 +170,7 @@ impl Source for PostgresSource {
     }
 
     fn head(&mut self) -> Result<Order> {
-        self.stream.as_mut().expect(NOT_STREAMING).check_catalog(&mut self.connection, &self.patterns)?;
-        Ok(slot::flushed_mark(&mut self.connection)?.order())
+        self.stream.as_mut().expect(NOT_STREAMING).head(&mut self.connection, &self.patterns).map(Lsn::order)
     }
 
     fn counters(&mut self, catalog: Catalog) -> Result<Vec<Counter>> {

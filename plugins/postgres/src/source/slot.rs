@@ -180,8 +180,9 @@ pub fn span(connection: &mut Connection, name: &str) -> Result<Span> {
     Ok(Span { restart: cell(0)?, confirmed: cell(1)?, log_end: cell(2)? })
 }
 
-pub fn advance(connection: &mut Connection, name: &str, to: Lsn) -> Result<()> {
-    connection.run(&format!("SELECT pg_replication_slot_advance({}, '{to}')", literal(name))).map(drop)
+/// Twice, since the restart point moves only over log that was confirmed before a call began.
+pub fn advance_statements(name: &str, to: Lsn) -> String {
+    format!("SELECT pg_replication_slot_advance({}, '{to}');", literal(name)).repeat(2)
 }
 
 pub fn start_replication(

@@ -11,7 +11,7 @@ use super::batcher::{Batcher, Layout};
 use super::feed::{Fed, Feed, now_micros};
 use super::pgoutput::{self, Message, Relation, Tuple};
 use super::schema_changed;
-use super::slot::Lsn;
+use super::slot::{self, Lsn};
 use super::watch::{Captured, Watch};
 use crate::wire::{Block, Connection, malformed};
 
@@ -121,12 +121,18 @@ impl Stream {
         Ok(())
     }
 
+    /// An order that covers all that is committed now.
+    pub fn head(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Lsn> {
+        self.check_catalog(connection, patterns)?;
+        slot::flushed_mark(connection).inspect(|mark| self.feed.await_position(*mark))
+    }
+
     pub fn has_backlog(&self) -> bool {
-        self.feed.is_in_bulk()
+        self.feed.has_backlog()
     }
 
     pub fn release(&mut self, through: Lsn) -> Result<()> {
-        self.feed.release(through);
+        self.feed.release(through)?;
         self.send_status()
     }
 
@@ -134,7 +140,7 @@ impl Stream {
         if Instant::now() >= self.status_due { self.send_status() } else { Ok(()) }
     }
 
-    pub fn check_catalog(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<()> {
+    fn check_catalog(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<()> {
         let started = Instant::now();
         let drift = self.watch.check(connection, patterns)?;
         self.catalog_due = Instant::now() + CATALOG_INTERVAL.max(started.elapsed() * CATALOG_DUTY_DIVISOR);

@@ -10,30 +10,29 @@ use super::unnest::Unnest;
 use crate::columns::Identity;
 use crate::form::Form;
 use crate::sql::list;
-use crate::wire::{Connection, sqlstate};
+use crate::wire::{Connection, Pipeline, sqlstate};
 
-pub fn write(
-    connection: &mut Connection,
-    copier: &mut Copier,
-    table: &TargetTable,
-    net: &NetChanges<'_>,
-) -> Result<()> {
+pub enum Sink<'a> {
+    /// Each statement is run and checked in turn.
+    Now(&'a mut Connection),
+    /// The statements that usually do are only queued.
+    Later(&'a mut Pipeline),
+}
+
+pub fn write(sink: &mut Sink<'_>, copier: &mut Copier, table: &TargetTable, net: &NetChanges<'_>) -> Result<()> {
     let locate = |fault: Fault| {
         if sqlstate(&fault).is_empty() { fault } else { fault.at(format!("table {}", table.source.label())) }
     };
     if !net.deletes.is_empty() {
         let rows: Vec<_> = net.deletes.iter().collect();
         let delete = if table.source.key.is_empty() { delete_copies } else { delete_keys };
-        delete(connection, table, &rows).map_err(locate)?;
+        delete(sink, table, &rows).map_err(locate)?;
     }
     if !net.updates.is_empty() {
-        update(connection, table, &net.updates, net.keys_changed).map_err(locate)?;
+        update(sink, table, &net.updates, net.keys_changed).map_err(locate)?;
     }
     if !net.inserts.is_empty() {
-        copier.write(connection, table, net.inserts.len(), |row, column| {
-            net.inserts[row].get(column).unwrap_or(Value::Null)
-        })?;
-        copier.end(connection)?;
+        copier.insert(sink, table, &net.inserts)?;
     }
     Ok(())
 }
@@ -56,25 +55,29 @@ impl<'r, 'a> Keyed<'r, 'a> {
         Ok(Self { rows, set, join })
     }
 
-    fn run(&self, connection: &mut Connection, table: &TargetTable, sql: &str) -> Result<()> {
+    fn run(&self, sink: &mut Sink<'_>, table: &TargetTable, sql: &str) -> Result<()> {
         let (relation, name, join) = (self.set.relation(), &table.name, &self.join);
         let find = format!(
             "SELECT place FROM {relation} WHERE (SELECT count(*) FROM ONLY {name} t WHERE {join}) <> 1 LIMIT 1"
         );
-        on_every_row(connection, table, &self.set, &self.rows, sql, &find)
+        on_every_row(sink, table, &self.set, &self.rows, sql, &find)
     }
 }
 
 /// Runs a statement that must affect one stored row for each of `rows`, or the target is no longer a copy.
 /// If it fails, it is undone; `find` then gives the place of a row that is at fault.
 fn on_every_row(
-    connection: &mut Connection,
+    sink: &mut Sink<'_>,
     table: &TargetTable,
     set: &Unnest,
     rows: &[&NetRow<'_>],
     sql: &str,
     find: &str,
 ) -> Result<()> {
+    let connection = match sink {
+        Sink::Later(pipeline) => return pipeline.execute(sql, &set.parameters(), rows.len()),
+        Sink::Now(connection) => connection,
+    };
     let run = |server: &mut Connection| match set.execute(server, sql)? {
         affected if affected == rows.len() => Ok(()),
         _ => Err(diverged("changed on the source, but the target does not hold exactly that row".into())),
@@ -94,17 +97,17 @@ fn equal(table: &TargetTable, index: usize, value: &str) -> String {
     format!("t.{}::{base} OPERATOR({schema}.=) {value}::{base}", column.name)
 }
 
-fn delete_keys(connection: &mut Connection, table: &TargetTable, rows: &[&NetRow<'_>]) -> Result<()> {
+fn delete_keys(sink: &mut Sink<'_>, table: &TargetTable, rows: &[&NetRow<'_>]) -> Result<()> {
     let keyed = Keyed::new(table, rows.to_vec())?;
     keyed.run(
-        connection,
+        sink,
         table,
-        &format!("DELETE FROM ONLY {} t USING {} WHERE {}", table.name, keyed.set.relation(), keyed.join),
+        &format!("DELETE FROM ONLY {} t USING {} WHERE {}", table.name, keyed.set.for_lookups(), keyed.join),
     )
 }
 
 /// Without a key, rows are matched by their text: some types have no equality, and others call different values equal.
-fn delete_copies(connection: &mut Connection, table: &TargetTable, rows: &[&NetRow<'_>]) -> Result<()> {
+fn delete_copies(sink: &mut Sink<'_>, table: &TargetTable, rows: &[&NetRow<'_>]) -> Result<()> {
     let mut set = Unnest::new(rows.len());
     let (mut cells, mut narrowing) = (Vec::new(), String::new());
     for (index, column) in table.columns.iter().enumerate() {
@@ -133,10 +136,10 @@ fn delete_copies(connection: &mut Connection, table: &TargetTable, rows: &[&NetR
     let find = format!(
         "{wanted} SELECT place FROM wanted s WHERE (SELECT count(*) FROM ONLY {name} t WHERE {join}) < copies LIMIT 1"
     );
-    on_every_row(connection, table, &set, rows, &delete, &find)
+    on_every_row(sink, table, &set, rows, &delete, &find)
 }
 
-fn update(connection: &mut Connection, table: &TargetTable, updates: &[Update<'_>], keys_changed: bool) -> Result<()> {
+fn update(sink: &mut Sink<'_>, table: &TargetTable, updates: &[Update<'_>], keys_changed: bool) -> Result<()> {
     let mut keyed = Keyed::new(table, updates.iter().map(|update| &update.stored).collect())?;
     let new_rows: Vec<_> = updates.iter().map(|update| &update.new).collect();
     // By column, its new value; None where every row keeps the stored one.
@@ -168,15 +171,15 @@ fn update(connection: &mut Connection, table: &TargetTable, updates: &[Update<'_
         let sql = format!(
             "UPDATE ONLY {} t SET {assignments} FROM {} WHERE {}",
             table.name,
-            keyed.set.relation(),
+            keyed.set.for_lookups(),
             keyed.join
         );
-        match keyed.run(connection, table, &sql) {
+        match keyed.run(sink, table, &sql) {
             Err(fault) if matches!(sqlstate(&fault), "23505" | "23P01") => {}
             outcome => return outcome,
         }
     }
-    keyed.run(connection, table, &replace_statement(table, &keyed, values))
+    keyed.run(sink, table, &replace_statement(table, &keyed, values))
 }
 
 /// Takes all the rows out before it puts any back, so keys and unique values can trade places.
@@ -186,7 +189,7 @@ fn replace_statement(table: &TargetTable, keyed: &Keyed<'_, '_>, values: Vec<Opt
     let returned =
         names.clone().zip(values).map(|(name, value)| format!("{} AS {name}", value.unwrap_or(format!("t.{name}"))));
     let (name, relation, join, returned, names) =
-        (&table.name, keyed.set.relation(), &keyed.join, list(returned), list(names));
+        (&table.name, keyed.set.for_lookups(), &keyed.join, list(returned), list(names));
     format!(
         "WITH gone AS (DELETE FROM ONLY {name} t USING {relation} WHERE {join} RETURNING {returned})
          INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT * FROM gone WHERE (SELECT count(*) FROM gone) > 0"

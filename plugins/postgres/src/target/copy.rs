@@ -2,10 +2,12 @@
 
 use std::io::Write;
 
-use sqlflow_sdk::batch::Value;
-use sqlflow_sdk::{Result, TableId};
+use sqlflow_sdk::batch::{RowsReader, Value};
+use sqlflow_sdk::{NetRow, Result, TableId};
 
+use super::apply::Sink;
 use super::existing::TargetTable;
+use super::transpose;
 use crate::wire::{BINARY_HEADER, Connection};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +16,18 @@ enum Format {
     Text,
 }
 
-/// Keeps one COPY going from batch to batch, so that the server writes one while the next is encoded.
+impl Format {
+    fn statement(self, table: &TargetTable) -> String {
+        let columns = if table.columns.is_empty() { String::new() } else { format!("({})", table.column_list()) };
+        let options = if self == Format::Binary { "(FORMAT binary)" } else { "" };
+        format!("COPY {} {columns} FROM STDIN {options}", table.name)
+    }
+
+    fn header(self) -> &'static [u8] {
+        if self == Format::Binary { BINARY_HEADER } else { &[] }
+    }
+}
+
 #[derive(Default)]
 pub struct Copier {
     open: Option<(TableId, Format, String)>,
@@ -22,23 +35,28 @@ pub struct Copier {
 }
 
 impl Copier {
-    pub fn write<'a>(
-        &mut self,
-        connection: &mut Connection,
-        table: &TargetTable,
-        rows: usize,
-        cell: impl Fn(usize, usize) -> Value<'a>,
-    ) -> Result<()> {
-        let adapted = |row, column: usize| table.adapt(column, cell(row, column), |column| Some(cell(row, column)));
-        let format = if self.encode_binary(table, rows, adapted)? { Format::Binary } else { Format::Text };
-        if format == Format::Text {
-            self.encode_text(table, rows, adapted)?;
+    /// Keeps one COPY going from batch to batch, so that the server writes one while the next is encoded.
+    pub fn load(&mut self, connection: &mut Connection, table: &TargetTable, rows: &RowsReader) -> Result<()> {
+        let forms: Vec<_> = table.columns.iter().map(|column| column.form).collect();
+        let is_as_read = forms
+            .iter()
+            .zip(&table.cell_types)
+            .all(|(form, held)| !form.adapts() && form.logical_type().cell_type() == *held);
+        let format = match is_as_read && rows.rows() > 0 && transpose::binary_rows(&forms, rows, &mut self.data) {
+            true => Format::Binary,
+            false => self.encode(table, rows.rows(), |row, column| rows.get(row, column))?,
+        };
+        self.send(connection, table, format)
+    }
+
+    pub fn insert(&mut self, sink: &mut Sink<'_>, table: &TargetTable, rows: &[NetRow<'_>]) -> Result<()> {
+        let format = self.encode(table, rows.len(), |row, column| rows[row].get(column).unwrap_or(Value::Null))?;
+        match sink {
+            Sink::Later(pipeline) => {
+                pipeline.copy(&format.statement(table), &[format.header(), &self.data], rows.len())
+            }
+            Sink::Now(connection) => self.send(connection, table, format).and_then(|()| self.end(connection)),
         }
-        if !self.open.as_ref().is_some_and(|(id, open, _)| (*id, *open) == (table.source.id, format)) {
-            self.end(connection)?;
-            self.start(connection, table, format)?;
-        }
-        connection.write_copy(&self.data)
     }
 
     pub fn end(&mut self, connection: &mut Connection) -> Result<()> {
@@ -46,12 +64,28 @@ impl Copier {
         connection.end_copy().map_err(|fault| fault.at(format!("table {label}")))
     }
 
-    fn start(&mut self, connection: &mut Connection, table: &TargetTable, format: Format) -> Result<()> {
-        let columns = if table.columns.is_empty() { String::new() } else { format!("({})", table.column_list()) };
-        let options = if format == Format::Binary { "(FORMAT binary)" } else { "" };
-        connection.start_copy(&format!("COPY {} {columns} FROM STDIN {options}", table.name))?;
-        self.open = Some((table.source.id, format, table.source.label()));
-        if format == Format::Binary { connection.write_copy(BINARY_HEADER) } else { Ok(()) }
+    fn send(&mut self, connection: &mut Connection, table: &TargetTable, format: Format) -> Result<()> {
+        if !self.open.as_ref().is_some_and(|(id, open, _)| (*id, *open) == (table.source.id, format)) {
+            self.end(connection)?;
+            connection.start_copy(&format.statement(table))?;
+            self.open = Some((table.source.id, format, table.source.label()));
+            connection.write_copy(format.header())?;
+        }
+        connection.write_copy(&self.data)
+    }
+
+    fn encode<'a>(
+        &mut self,
+        table: &TargetTable,
+        rows: usize,
+        cell: impl Fn(usize, usize) -> Value<'a>,
+    ) -> Result<Format> {
+        let adapted = |row, column: usize| table.adapt(column, cell(row, column), |column| Some(cell(row, column)));
+        let is_binary = match table.columns.iter().any(|column| column.form.adapts()) {
+            true => self.encode_binary(table, rows, adapted)?,
+            false => self.encode_binary(table, rows, |row, column| Ok(cell(row, column)))?,
+        };
+        if is_binary { Ok(Format::Binary) } else { self.encode_text(table, rows, adapted).map(|()| Format::Text) }
     }
 
     /// False if some value can only be sent as text.

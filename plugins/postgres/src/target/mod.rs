@@ -10,6 +10,7 @@ mod guard;
 mod inventory;
 mod plan;
 mod readiness;
+mod transpose;
 mod unnest;
 mod writer;
 

@@ -63,6 +63,15 @@ impl Unnest {
         format!("unnest({}) WITH ORDINALITY s ({}, place)", list(arrays), list(names))
     }
 
+    /// The same without `place`, and with its size hidden from the planner. That then looks each row up by its key, and
+    /// never scans a whole table for each batch of a large transaction. The rows are not stored on the way, either.
+    pub fn for_lookups(&self) -> String {
+        let column = |(index, (element, _)): (usize, &(String, _))| {
+            format!("unnest((SELECT ${}::{element}[])) AS c{index}", index + 1)
+        };
+        format!("(SELECT {}) s", list(self.arrays.iter().enumerate().map(column)))
+    }
+
     pub fn execute(&self, connection: &mut Connection, sql: &str) -> Result<usize> {
         connection.execute(sql, &self.parameters()).map(|affected| affected as usize)
     }
@@ -72,7 +81,7 @@ impl Unnest {
         Ok(connection.cells(sql, &self.parameters())?.concat().parse::<usize>().ok().map(|place| place - 1))
     }
 
-    fn parameters(&self) -> Vec<Parameter<'_>> {
+    pub fn parameters(&self) -> Vec<Parameter<'_>> {
         self.arrays.iter().map(|(_, array)| Parameter::Binary(array)).collect()
     }
 

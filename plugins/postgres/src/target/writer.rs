@@ -1,20 +1,28 @@
 //! The open transaction: loaded rows, folded changes, and the commit that carries the checkpoint.
+//!
+//! Folded changes go out as one pipeline under a savepoint, and the next ones are folded while the server works. If
+//! anything about them fails, they are written again step by step, which either finds another way or names the row.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use sqlflow_sdk::batch::{self, RowsReader};
-use sqlflow_sdk::{Catalog, Changes, Edit, Fault, Fold, Result, Rows, Table, TableChanges, TableId};
+use sqlflow_sdk::{Catalog, Changes, Edit, Fault, FaultClass, Fold, Result, Rows, Table, TableChanges, TableId};
 
+use super::apply::{self, Sink};
 use super::copy::Copier;
 use super::existing::{self, TargetTable};
 use super::plan::Planner;
-use super::{Session, apply, checkpoint, finish, guard, not_ready};
+use super::{Session, checkpoint, finish, guard, not_ready};
 use crate::sql::list;
-use crate::wire::sqlstate;
+use crate::wire::{Pipeline, Sent, sqlstate};
 
 /// Changes are folded until the commit, or until this much is held.
-const FOLD_BYTES: usize = 16 << 20;
+const FOLD_BYTES: usize = 6 << 20;
+/// More than this holds a large value, of which a pipeline would be one more copy.
+const MAX_PIPELINED_BYTES: usize = 2 * FOLD_BYTES;
+
+type Folds = BTreeMap<TableId, Fold>;
 
 pub struct Writer {
     epoch: u64,
@@ -23,8 +31,10 @@ pub struct Writer {
     defined: Vec<TableId>,
     /// Tables that it has locked and checked.
     guarded: BTreeSet<TableId>,
-    folds: BTreeMap<TableId, Fold>,
+    folds: Folds,
     folded_bytes: usize,
+    pipeline: Pipeline,
+    unsettled: Option<(Sent, Folds)>,
     copier: Copier,
 }
 
@@ -34,8 +44,8 @@ impl Writer {
         checkpoint::require_epoch(session, epoch)?;
         let tables = TargetTable::find_all(&mut session.connection, catalog.tables)?;
         let tables = tables.into_iter().map(|table| (table.source.id, table)).collect();
-        let (defined, guarded, folds, folded_bytes, copier) = Default::default();
-        Ok(Self { epoch, tables, defined, guarded, folds, folded_bytes, copier })
+        let (defined, guarded, folds, folded_bytes, pipeline, unsettled, copier) = Default::default();
+        Ok(Self { epoch, tables, defined, guarded, folds, folded_bytes, pipeline, unsettled, copier })
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &TargetTable> {
@@ -49,8 +59,7 @@ impl Writer {
     pub fn write_rows(&mut self, session: &mut Session, id: TableId, rows: Rows) -> Result<()> {
         self.guard(session, &[id])?;
         let table = find(&self.tables, id)?;
-        let rows = RowsReader::decode(rows.arrow, &table.cell_types)?;
-        self.copier.write(&mut session.connection, table, rows.rows(), |row, column| rows.get(row, column))
+        self.copier.load(&mut session.connection, table, &RowsReader::decode(rows.arrow, &table.cell_types)?)
     }
 
     pub fn apply(&mut self, session: &mut Session, changes: Changes) -> Result<()> {
@@ -71,6 +80,7 @@ impl Writer {
 
     pub fn commit(&mut self, session: &mut Session, edits: &[Edit]) -> Result<()> {
         self.flush(session)?;
+        self.settle(session)?;
         if edits.is_empty() && !session.connection.in_transaction() {
             return checkpoint::require_epoch(session, self.epoch);
         }
@@ -83,9 +93,9 @@ impl Writer {
     }
 
     pub fn rollback(&mut self, session: &mut Session) -> Result<()> {
+        self.settle(session)?;
         (self.guarded, self.folds, self.folded_bytes) = Default::default();
         self.defined.drain(..).for_each(|id| _ = self.tables.remove(&id));
-        self.copier.end(&mut session.connection)?;
         session.connection.run("ROLLBACK").map(drop)
     }
 
@@ -98,26 +108,45 @@ impl Writer {
 
     /// With triggers and foreign keys off, tables are independent, so their order does not matter.
     fn flush(&mut self, session: &mut Session) -> Result<()> {
-        self.copier.end(&mut session.connection)?;
         if self.folds.is_empty() {
             return Ok(());
         }
-        self.guard(session, &self.folds.keys().copied().collect::<Vec<_>>())?;
-        self.folded_bytes = 0;
-        for (id, fold) in mem::take(&mut self.folds) {
-            let table = find(&self.tables, id)?;
-            apply::write(&mut session.connection, &mut self.copier, table, &fold.net(&table.source)?)?;
+        let (folds, bytes) = (mem::take(&mut self.folds), mem::take(&mut self.folded_bytes));
+        self.guard(session, &folds.keys().copied().collect::<Vec<_>>())?;
+        if bytes > MAX_PIPELINED_BYTES {
+            self.settle(session)?;
+            return write(&self.tables, &folds, &mut self.copier, &mut Sink::Now(&mut session.connection));
         }
+        self.pipeline.clear();
+        self.pipeline.execute("SAVEPOINT pipelined", &[], 0)?;
+        write(&self.tables, &folds, &mut self.copier, &mut Sink::Later(&mut self.pipeline))?;
+        self.settle(session)?;
+        self.unsettled = Some((self.pipeline.send(&mut session.connection)?, folds));
         Ok(())
     }
 
+    /// Waits for whatever the server is still working on.
+    fn settle(&mut self, session: &mut Session) -> Result<()> {
+        let connection = &mut session.connection;
+        self.copier.end(connection)?;
+        let Some((sent, folds)) = self.unsettled.take() else { return Ok(()) };
+        match sent.settle(connection) {
+            Ok(true) => connection.run("RELEASE pipelined").map(drop),
+            Err(fault) if fault.class == FaultClass::Transient => Err(fault),
+            _ => {
+                connection.run("ROLLBACK TO pipelined; RELEASE pipelined")?;
+                write(&self.tables, &folds, &mut self.copier, &mut Sink::Now(connection))
+            }
+        }
+    }
+
     fn guard(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {
-        let new = ids.iter().filter(|id| self.guarded.insert(**id)).map(|id| find(&self.tables, *id));
-        let tables = new.collect::<Result<Vec<_>>>()?;
-        if tables.is_empty() {
+        let new: Vec<_> = ids.iter().filter(|id| self.guarded.insert(**id)).collect();
+        if new.is_empty() {
             return Ok(());
         }
-        self.copier.end(&mut session.connection)?;
+        self.settle(session)?;
+        let tables = new.into_iter().map(|id| find(&self.tables, *id)).collect::<Result<Vec<_>>>()?;
         let looks = guard::lock(session, &tables)?;
         let looks = || tables.iter().zip(&looks);
         let altered: Vec<_> =
@@ -136,6 +165,7 @@ impl Writer {
     fn truncate(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {
         ids.iter().for_each(|id| _ = self.folds.remove(id));
         self.guard(session, ids)?;
+        self.settle(session)?;
         let connection = &mut session.connection;
         let mut names = Vec::new();
         for id in ids {
@@ -157,6 +187,7 @@ impl Writer {
 
     fn define(&mut self, session: &mut Session, table: Table) -> Result<()> {
         self.flush(session)?;
+        self.settle(session)?;
         begin(session)?;
         let planner = Planner::for_table(&mut session.connection, &table)?;
         planner.run(session)?;
@@ -177,6 +208,18 @@ impl Writer {
         }
         connection.atomically(attachment.as_slice())
     }
+}
+
+fn write(
+    tables: &BTreeMap<TableId, TargetTable>,
+    folds: &Folds,
+    copier: &mut Copier,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    folds.iter().try_for_each(|(id, fold)| {
+        let table = find(tables, *id)?;
+        apply::write(sink, copier, table, &fold.net(&table.source)?)
+    })
 }
 
 fn find(tables: &BTreeMap<TableId, TargetTable>, id: TableId) -> Result<&TargetTable> {

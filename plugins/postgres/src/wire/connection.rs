@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
-use postgres_protocol::IsNull;
 use postgres_protocol::message::backend::{Header, Message};
 use postgres_protocol::message::frontend;
 use serde::de::DeserializeOwned;
 use sqlflow_sdk::{Fault, FaultClass, Result, Socket};
 
 use super::errors::{malformed, server_fault};
+use super::pipeline::write_statement;
 
 /// `postgres-protocol` does not know CopyBothResponse, which starts a replication stream.
 const COPY_BOTH_RESPONSE: u8 = b'W';
@@ -20,6 +20,15 @@ const COPY_OUT_RESPONSE: u8 = b'H';
 pub enum Parameter<'a> {
     Text(&'a str),
     Binary(&'a [u8]),
+}
+
+impl Parameter<'_> {
+    pub(super) fn bytes(&self) -> &[u8] {
+        match self {
+            Parameter::Text(text) => text.as_bytes(),
+            Parameter::Binary(bytes) => bytes,
+        }
+    }
 }
 
 pub struct Connection {
@@ -34,7 +43,8 @@ pub struct Connection {
 #[derive(Default)]
 pub(super) struct Outcome {
     cells: Vec<String>,
-    affected_rows: u64,
+    /// For each statement.
+    pub affected_rows: Vec<u64>,
 }
 
 impl Connection {
@@ -68,7 +78,7 @@ impl Connection {
 
     /// Runs exactly one statement, and returns how many rows it affected.
     pub fn execute(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<u64> {
-        Ok(self.extended(sql, parameters)?.affected_rows)
+        Ok(self.extended(sql, parameters)?.affected_rows.iter().sum())
     }
 
     /// Runs exactly one statement, and returns its cells as [`run`](Self::run) does.
@@ -140,9 +150,14 @@ impl Connection {
         }
     }
 
-    /// For a COPY to the client whose start is not waited for.
+    /// Does not wait for the server.
     pub fn send_query(&mut self, sql: &str) -> Result<()> {
         self.send(|out| frontend::query(sql, out))
+    }
+
+    /// Waits for the end of a query that gives no COPY.
+    pub fn await_query(&mut self) -> Result<()> {
+        self.finish().map(drop)
     }
 
     pub fn write_copy(&mut self, data: &[u8]) -> Result<()> {
@@ -165,22 +180,7 @@ impl Connection {
     }
 
     fn extended(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Outcome> {
-        let formats = parameters.iter().map(|parameter| i16::from(matches!(parameter, Parameter::Binary(_))));
-        let write = |parameter: &Parameter<'_>, out: &mut BytesMut| {
-            out.extend_from_slice(match parameter {
-                Parameter::Text(text) => text.as_bytes(),
-                Parameter::Binary(bytes) => bytes,
-            });
-            Ok(IsNull::No)
-        };
-        self.send(|out| {
-            frontend::parse("", sql, [], out)?;
-            frontend::bind("", "", formats, parameters, write, [], out)
-                .map_err(|_| io::Error::other("its parameters are too large"))?;
-            frontend::execute("", 0, out)?;
-            frontend::sync(out);
-            Ok(())
-        })?;
+        self.send(|out| write_statement(sql, parameters, out).map(|()| frontend::sync(out)))?;
         self.finish()
     }
 
@@ -195,7 +195,7 @@ impl Connection {
                 }
                 Message::CommandComplete(body) => {
                     let count = body.tag().map_err(malformed)?.rsplit(' ').next().map(str::parse);
-                    outcome.affected_rows = count.and_then(|count| count.ok()).unwrap_or(0);
+                    outcome.affected_rows.push(count.and_then(|count| count.ok()).unwrap_or(0));
                 }
                 Message::ErrorResponse(body) => return Err(self.recover(server_fault(&body))),
                 Message::ReadyForQuery(body) => {
@@ -215,7 +215,7 @@ impl Connection {
 
     pub(super) fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
         let mut out = BytesMut::new();
-        write(&mut out).map_err(|error| Fault::needs_operator("bad-request", format!("cannot be sent: {error}")))?;
+        write(&mut out).map_err(unsendable)?;
         self.socket.write(&out)
     }
 
@@ -247,4 +247,8 @@ impl Connection {
     pub(super) fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
         Ok(self.socket.read(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
     }
+}
+
+pub(super) fn unsendable(error: io::Error) -> Fault {
+    Fault::needs_operator("bad-request", format!("cannot be sent: {error}"))
 }
