@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -86,6 +87,16 @@ impl Fleet {
     pub fn restart_agent_with(&mut self, agent: Member, options: &[&str]) {
         self.take(agent).terminate().assert_success();
         self.processes.insert(agent, self.spawn_agent(agent, options));
+    }
+
+    /// The disk is mounted for that process alone.
+    pub fn restart_agent_with_spools_on_a_disk_of(&mut self, agent: Member, bytes: u64) {
+        self.take(agent).terminate().assert_success();
+        let (plain, spools) = (self.agent_command(agent.name()), self.state_dir(agent).join("spool"));
+        let mount = format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={bytes} spools "$0" && exec "$@""#);
+        let mut command = self.workdir.command("unshare".as_ref());
+        command.args(["--map-root-user", "--mount", "sh", "-c", &mount]).arg(spools);
+        self.processes.insert(agent, self.workdir.spawn(command.arg(plain.get_program()).args(plain.get_args())));
     }
 
     pub fn process_id(&self, member: Member) -> u32 {
@@ -189,9 +200,14 @@ impl Fleet {
 
     /// Starts an agent with a state folder of that name, and leaves it to the caller.
     pub fn spawn_named_agent(&self, name: &str, options: &[&str]) -> Process {
+        self.workdir.spawn(self.agent_command(name).args(options))
+    }
+
+    fn agent_command(&self, name: &str) -> Command {
         let context: toml::Table = fs::read_to_string(self.context()).expect("admin.toml").parse().expect("TOML");
         let address = context["address"].as_str().expect("the control plane's address");
-        let args = ["agent", "--control", address, "--name", name, "--state-dir", name];
-        self.workdir.spawn(self.workdir.sqlflow().args(args).args(options))
+        let mut command = self.workdir.sqlflow();
+        command.args(["agent", "--control", address, "--name", name, "--state-dir", name]);
+        command
     }
 }

@@ -155,6 +155,12 @@ impl Process {
         self.finish()
     }
 
+    pub fn while_suspended(&mut self, work: impl FnOnce()) {
+        self.signal(Signal::STOP);
+        work();
+        self.signal(Signal::CONT);
+    }
+
     #[track_caller]
     pub fn kill_9(self) {
         self.stop_with(Signal::KILL);

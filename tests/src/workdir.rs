@@ -1,6 +1,6 @@
 use std::cell::RefCell;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -35,7 +35,11 @@ impl Workdir {
     }
 
     pub(crate) fn sqlflow(&self) -> Command {
-        let mut command = isolated_command(&sqlflow_binary());
+        self.command(&sqlflow_binary())
+    }
+
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        let mut command = isolated_command(program);
         // Tests that hold one load worker rely on there being exactly one more.
         command.current_dir(&self.dir).env("SQLFLOW_LOAD_WORKERS", "2");
         command

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{DatabaseUrl, PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, only_target, optional_name};
+use super::{PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, only_target, optional_name};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SHOWN_CHARS: usize = 160;
@@ -112,10 +112,6 @@ fn redact(line: &str) -> String {
         return HIDDEN.to_owned();
     }
     let resembles = |known: &str| strsim::damerau_levenshtein(&key.to_lowercase(), known) <= 2;
-    let quoted = value.strip_prefix('"').and_then(|value| value.strip_suffix('"'));
-    match quoted.map(str::parse::<DatabaseUrl>) {
-        Some(Ok(url)) if resembles("url") && url.user().is_some() => format!("{key} = \"{url}\""),
-        _ if PLAIN_KEYS.into_iter().any(resembles) && is_plain(value) => format!("{key} = {value}"),
-        _ => format!("{key} = {HIDDEN}"),
-    }
+    let is_harmless = PLAIN_KEYS.into_iter().any(resembles) && is_plain(value);
+    format!("{key} = {}", if is_harmless { value } else { HIDDEN })
 }

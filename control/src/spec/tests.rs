@@ -44,10 +44,11 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 fn a_misspelt_key_shows_its_line_and_the_valid_keys() {
     assert_eq!(
         error_with("tables", "tabels"),
-        "shop.toml, line 7: unknown key `tabels`, expected one of `url`, `capture`, `tables`, `password_secret`\n  \
+        "shop.toml, line 7: unknown key `tabels`, expected one of `url`, `capture`, `tables`, `password_secret`, \
+         `load_rate`\n  \
          7 | tabels = [\"public.*\"]"
     );
-    assert!(error_with("url", "ulr").ends_with("5 | ulr = \"postgres://app@db1/shop\""));
+    assert!(error_with("url", "ulr").ends_with("5 | ulr = ***"));
 }
 
 #[test]

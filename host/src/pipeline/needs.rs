@@ -7,7 +7,7 @@ use super::folder::Side;
 use crate::memory::{Allowance, MIB, Need, Shortfall};
 
 /// An apply agent has room for at least this many chunks on their way, however few it writes at once.
-pub const MIN_CHUNKS_RECEIVED: usize = 8;
+pub const MIN_CHUNKS_RECEIVED: usize = 4;
 
 /// The host's part is one mapped segment, a lane's credit and zstd state, and a few batches. A target also holds the
 /// changes that it folds.

@@ -8,7 +8,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::sandbox::Role;
 
 pub struct Pool<T> {
-    size: usize,
     /// Each with its memory when it was opened.
     idle: Mutex<Vec<(T, u64)>>,
     turns: Arc<Semaphore>,
@@ -22,11 +21,7 @@ pub struct Turn {
 
 impl<T: Role> Pool<T> {
     pub fn new(size: usize) -> Arc<Pool<T>> {
-        Arc::new(Pool { size, idle: Mutex::default(), turns: Arc::new(Semaphore::new(size)) })
-    }
-
-    pub fn size(&self) -> usize {
-        self.size
+        Arc::new(Pool { idle: Mutex::default(), turns: Arc::new(Semaphore::new(size)) })
     }
 
     /// First come, first served.

@@ -1,6 +1,8 @@
 //! The task that moves bytes between a connection and the state machine, and what it shares with the lanes.
 
 use std::io::{self, ErrorKind};
+use std::mem;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -113,6 +115,7 @@ async fn write(shared: &Shared, mut writer: impl AsyncWrite + Unpin) -> io::Resu
         let is_closed = {
             let mut state = shared.state();
             state.protocol.transmit(&mut output, BUFFER_BYTES);
+            shared.traffic.payload_bytes.fetch_add(mem::take(&mut state.protocol.payload_bytes), Ordering::Relaxed);
             state.closed.is_some()
         };
         shared.traffic.effort().note_wire(output.is_empty(), Instant::now());

@@ -1,7 +1,6 @@
 //! The two halves of a lane. Compression runs here, in the caller's task, so that lanes use separate cores.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use tokio::task::{coop, yield_now};
@@ -31,9 +30,7 @@ impl LaneSender {
         }
         coop::consume_budget().await;
         self.finish_message().await?;
-        let message_bytes = message.len() as u64;
         self.send_piece(|cutter| cutter.first_piece(message)).await?;
-        self.shared.traffic.payload_bytes.fetch_add(message_bytes, Ordering::Relaxed);
         self.finish_message().await
     }
 

@@ -10,7 +10,7 @@ use std::mem;
 use bytes::BytesMut;
 
 use super::LinkError;
-use super::frame::{Frame, MAX_FRAME_BYTES, Piece};
+use super::frame::{Frame, MAX_FRAME_BYTES, PIECE_BYTES, Piece};
 
 pub const WINDOW_BYTES: usize = 4 << 20;
 /// Credit goes back in steps, so that small messages are not each answered by a frame.
@@ -31,11 +31,15 @@ pub struct Protocol {
     turns: VecDeque<u8>,
     /// Credit and pings, which go ahead of data.
     urgent: VecDeque<Frame>,
+    /// Before compression, what was transmitted since someone last took this.
+    pub payload_bytes: u64,
 }
 
 #[derive(Default)]
 struct Lane {
     outgoing: VecDeque<Piece>,
+    /// Before compression, what is left to transmit of the message that was begun.
+    unsent_bytes: usize,
     /// Credit used and not yet returned by the peer.
     spent_bytes: usize,
     incoming: VecDeque<Piece>,
@@ -102,11 +106,15 @@ impl Protocol {
             return Some(frame);
         }
         let id = self.turns.pop_front()?;
-        let outgoing = &mut self.lanes.get_mut(&id)?.outgoing;
-        if outgoing.len() > 1 {
+        let lane = self.lanes.get_mut(&id)?;
+        if lane.outgoing.len() > 1 {
             self.turns.push_back(id);
         }
-        Some(Frame::Data { lane: id, piece: outgoing.pop_front()? })
+        let piece = lane.outgoing.pop_front()?;
+        let unsent_bytes = piece.message_bytes.map_or(lane.unsent_bytes, |bytes| bytes as usize);
+        lane.unsent_bytes = unsent_bytes.saturating_sub(PIECE_BYTES);
+        self.payload_bytes += unsent_bytes.min(PIECE_BYTES) as u64;
+        Some(Frame::Data { lane: id, piece })
     }
 
     /// Consumes the whole frames in `input`. An error ends the link.

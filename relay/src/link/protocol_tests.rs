@@ -210,3 +210,16 @@ fn a_small_message_is_compressed_against_earlier_ones() {
     let [first, second] = [(); 2].map(|()| cutter.first_piece(noise(500, 0)).unwrap().body.len());
     assert!(first >= 500 && second < 50, "{first} then {second} bytes");
 }
+
+#[test]
+fn the_level_may_change_between_any_two_pieces() {
+    let (mut cutter, mut assembler) = (Cutter::new(Transport::Network), Assembler::new(Transport::Network));
+    let message = bytes::Bytes::from(b"compressible ".repeat(40_000));
+    let mut levels = [9, 9, 1, 6, 3].into_iter().cycle();
+    let mut assembled = assembler.add(cutter.first_piece(message.clone()).unwrap()).unwrap();
+    while cutter.is_mid_message() {
+        cutter.level = levels.next().unwrap();
+        assembled = assembler.add(cutter.later_piece().unwrap()).unwrap();
+    }
+    assert_eq!(assembled, Some(message));
+}

@@ -17,13 +17,16 @@ mod gate;
 
 mod admission;
 mod agent_faults;
+mod backlog;
 mod bad_input;
 mod demo;
 mod fleet;
 mod folding;
 mod harness;
 mod load;
+mod pacing;
 mod prepare;
+mod resources;
 mod samples;
 mod sandbox;
 mod schema_changes;
@@ -36,7 +39,7 @@ mod values;
 
 use std::io::{self, Write};
 
-use sqlflow_tests::{Fleet, Pipeline};
+use sqlflow_tests::{Database, Fleet, Pipeline};
 
 /// A small table for tests in which the data hardly matters.
 const ITEMS: &str = "CREATE TABLE item (id int PRIMARY KEY, v text); INSERT INTO item VALUES (1, 'a'), (2, 'b');";
@@ -67,4 +70,9 @@ fn bulky_items(first_id: u32, count: u32) -> String {
         "INSERT INTO item SELECT id, (SELECT string_agg(md5(id || '.' || n), '') FROM generate_series(1, 8) n)
          FROM generate_series({first_id}, {first_id} + {count} - 1) id;"
     )
+}
+
+fn has_released(source: &Database, position: &str) -> bool {
+    let slots = "pg_replication_slots WHERE database = current_database() AND NOT temporary";
+    source.count(&format!("{slots} AND confirmed_flush_lsn >= '{position}'")) == 1
 }

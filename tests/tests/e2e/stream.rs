@@ -5,12 +5,7 @@ use std::time::{Duration, Instant};
 use sqlflow_tests::{Database, Pipeline, Process, ServerOptions, eventually, memory_bytes};
 
 use crate::gate::Gate;
-use crate::{ITEMS, bulky_items};
-
-fn has_released(source: &Database, position: &str) -> bool {
-    let slots = "pg_replication_slots WHERE database = current_database()";
-    source.count(&format!("{slots} AND confirmed_flush_lsn >= '{position}'")) == 1
-}
+use crate::{ITEMS, bulky_items, has_released};
 
 /// Leaves out mapped files, whose pages the kernel may drop at any time.
 fn heap_bytes(process: &Process) -> u64 {

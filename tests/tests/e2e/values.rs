@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use sqlflow_tests::Version::{self, Pg15, Pg18};
-use sqlflow_tests::{Database, Pipeline, Server, ServerOptions};
+use sqlflow_tests::{Database, Fleet, Pipeline, Server, ServerOptions};
 use tempfile::TempDir;
 
-use crate::{ITEMS, skipped};
+use crate::{ITEMS, skipped, start_relayed, sync_relayed};
 
 const VALUES: &str = include_str!("../../fixtures/values.sql");
 const CHANGES: &str = include_str!("../../fixtures/values-changes.sql");
@@ -28,6 +28,29 @@ cases! { every_value_arrives;
     every_value_arrives_on_18: (Pg18, Pg18, "", ""),
     every_value_arrives_from_15_to_18_whatever_the_sources_settings: (Pg15, Pg18, ODD_SETTINGS, ""),
     every_value_arrives_from_18_to_15_whatever_the_targets_settings: (Pg18, Pg15, "", ODD_SETTINGS),
+}
+
+/// With only such types the log is read in binary, and with this many rows the relay rearranges their batches.
+#[test]
+fn values_with_binary_forms_arrive_in_bulk_over_the_relay() {
+    let pipeline = Pipeline::with_own_source(
+        ServerOptions { settings: vec!["log_replication_commands=on"], ..Default::default() },
+        VALUES,
+    );
+    pipeline.source.sql(
+        r"SELECT CASE WHEN format_type(atttypid, atttypmod) ~ '^(bool|smallint|integer|bigint|real|double|numeric\((9|10|38),|money|text|char|bytea|date$|timestamp|time without|uuid|jsonb?$|weather)[^[]*$'
+                 THEN format('INSERT INTO %1$s SELECT id + 1000 * n, v FROM %1$s, generate_series(1, 40) n', c.oid::regclass)
+                 ELSE format('DROP TABLE %s', c.oid::regclass) END
+          FROM pg_class c LEFT JOIN pg_attribute ON attrelid = c.oid AND attname = 'v'
+          WHERE relkind = 'r' AND pg_get_userbyid(relowner) = current_user \gexec",
+    );
+    assert!(pipeline.source.count("pg_tables WHERE tableowner = current_user") >= 20);
+    let fleet = Fleet::start();
+    start_relayed(&fleet, &pipeline);
+    pipeline.assert_equal();
+    pipeline.source.sql(CHANGES);
+    sync_relayed(&fleet, &pipeline);
+    assert!(pipeline.source.server.log().contains("binary 'true'"));
 }
 
 #[test]

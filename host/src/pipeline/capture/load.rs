@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::Link;
@@ -166,7 +166,9 @@ impl Load {
             }
         }
 
+        let waiting_since = Instant::now();
         let _waiting = self.uncommitted.acquire_many((bytes >> 10).clamp(MIN_STRAND_KIB, LANE_KIB) as u32).await;
+        self.monitor.count_waits(Duration::ZERO, waiting_since.elapsed());
         let turn = self.readers.put_back(reader, turn);
         let _turn = self.is_cramped.then_some(turn);
         for _ in 0..unanswered {
@@ -195,8 +197,9 @@ impl Load {
         while let Some(rows) = reader.next_rows().await.inspect_err(spoil)? {
             bytes += rows.arrow.len();
             self.pace.spend(rows.arrow.len()).await;
-            self.monitor.count_reading(reading_since.elapsed() / self.readers.size() as u32);
+            let sending_since = Instant::now();
             parts.send_rows(rows, self.monitor.is_relayed).await?;
+            self.monitor.count_waits(sending_since - reading_since, sending_since.elapsed());
             reading_since = Instant::now();
         }
         parts.send(ChunkPart::End).await.map(|()| bytes)

@@ -19,9 +19,10 @@ pub struct Monitor {
     view: watch::Sender<View>,
     pub is_relayed: bool,
     pub traffic: Arc<Traffic>,
-    /// How long the average load worker has waited for the source.
+    /// How long load workers have waited for the source, and for the link to take their rows.
     pub reading_micros: AtomicU64,
-    pub rates: Mutex<Rates<4>>,
+    pub sending_micros: AtomicU64,
+    pub rates: Mutex<Rates<5>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -88,8 +89,9 @@ impl Monitor {
         Monitor { is_relayed: true, traffic: Arc::new(traffic), ..Monitor::default() }
     }
 
-    pub fn count_reading(&self, time: Duration) {
-        self.reading_micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
+    pub fn count_waits(&self, reading: Duration, sending: Duration) {
+        self.reading_micros.fetch_add(reading.as_micros() as u64, Ordering::Relaxed);
+        self.sending_micros.fetch_add(sending.as_micros() as u64, Ordering::Relaxed);
     }
 
     /// Wakes nobody: this comes many times a second from an idle source, and only the lag depends on it.

@@ -32,14 +32,13 @@ impl Monitor {
         let reported = |figure: fn(&Standing) -> u64| view.standing.as_ref().map_or(0, figure);
         let (rows_loaded, changes_applied) = (reported(|it| it.rows_loaded), reported(|it| it.applied.changes));
         let (payload_bytes, wire_bytes) = (self.traffic.payload_bytes(), self.traffic.wire_bytes());
-        let counters =
-            [rows_loaded + changes_applied, payload_bytes, wire_bytes, self.reading_micros.load(Ordering::Relaxed)];
+        let [reading, sending] = [&self.reading_micros, &self.sending_micros].map(|it| it.load(Ordering::Relaxed));
+        let counters = [rows_loaded + changes_applied, payload_bytes, wire_bytes, reading, sending];
         // Until the target has reported, its counters are not zero but unknown.
-        let [rows_per_second, payload_bytes_per_second, wire_bytes_per_second, reading_micros_per_second] =
-            match view.standing {
-                Some(_) => self.rates.lock().expect("no panic under the lock").read(Instant::now(), counters),
-                None => [0.0; 4],
-            };
+        let [rows_per_second, payload_bytes_per_second, wire_bytes_per_second, reading, sending] = match view.standing {
+            Some(_) => self.rates.lock().expect("no panic under the lock").read(Instant::now(), counters),
+            None => [0.0; 5],
+        };
 
         let rows_estimated = reported(|it| it.rows_estimated);
         let is_copying =
@@ -50,7 +49,7 @@ impl Monitor {
         let is_link_short = view.link_outage.is_some() || self.traffic.is_saturated();
         let bottleneck = match state {
             PipelineState::Loading if is_link_short => Some(Bottleneck::Link),
-            PipelineState::Loading if is_copying && reading_micros_per_second > 500_000.0 => Some(Bottleneck::Source),
+            PipelineState::Loading if is_copying && reading > sending => Some(Bottleneck::Source),
             PipelineState::Loading => Some(Bottleneck::Target),
             PipelineState::Streaming if lag_seconds.is_some_and(|lag| lag < CAUGHT_UP_SECONDS) => None,
             PipelineState::Streaming if is_target_busy && view.link_outage.is_none() => Some(Bottleneck::Target),

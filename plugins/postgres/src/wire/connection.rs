@@ -16,6 +16,8 @@ use super::pipeline::write_statement;
 /// `postgres-protocol` does not know CopyBothResponse, which starts a replication stream.
 const COPY_BOTH_RESPONSE: u8 = b'W';
 const COPY_OUT_RESPONSE: u8 = b'H';
+/// More than one read gives.
+const SPARE_INPUT_BYTES: usize = 512 << 10;
 
 pub enum Parameter<'a> {
     Text(&'a str),
@@ -237,6 +239,13 @@ impl Connection {
         let Some(header) = Header::parse(&self.input).map_err(malformed)? else { return Ok(None) };
         if header.len() > 1 << 30 {
             return Err(malformed("a message over 1 GiB"));
+        }
+        // Growing step by step would leave holes twice the size of a large value in the guest's memory.
+        let whole_bytes = header.len() as usize + 1;
+        if whole_bytes > self.input.capacity() {
+            let mut larger = BytesMut::with_capacity(whole_bytes + SPARE_INPUT_BYTES);
+            larger.extend_from_slice(&self.input);
+            self.input = larger;
         }
         if header.tag() == COPY_BOTH_RESPONSE {
             self.input[0] = COPY_OUT_RESPONSE;
