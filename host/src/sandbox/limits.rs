@@ -9,7 +9,7 @@ use wasmtime::{ResourceLimiter, UpdateDeadline};
 use crate::memory::{Allowance, MIB, Shortfall};
 
 /// How often running guests give way to other tasks.
-pub const TICK: Duration = Duration::from_millis(25);
+pub const TICK: Duration = Duration::from_millis(50);
 const COMPUTE_TIME: Duration = Duration::from_secs(20);
 
 /// For starting up and connecting.

@@ -16,6 +16,9 @@ use crate::sandbox::{Role, Source};
 
 /// The longest that a release, or a question about the log's end, waits for its turn.
 const WAIT: Duration = Duration::from_millis(50);
+/// The same once the source has been quiet for a while, since each turn costs an idle agent processor time.
+const IDLE_WAIT: Duration = Duration::from_millis(250);
+const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// Each heartbeat costs the target a commit. If both databases share a log, it even causes the next one.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const MEASURE_INTERVAL: Duration = Duration::from_secs(2);
@@ -60,7 +63,8 @@ impl Reader<'_> {
         let (mut heartbeat, mut changed_at, opened_bytes) = (None, Instant::now(), self.source.memory_bytes());
         loop {
             self.tend_source().await?;
-            match self.source.next_changes(WAIT.as_millis() as u32).await? {
+            let wait = if changed_at.elapsed() > IDLE_AFTER { IDLE_WAIT } else { WAIT };
+            match self.source.next_changes(wait.as_millis() as u32).await? {
                 Some(batch) if batch.changes != Changes::Heartbeat => {
                     (heartbeat, changed_at) = (None, Instant::now());
                     self.append(batch).await?;
