@@ -132,6 +132,10 @@ impl Outbox<ChunkPart> {
 }
 
 impl Inbox<ChunkPart> {
+    pub fn up_to(self, max_bytes: usize) -> Self {
+        Inbox(self.0.up_to(max_bytes), PhantomData)
+    }
+
     /// None ends the chunk.
     pub async fn recv_rows(&mut self) -> Result<Option<Rows>, Setback> {
         match self.recv().await? {

@@ -27,6 +27,11 @@ fn loading(side: Side, workers: usize) -> Need {
     }
 }
 
+/// The host copies a batch several times before any connector sees it and can be refused.
+pub fn max_batch_bytes(allowance: &Allowance) -> usize {
+    (allowance.budget.limit_bytes / 6).try_into().unwrap_or(usize::MAX)
+}
+
 /// Also gives back what a load had reserved.
 pub fn reserve_for_stream(side: Side, allowance: &Allowance) -> Result<(), Fault> {
     allowance.reserve(streaming(side)).map_err(|shortfall| refusal(side, shortfall, ""))

@@ -26,6 +26,12 @@ impl From<LinkError> for Setback {
     fn from(error: LinkError) -> Setback {
         match error {
             LinkError::TooLarge { .. } => Fault::needs_operator("too-large", error).into(),
+            LinkError::NoRoom { bytes } => {
+                let message = format!("a row of {} MiB is too large for the apply side's memory limit", bytes >> 20);
+                Fault::needs_operator("not-enough-memory", message)
+                    .with_advice("Raise its --memory-limit to seven times that, and start the pipeline again.")
+                    .into()
+            }
             _ => Setback::Outage(error.to_string()),
         }
     }

@@ -65,11 +65,17 @@ pub struct LaneReceiver {
     id: u8,
     /// After a bad piece, nothing later on the lane can be trusted.
     assembler: Result<Assembler, LinkError>,
+    max_bytes: usize,
 }
 
 impl LaneReceiver {
     pub(super) fn new(shared: Arc<Shared>, id: u8) -> LaneReceiver {
-        LaneReceiver { assembler: Ok(Assembler::new(shared.transport)), shared, id }
+        LaneReceiver { assembler: Ok(Assembler::new(shared.transport)), shared, id, max_bytes: usize::MAX }
+    }
+
+    /// A larger message is not taken into memory. It fails this lane, and no other.
+    pub fn up_to(self, max_bytes: usize) -> LaneReceiver {
+        LaneReceiver { max_bytes, ..self }
     }
 
     /// Waits for the next message. Those that had arrived come before the news of a close. Cancel-safe.
@@ -80,6 +86,10 @@ impl LaneReceiver {
                 self.shared.readable[usize::from(self.id)].notified().await;
                 continue;
             };
+            if let Some(bytes) = piece.message_bytes.map(|bytes| bytes as usize).filter(|bytes| *bytes > self.max_bytes)
+            {
+                self.assembler = Err(LinkError::NoRoom { bytes });
+            }
             match self.assembler.as_mut().map_err(|error| error.clone())?.add(piece) {
                 Ok(Some(message)) => return Ok(message),
                 Ok(None) => yield_now().await,

@@ -43,6 +43,8 @@ pub enum LinkError {
     Protocol(&'static str),
     #[error("a message of {bytes} bytes is over the link's limit of {MAX_MESSAGE_BYTES}")]
     TooLarge { bytes: usize },
+    #[error("a message of {bytes} bytes is more than its receiver has room for")]
+    NoRoom { bytes: usize },
 }
 
 impl From<io::Error> for LinkError {

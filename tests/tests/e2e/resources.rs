@@ -79,6 +79,18 @@ fn a_value_too_large_for_the_limit_stops_it_and_passes_with_a_larger_one() {
 }
 
 #[test]
+fn an_apply_agent_refuses_such_a_value_before_it_holds_it() {
+    let (mut fleet, pipeline) = (Fleet::start(), Pipeline::new(ITEMS));
+    fleet.restart_agent_with(Apply, &LIMIT);
+    start_relayed(&fleet, &pipeline);
+    pipeline.source.sql(&large_item(3, 200));
+    fleet
+        .wait_until(&pipeline.file.name, "caught-up")
+        .assert_fault("not-enough-memory", &["200 MiB", "--memory-limit"]);
+    assert_stayed_under_the_limit(fleet.process_id(Apply));
+}
+
+#[test]
 fn a_pipeline_that_cannot_fit_is_refused_until_there_is_room() {
     let mut fleet = Fleet::start();
     fleet.restart_agent_with(Apply, &LIMIT);

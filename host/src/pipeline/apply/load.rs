@@ -10,6 +10,7 @@ use tracing::Instrument;
 use super::tenure::Tenure;
 use crate::pipeline::checkpoint::{Checkpoint, Chunk, Stage, edit};
 use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
+use crate::pipeline::needs;
 use crate::pipeline::pool::Pool;
 use crate::pipeline::setback::{Setback, crashed, out_of_step};
 use crate::sandbox::Target;
@@ -23,7 +24,9 @@ pub async fn receive(tenure: &Arc<Tenure>, link: &Link) -> Result<(), Setback> {
     let writers = Pool::new(tenure.workers);
     let mut lanes = JoinSet::new();
     for id in LOAD_LANES {
-        lanes.spawn(serve_lane(tenure.clone(), writers.clone(), messages::lane(link, id)).in_current_span());
+        let (answers, parts) = messages::lane::<_, ChunkPart>(link, id);
+        let parts = parts.up_to(needs::max_batch_bytes(&tenure.database.memory));
+        lanes.spawn(serve_lane(tenure.clone(), writers.clone(), (answers, parts)).in_current_span());
     }
     let mut ledger = tenure.ledger.subscribe();
     tokio::select! {

@@ -75,9 +75,11 @@ impl Sessions {
         notices.send(Notice::Claimed { checkpoint, spool_tail: tenure.spool.tail(), writers: tenure.workers }).await?;
 
         let notices = Mutex::new(notices);
+        let (acknowledgements, records) = link.lane(STREAM_LANE);
+        let records = records.up_to(needs::max_batch_bytes(&tenure.database.memory));
         tokio::select! {
             fault = task => Err(fault.unwrap_or_else(crashed).into()),
-            Err(error) = transfer::receive(&tenure.spool, link.lane(STREAM_LANE)) => Err(error.into()),
+            Err(error) = transfer::receive(&tenure.spool, (acknowledgements, records)) => Err(error.into()),
             Err(setback) = load::receive(tenure, link) => Err(setback),
             failure = report(tenure, &notices) => failure,
             failure = cut_over_on_command(tenure, commands, &notices) => failure,

@@ -71,9 +71,12 @@ impl Batcher {
         self.ready.pop_front()
     }
 
-    pub fn begin(&mut self, commit_start: Lsn, committed_at: i64) {
+    pub fn begin(&mut self, commit_start: Lsn, committed_at: i64) -> Result<()> {
         // One past the start of its commit record is the first position that covers it.
-        self.open = Some(Transaction { order: Lsn(commit_start.0 + 1).order(), committed_at, changes: 0 });
+        match self.open.replace(Transaction { order: Lsn(commit_start.0 + 1).order(), committed_at, changes: 0 }) {
+            None => Ok(()),
+            Some(_) => Err(Fault::transient("connection-lost", "the stream broke off inside a transaction")),
+        }
     }
 
     pub fn commit(&mut self, end: Lsn) -> Result<()> {

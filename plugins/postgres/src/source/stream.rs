@@ -170,10 +170,7 @@ impl Stream {
                 self.batcher.advance(sent);
                 if wants_reply { self.send_status() } else { Ok(()) }
             }
-            Message::Begin { commit_start, committed_at } => {
-                self.batcher.begin(commit_start, committed_at);
-                Ok(())
-            }
+            Message::Begin { commit_start, committed_at } => self.batcher.begin(commit_start, committed_at),
             Message::Commit { end } => self.batcher.commit(end),
             Message::Relation(relation) => self.relation(&relation, connection, patterns),
             Message::Insert { table, new } => self.add(table, &[(Operation::Insert, &new)], bytes),

@@ -3,8 +3,12 @@
 use sqlflow_tests::{Database, Process};
 
 use crate::meter::measure;
-use crate::report;
-use crate::stage::{Path, Relayed, Stage, Subscription, wait_on_server};
+use crate::report::Comparison;
+use crate::stage::{Path, Relayed, Stage, Subscription, Target, wait_on_server};
+
+const WARM_UP: &str = "
+    CREATE EXTENSION pg_prewarm;
+    SELECT count(pg_prewarm(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i')";
 
 pub fn pgbench(stage: &Stage, transactions: u64) {
     let bank = stage.pgbench_tables();
@@ -30,7 +34,7 @@ pub fn bulk(stage: &Stage, shop: &Database, orders: u64) {
 fn compare(stage: &Stage, source: &Database, title: &str, write_backlog: impl FnOnce()) {
     eprintln!("Preparing to {}", title.to_lowercase());
     source.sql("CREATE TABLE finish_line (id int PRIMARY KEY)");
-    let contenders = Path::BOTH.map(|path| {
+    let paused = |path| {
         let subscription = stage.with_peers.then(|| Subscription::new(stage, source, path)).inspect(|subscription| {
             subscription.load();
             wait_on_server(
@@ -40,36 +44,41 @@ fn compare(stage: &Stage, source: &Database, title: &str, write_backlog: impl Fn
             subscription.alter("DISABLE");
             subscription.target.0.sql("ANALYZE");
         });
-        let pipelines = (0..stage.repeat).map(|_| Relayed::new(stage, source, path)).inspect(|pipeline| {
-            pipeline.load();
-            pipeline.command("pause");
-        });
-        (path, pipelines.collect::<Vec<_>>(), subscription)
-    });
+        let pipeline = Relayed::new(stage, source, path);
+        pipeline.load();
+        pipeline.command("pause");
+        (pipeline, subscription)
+    };
+    let contenders = Path::BOTH.map(|path| (path, (0..stage.rounds).map(|_| paused(path)).collect::<Vec<_>>()));
     write_backlog();
     source.sql("INSERT INTO finish_line VALUES (1)");
 
-    let finish = |target: &Database| wait_on_server(target, "EXISTS (TABLE finish_line)");
-    for (path, pipelines, subscription) in contenders {
-        let ours = pipelines.into_iter().map(|pipeline| {
-            pipeline.target.settle(source);
+    // Otherwise a target would be in the server's buffers or not, by how lately it was loaded.
+    let warm_up = |target: &Target| {
+        target.0.admin().sql(WARM_UP);
+        target.settle(source);
+    };
+    let finish = |target: &Target| wait_on_server(&target.0, "EXISTS (TABLE finish_line)");
+    for (path, rounds) in contenders {
+        let mut comparison = Comparison::default();
+        for (pipeline, subscription) in rounds {
+            warm_up(&pipeline.target);
             let cost = measure(pipeline.link.as_ref(), &pipeline.agents(), || {
                 pipeline.command("start");
-                finish(&pipeline.target.0);
+                finish(&pipeline.target);
             });
             pipeline.finish(source);
-            cost
-        });
-        let ours = ours.collect();
-        let peer = subscription.map(|subscription| {
-            subscription.target.settle(source);
+            comparison.add("SQLFlow", cost);
+
+            let Some(subscription) = subscription else { continue };
+            warm_up(&subscription.target);
             let cost = measure(subscription.route.link.as_ref(), &[], || {
                 subscription.alter("ENABLE");
-                finish(&subscription.target.0);
+                finish(&subscription.target);
             });
             subscription.finish(source);
-            ("subscription", cost)
-        });
-        report::comparison(&format!("{title}, relayed over {}", path.name()), ours, peer.into_iter().collect());
+            comparison.add("subscription", cost);
+        }
+        comparison.print(&format!("{title}, relayed over {}", path.name()));
     }
 }

@@ -7,11 +7,12 @@ use sqlflow_tests::{Database, Process};
 use tempfile::TempDir;
 
 use crate::meter::{Cost, measure};
-use crate::report;
+use crate::report::Comparison;
 use crate::stage::{Path, Relayed, Route, Stage, Subscription};
 
 pub fn on_loopback(stage: &Stage, shop: &Database) {
-    let ours = (0..stage.repeat).map(|_| {
+    let mut comparison = Comparison::default();
+    for _ in 0..stage.rounds {
         let pipeline = Relayed::new(stage, shop, Path::Loopback);
         pipeline.target.settle(shop);
         let cost = measure(None, &pipeline.agents()[..1], || {
@@ -19,34 +20,37 @@ pub fn on_loopback(stage: &Stage, shop: &Database) {
             pipeline.fleet.wait_until(&pipeline.file.name, "loaded").assert_success();
         });
         pipeline.finish(shop);
-        cost
-    });
-    let ours = ours.collect();
-    let mut peers = Vec::from_iter(stage.with_peers.then(|| ("binary COPY, piped", pipe(stage, shop))));
-    peers.extend(common_peers(stage, shop, Path::Loopback));
-    report::comparison("Load the shop, one agent, loopback", ours, peers);
+        comparison.add("SQLFlow", cost);
+        if stage.with_peers {
+            comparison.add("binary COPY, piped", pipe(stage, shop));
+            add_common_peers(&mut comparison, stage, shop, Path::Loopback);
+        }
+    }
+    comparison.print("Load the shop, one agent, loopback");
 }
 
 pub fn over_the_slow_link(stage: &Stage, shop: &Database) {
-    let ours = (0..stage.repeat).map(|_| relayed(stage, shop)).collect();
-    report::comparison("Load the shop, relayed over the slow link", ours, common_peers(stage, shop, Path::SlowLink));
+    let mut comparison = Comparison::default();
+    (0..stage.rounds).for_each(|_| comparison.add("SQLFlow", relayed(stage, shop)));
+    // Once is enough for these, which wait for the link.
+    if stage.with_peers {
+        add_common_peers(&mut comparison, stage, shop, Path::SlowLink);
+    }
+    comparison.print("Load the shop, relayed over the slow link");
 }
 
 pub fn many_tables(stage: &Stage) {
-    let [few, many] = [200, 2000].map(|count| {
+    let mut comparison = Comparison::default();
+    for (name, count) in [("200 tables", 200), ("2,000 tables", 2000)] {
         let source = stage.source();
         source.sql(&format!(
             "SELECT format('CREATE TABLE t%s (id int PRIMARY KEY, note text);
                             INSERT INTO t%1$s SELECT n, md5(n || %1$L) FROM generate_series(1, 100) n', n)
              FROM generate_series(1, {count}) n \\gexec"
         ));
-        relayed(stage, &source)
-    });
-    report::comparison(
-        "Load 200 tables of 100 rows over the slow link",
-        vec![few],
-        vec![("SQLFlow, 2,000 tables", many)],
-    );
+        comparison.add(name, relayed(stage, &source));
+    }
+    comparison.print("Load tables of 100 rows, relayed over the slow link");
 }
 
 fn relayed(stage: &Stage, source: &Database) -> Cost {
@@ -57,15 +61,14 @@ fn relayed(stage: &Stage, source: &Database) -> Cost {
     cost
 }
 
-fn common_peers(stage: &Stage, source: &Database, path: Path) -> Vec<(&'static str, Cost)> {
-    if !stage.with_peers {
-        return Vec::new();
+fn add_common_peers(comparison: &mut Comparison, stage: &Stage, source: &Database, path: Path) {
+    if let Some(cost) = pgcopydb(stage, source, path) {
+        comparison.add("pgcopydb", cost);
     }
     let subscription = Subscription::new(stage, source, path);
     subscription.target.settle(source);
-    let cost = measure(subscription.route.link.as_ref(), &[], || subscription.load());
+    comparison.add("subscription", measure(subscription.route.link.as_ref(), &[], || subscription.load()));
     subscription.finish(source);
-    pgcopydb(stage, source, path).map(|cost| ("pgcopydb", cost)).into_iter().chain([("subscription", cost)]).collect()
 }
 
 /// All tables at once, then all indexes at once. Unlike the others it takes no snapshot and gathers no statistics.

@@ -27,9 +27,9 @@ struct Options {
     /// Measure SQLFlow alone, as for a profile
     #[arg(long)]
     no_peers: bool,
-    /// How many times SQLFlow does each load and drain
+    /// How many times the contenders take turns at each load and drain
     #[arg(long, default_value_t = 1)]
-    repeat: usize,
+    rounds: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -53,9 +53,9 @@ enum Part {
 }
 
 fn main() {
-    let Options { parts, orders, transactions, no_peers, repeat } = Options::parse();
+    let Options { parts, orders, transactions, no_peers, rounds } = Options::parse();
     wait_without_limit();
-    let stage = Stage::start(!no_peers, repeat);
+    let stage = Stage::start(!no_peers, rounds);
     let mut shop = None;
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         let mut shop = || shop.get_or_insert_with(|| stage.shop(orders)).clone();

@@ -22,7 +22,7 @@ pub struct Stage {
     source: Arc<Server>,
     target: Arc<Server>,
     pub with_peers: bool,
-    pub repeat: usize,
+    pub rounds: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,10 +45,10 @@ fn slow_down(proxy: &Proxy) {
 }
 
 impl Stage {
-    pub fn start(with_peers: bool, repeat: usize) -> Stage {
+    pub fn start(with_peers: bool, rounds: usize) -> Stage {
         let start =
             || Server::start(ServerOptions { version: Version::Pg15, settings: SETTINGS.into(), ..Default::default() });
-        Stage { source: start(), target: start(), with_peers, repeat }
+        Stage { source: start(), target: start(), with_peers, rounds }
     }
 
     pub fn source(&self) -> Database {
