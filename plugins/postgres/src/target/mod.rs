@@ -19,6 +19,11 @@ use sqlflow_sdk::*;
 use crate::wire::{Connection, Settings};
 use writer::Writer;
 
+/// The host already builds several indexes at once. A parallel build costs half as much again in all, which only a large
+/// table repays. A value that an operator has chosen stays.
+const BUILD_SMALL_INDEXES_ALONE: &str = "
+    SELECT set_config(name, '512MB', false) FROM pg_settings WHERE name = 'min_parallel_table_scan_size' AND source = 'default'";
+
 /// One connection, and what every part of the target needs to know about it.
 pub struct Session {
     connection: Connection,
@@ -43,6 +48,7 @@ impl PostgresTarget {
     pub fn open(settings: TargetSettings) -> Result<Self> {
         let mut connection = Connection::open(&Settings::new(settings.endpoint)?)?;
         let replica_role = connection.attempt(|server| server.run("SET session_replication_role = replica"))?.is_ok();
+        connection.run(BUILD_SMALL_INDEXES_ALONE)?;
         guard::prepare(&mut connection)?;
         Ok(Self { session: Session { connection, pipeline: settings.pipeline, replica_role }, writer: None })
     }
