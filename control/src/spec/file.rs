@@ -112,6 +112,6 @@ fn redact(line: &str) -> String {
         return HIDDEN.to_owned();
     }
     let resembles = |known: &str| strsim::damerau_levenshtein(&key.to_lowercase(), known) <= 2;
-    let is_harmless = PLAIN_KEYS.into_iter().any(resembles) && is_plain(value);
+    let is_harmless = PLAIN_KEYS.into_iter().any(resembles) && is_plain(&value.replace("/s\"", ""));
     format!("{key} = {}", if is_harmless { value } else { HIDDEN })
 }

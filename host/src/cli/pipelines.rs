@@ -115,7 +115,8 @@ fn details(status: &PipelineStatus) -> Vec<String> {
         line("Target", &[Some(format!("{} on {}", target.url, target.apply_on.as_ref().unwrap_or(runs_on)))]);
     }
     let tables = format!("{} of {} tables, {} rows", metrics.tables_loaded, metrics.tables_total, metrics.rows_loaded);
-    line("Load", &[Some(tables), metrics.load_seconds_left.map(|seconds| format!("{seconds:.0} s left"))]);
+    let estimate = metrics.load_seconds_left.map(|_| format!("about {} in all", metrics.rows_estimated));
+    line("Load", &[Some(tables), estimate, metrics.load_seconds_left.map(|seconds| format!("{seconds:.0} s left"))]);
     line("Changes", &[Some(metrics.changes_applied.to_string())]);
     line("Speed", &[Some(format!("{:.0} rows/s", metrics.rows_per_second))]);
     let lag_bytes = metrics.lag_bytes.map(|bytes| format!("{} of log", ByteSize(bytes)));

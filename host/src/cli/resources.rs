@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use bytesize::ByteSize;
 use clap::Args;
 use sqlflow_control::spec::parse_size;
 
@@ -39,6 +40,6 @@ impl ResourceArguments {
 
 fn at_least(option: &'static str, text: &str, min_bytes: u64) -> anyhow::Result<u64> {
     let bytes = parse_size(text).context(option)?;
-    ensure!(bytes >= min_bytes, "{option} {text} is {} MiB, and the least is {} MiB", bytes / MIB, min_bytes / MIB);
+    ensure!(bytes >= min_bytes, "{option} must be at least {} MiB, and {text} comes to {}", min_bytes / MIB, ByteSize(bytes));
     Ok(bytes)
 }

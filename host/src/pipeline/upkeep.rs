@@ -10,6 +10,7 @@ use super::checkpoint::{Checkpoint, Stage};
 use super::database::{SourceDatabase, TargetDatabase, require_ready};
 use super::estimate::{self, Estimate};
 use super::folder::Side;
+use super::needs;
 use crate::sandbox::model::Plan;
 
 pub enum Checkup {
@@ -45,6 +46,12 @@ pub async fn check(site: &Arc<Site>, spec: &PipelineSpec) -> Result<Checkup, Fau
     let mut source = source_database.open().await?;
     let mut target = target_database.open().await?;
     let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+    for (side, memory) in [(Side::Capture, &source_database.memory), (Side::Apply, &target_database.memory)] {
+        needs::reserve_for_stream(side, memory)?;
+        if checkpoint.stage <= Stage::Loading {
+            needs::reserve_for_load(side, memory, site)?;
+        }
+    }
     if checkpoint.stage == Stage::Preparing {
         let catalog = source.discover().await?;
         let plan = source.preview(&catalog, checkpoint.lineage.as_deref()).await?;

@@ -34,7 +34,7 @@ fn a_setting_is_refused(options: &[&str], workers: &str, words: &[&str]) {
 }
 
 cases! { a_setting_is_refused;
-    a_memory_limit_under_512_mib_is_refused: (&["--memory-limit=512MB"], "1", &["488 MiB", "512 MiB"]),
+    a_memory_limit_under_512_mib_is_refused: (&["--memory-limit=512MB"], "1", &["488.3 MiB", "512 MiB"]),
     a_memory_limit_that_is_no_size_is_refused: (&["--memory-limit=half"], "1", &["--memory-limit", "512MiB"]),
     a_tiny_spool_quota_is_refused: (&["--spool-quota=100"], "1", &["--spool-quota", "8 MiB"]),
     no_workers_are_refused: (&[], "0", &["SQLFLOW_LOAD_WORKERS", "\"0\"", "1 to 64", "default"]),

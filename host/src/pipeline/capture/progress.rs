@@ -49,6 +49,7 @@ impl Monitor {
         let is_link_short = view.link_outage.is_some() || self.traffic.is_saturated();
         let bottleneck = match state {
             PipelineState::Loading if is_link_short => Some(Bottleneck::Link),
+            PipelineState::Loading if is_copying && rows_loaded == 0 && sending == 0.0 => None,
             PipelineState::Loading if is_copying && reading > sending => Some(Bottleneck::Source),
             PipelineState::Loading => Some(Bottleneck::Target),
             PipelineState::Streaming if lag_seconds.is_some_and(|lag| lag < CAUGHT_UP_SECONDS) => None,

@@ -22,6 +22,8 @@ const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// Each heartbeat costs the target a commit. If both databases share a log, it even causes the next one.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const MEASURE_INTERVAL: Duration = Duration::from_secs(2);
+/// Past this the log is measured more often, since its figures change fast.
+const BEHIND_BYTES: u64 = 1 << 20;
 /// An instance keeps the memory that a large value took. After this long with no changes, a fresh one takes over.
 const RENEWAL_AFTER: Duration = Duration::from_secs(5);
 /// A spool that is full at times for a moment is no news.
@@ -101,8 +103,8 @@ impl Reader<'_> {
         if let Some(applied) = applied.filter(|_| Instant::now() >= self.measure_due) {
             let log = self.source.measure_log(applied.order).await?;
             self.monitor.update(|view| view.log = log);
-            let has_backlog = log.is_some_and(|log| log.has_backlog);
-            self.measure_due = Instant::now() + if has_backlog { 4 * WAIT } else { MEASURE_INTERVAL };
+            let is_behind = log.is_some_and(|log| log.has_backlog || log.behind_bytes > BEHIND_BYTES);
+            self.measure_due = Instant::now() + if is_behind { 4 * WAIT } else { MEASURE_INTERVAL };
         }
         Ok(())
     }
