@@ -40,6 +40,11 @@ impl ResourceArguments {
 
 fn at_least(option: &'static str, text: &str, min_bytes: u64) -> anyhow::Result<u64> {
     let bytes = parse_size(text).context(option)?;
-    ensure!(bytes >= min_bytes, "{option} must be at least {} MiB, and {text} comes to {}", min_bytes / MIB, ByteSize(bytes));
+    ensure!(
+        bytes >= min_bytes,
+        "{option} must be at least {} MiB, and {text} comes to {}",
+        min_bytes / MIB,
+        ByteSize(bytes)
+    );
     Ok(bytes)
 }
