@@ -40,7 +40,11 @@ impl Folder {
                 !is_broken && header.lineage == self.lineage && kept.back().is_none_or(follows)
             };
             match Segment::load(path, is_next)? {
-                Some(segment) => kept.push_back(segment),
+                Some(segment) => {
+                    // If the damage took only repeats, the next segment would seem to follow.
+                    is_broken = fs::metadata(path).map_err(SpoolError::io("open", path))?.len() != segment.bytes;
+                    kept.push_back(segment);
+                }
                 None => is_broken = true,
             }
         }

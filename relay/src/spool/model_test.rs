@@ -208,6 +208,10 @@ impl Model {
             (Damage::Delete, _) if *path == paths[0] && paths.len() > 1 => {
                 self.stored.retain(|stored| stored.path != *path);
             }
+            // Nor does a tear between two records that takes only repeats with it.
+            (Damage::Tear, Some(bad)) if path != paths.last().unwrap() && self.cuts_only_repeats(path, bad) => {
+                self.stored.retain(|stored| stored.path != *path || stored.end_offset <= bad);
+            }
             (_, Some(bad)) => {
                 let intact = self.stored.partition_point(|stored| (&stored.path, stored.end_offset) <= (path, bad));
                 self.stored.truncate(intact);
@@ -219,6 +223,15 @@ impl Model {
             }
         }
         self.spool = open(&self.dir);
+    }
+
+    fn cuts_only_repeats(&self, path: &Path, offset: u64) -> bool {
+        let index = self.spool.index();
+        let segment = index.segments.iter().find(|segment| segment.path == path).unwrap();
+        let before = self.stored.iter().find(|stored| stored.path == path && stored.end_offset == offset);
+        let start = || format::Header::decode(&fs::read(path).unwrap()).unwrap().0.start;
+        let tail = before.map(|stored| stored.record.to.clone()).or_else(|| (offset == segment.records_at).then(start));
+        tail.as_ref() == Some(&segment.tail)
     }
 
     fn check(&self, points: &[Point]) {
