@@ -7,14 +7,16 @@ use anyhow::{Context as _, anyhow};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
+use crate::state_file;
+use crate::tls::CaPin;
 use crate::token::Token;
-use crate::{CaPin, state_file};
 
 const VERSION: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Context {
     version: u32,
+    /// Several, of control planes that share a store, are separated by commas.
     pub address: String,
     pub token: Token,
     /// The control plane's certificate authority, in PEM.
@@ -22,7 +24,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(address: String, token: Token, ca: String) -> Context {
+    pub fn new(address: String, token: Token, ca: String) -> Context {
         Context { version: VERSION, address, token, ca }
     }
 
@@ -36,12 +38,12 @@ impl Context {
         Ok(context)
     }
 
-    pub(crate) fn write(&self, path: &Path) -> anyhow::Result<()> {
+    pub fn write(&self, path: &Path) -> anyhow::Result<()> {
         state_file::replace(path, toml::to_string(self)?.as_bytes())
     }
 
     pub fn client(&self) -> anyhow::Result<Client> {
         let ca = CaPin::of_pem(&self.ca).context("the context's `ca` is not a certificate")?;
-        Client::new(&self.address, ca, self.token.clone())
+        Client::new(&self.address, ca, Some(self.token.clone()))
     }
 }

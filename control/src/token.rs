@@ -6,12 +6,12 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::CaPin;
+use crate::tls::CaPin;
 
 const JOIN_PREFIX: &str = "sqlflow1";
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Token(pub(crate) String);
+pub struct Token(pub String);
 
 impl Token {
     pub fn generate() -> Token {
@@ -19,8 +19,8 @@ impl Token {
     }
 
     /// A token has 256 random bits, so a fast hash without salt is enough.
-    pub(crate) fn hash(&self) -> [u8; 32] {
-        Sha256::digest(&self.0).into()
+    pub(crate) fn hash(&self) -> String {
+        hex::encode(Sha256::digest(&self.0))
     }
 }
 

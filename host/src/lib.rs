@@ -5,3 +5,4 @@ pub mod cli;
 mod memory;
 mod pipeline;
 mod sandbox;
+mod watching;

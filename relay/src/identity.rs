@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rcgen::{CertificateParams, KeyPair};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
@@ -35,6 +35,7 @@ pub enum IdentityError {
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) certified_key: Arc<CertifiedKey>,
+    key: Arc<KeyPair>,
     fingerprint: Fingerprint,
 }
 
@@ -49,13 +50,27 @@ impl Identity {
         Identity::from_pem(&pem).map_err(|_| IdentityError::Invalid { path })
     }
 
+    /// The same, but None before the first use.
+    pub fn load(dir: &Path) -> Result<Option<Identity>, IdentityError> {
+        dir.join(KEY_FILE).exists().then(|| Identity::load_or_create(dir)).transpose()
+    }
+
     fn from_pem(pem: &[u8]) -> Result<Identity, Cause> {
-        let key = KeyPair::from_pem(str::from_utf8(pem)?)?;
-        let certificate = CertificateParams::default().self_signed(&key)?.der().clone();
+        Identity::certified(Arc::new(KeyPair::from_pem(str::from_utf8(pem)?)?), Vec::new())
+    }
+
+    /// The same key, certified for those of `hosts` that TLS can name. A listener needs that.
+    pub fn named(&self, hosts: &[String]) -> Identity {
+        let hosts = hosts.iter().filter(|host| is_server_name(host)).map(|host| host.trim_end_matches('.').to_owned());
+        Identity::certified(self.key.clone(), hosts.collect()).expect("the key has signed a certificate before")
+    }
+
+    fn certified(key: Arc<KeyPair>, hosts: Vec<String>) -> Result<Identity, Cause> {
+        let certificate = CertificateParams::new(hosts)?.self_signed(&*key)?.der().clone();
         let fingerprint = Fingerprint::of(&certificate)?;
         let private_key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let certified_key = Arc::new(CertifiedKey::from_der(vec![certificate], private_key, &crypto_provider())?);
-        Ok(Identity { certified_key, fingerprint })
+        Ok(Identity { certified_key, key, fingerprint })
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
@@ -67,6 +82,11 @@ impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Identity({})", self.fingerprint)
     }
+}
+
+/// Whether `host` is a DNS name or an IP address.
+pub fn is_server_name(host: &str) -> bool {
+    ServerName::try_from(host).is_ok()
 }
 
 #[expect(
@@ -94,7 +114,7 @@ fn create_key(dir: &Path, path: &Path) -> Result<(), Cause> {
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
-    pub(crate) fn of(certificate: &CertificateDer<'_>) -> Result<Fingerprint, rustls::Error> {
+    pub fn of(certificate: &CertificateDer<'_>) -> Result<Fingerprint, rustls::Error> {
         let public_key = ParsedCertificate::try_from(certificate)?.subject_public_key_info();
         Ok(Fingerprint(Sha256::digest(public_key).into()))
     }

@@ -1,6 +1,5 @@
 //! A database on a private server, and the client programs that reach it.
 
-use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -79,9 +78,7 @@ impl Database {
     /// Runs a psql script, each statement in its own transaction, up to the first error.
     #[track_caller]
     pub fn try_sql(&self, script: &str) -> Output {
-        let mut input = tempfile::tempfile().expect("a temporary file");
-        input.write_all(script.as_bytes()).and_then(|()| input.rewind()).expect("a writable temporary file");
-        Process::spawn_with_input(self.client("psql").args(PSQL_OPTIONS), input.into()).finish()
+        Process::spawn_with_text(self.client("psql").args(PSQL_OPTIONS), script).finish()
     }
 
     /// Runs a script that must succeed, and returns its rows as lines with `|` between the columns.

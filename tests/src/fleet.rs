@@ -1,45 +1,81 @@
-//! A control plane and two paired agents, each a process of its own.
+//! A control plane and its agents, each a process of its own.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use crate::workdir::Workdir;
-use crate::{Output, PipelineFile, Port, Process, Proxy, eventually};
+use crate::{Host, Output, PipelineFile, Port, Process, Proxy, eventually, sqlflow_binary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Member {
     Control,
     Capture,
     Apply,
+    /// Any other agent.
+    Agent(&'static str),
+    /// Another control plane, on the same store.
+    SecondControl,
 }
 
 impl Member {
-    /// Names the agent, its state folder and its side's spool.
-    fn name(self) -> &'static str {
+    /// Names the agent and its state folder.
+    pub fn name(self) -> &'static str {
         match self {
             Member::Control => "control",
             Member::Capture => "capture",
             Member::Apply => "apply",
+            Member::Agent(name) => name,
+            Member::SecondControl => "second-control",
         }
+    }
+}
+
+/// How a member is started, each time.
+#[derive(Clone, Default)]
+pub struct Launch {
+    pub options: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
+    /// Left out, it stays on this machine's loopback.
+    pub host: Option<Arc<Host>>,
+    /// For an agent, in place of the first control plane's.
+    pub control_address: Option<String>,
+}
+
+impl Launch {
+    pub fn with(options: &[&str]) -> Launch {
+        Launch { options: options.iter().map(|option| option.to_string()).collect(), ..Launch::default() }
+    }
+
+    pub fn setting(name: &'static str, value: impl ToString) -> Launch {
+        Launch { variables: vec![(name, value.to_string())], ..Launch::default() }
+    }
+
+    pub fn on(host: &Arc<Host>) -> Launch {
+        Launch { host: Some(host.clone()), ..Launch::default() }
     }
 }
 
 pub struct Fleet {
     processes: HashMap<Member, Process>,
+    launches: HashMap<Member, Launch>,
     workdir: Workdir,
-    control_port: Port,
-    relay_port: Port,
+    control_ports: [Port; 2],
+    pub relay_port: Port,
 }
 
 impl Fleet {
     pub fn start() -> Fleet {
-        let fleet = Fleet::unpaired();
-        fleet.pair(&[]).assert_success();
-        fleet
+        Fleet::unpaired().paired()
+    }
+
+    pub fn paired(self) -> Fleet {
+        self.pair(&[]).assert_success();
+        self
     }
 
     /// A fleet whose link passes through the proxy.
@@ -52,22 +88,37 @@ impl Fleet {
 
     /// Both agents have joined, are approved and are online.
     pub fn unpaired() -> Fleet {
-        let mut fleet = Fleet {
-            processes: HashMap::new(),
-            workdir: Workdir::create(),
-            control_port: Port::reserve(),
-            relay_port: Port::reserve(),
-        };
-        fleet.start_member(Member::Control);
-        for agent in [Member::Capture, Member::Apply] {
-            let token = fleet.command(&["agents", "token"]).assert_success().stdout;
-            let mut process = fleet.spawn_agent(agent, &["--join", token.trim()]);
-            process.wait_for("the agent to join", || fleet.listing(agent).is_some());
-            fleet.command(&["agents", "approve", agent.name()]).assert_success();
-            fleet.processes.insert(agent, process);
-        }
-        fleet.wait_until_agents_are_online();
+        Fleet::of_control(Launch::default()).with_agents(Launch::default())
+    }
+
+    /// With no agents yet.
+    pub fn of_control(launch: Launch) -> Fleet {
+        let (processes, launches, workdir) = (HashMap::new(), HashMap::new(), Workdir::create());
+        let (control_ports, relay_port) = ([Port::reserve(), Port::reserve()], Port::reserve());
+        let mut fleet = Fleet { processes, launches, workdir, control_ports, relay_port };
+        fleet.launch(Member::Control, launch);
         fleet
+    }
+
+    pub fn with_agents(mut self, launch: Launch) -> Fleet {
+        [Member::Capture, Member::Apply].into_iter().for_each(|agent| self.add_agent(agent, launch.clone()));
+        self
+    }
+
+    /// Returns once it has joined, is approved and is online.
+    pub fn add_agent(&mut self, agent: Member, launch: Launch) {
+        self.launches.insert(agent, launch);
+        let token = self.command(&["agents", "token"]).assert_success().stdout;
+        let mut process = self.spawn_agent(agent, &["--join", token.trim()]);
+        process.wait_for("the agent to join", || self.agent_state(agent) == "online");
+        self.command(&["agents", "approve", agent.name()]).assert_success();
+        self.processes.insert(agent, process);
+    }
+
+    /// Starts a member that is not running, in another way from now on.
+    pub fn launch(&mut self, member: Member, launch: Launch) {
+        self.launches.insert(member, launch);
+        self.start_member(member);
     }
 
     pub fn pair(&self, options: &[&str]) -> Output {
@@ -79,7 +130,10 @@ impl Fleet {
 
     /// Starts a member that is not running, with the state it had.
     pub fn start_member(&mut self, member: Member) {
-        let process = if member == Member::Control { self.spawn_control() } else { self.spawn_agent(member, &[]) };
+        let process = match member {
+            Member::Control | Member::SecondControl => self.spawn_control(member),
+            _ => self.spawn_agent(member, &[]),
+        };
         self.processes.insert(member, process);
     }
 
@@ -92,7 +146,7 @@ impl Fleet {
     /// The disk is mounted for that process alone.
     pub fn restart_agent_with_spools_on_a_disk_of(&mut self, agent: Member, bytes: u64) {
         self.take(agent).terminate().assert_success();
-        let (plain, spools) = (self.agent_command(agent.name()), self.state_dir(agent).join("spool"));
+        let (plain, spools) = (self.agent_command(agent), self.state_dir(agent).join("spool"));
         let mount = format!(r#"mkdir -p "$0" && mount -t tmpfs -o size={bytes} spools "$0" && exec "$@""#);
         let mut command = self.workdir.command("unshare".as_ref());
         command.args(["--map-root-user", "--mount", "sh", "-c", &mount]).arg(spools);
@@ -103,6 +157,15 @@ impl Fleet {
         self.processes[&member].id()
     }
 
+    pub fn process(&mut self, member: Member) -> &mut Process {
+        self.processes.get_mut(&member).expect("a running member")
+    }
+
+    /// What every process has written to its standard error, also those that have ended.
+    pub fn logs(&self) -> String {
+        self.workdir.logs()
+    }
+
     /// Hands over a member's process, to be stopped.
     pub fn take(&mut self, member: Member) -> Process {
         self.processes.remove(&member).expect("a running member")
@@ -110,8 +173,21 @@ impl Fleet {
 
     #[track_caller]
     pub fn wait_until_agents_are_online(&self) {
-        let online = |agent| self.listing(agent).is_some_and(|listing| listing["online"] == true);
+        let online = |agent| self.agent_state(agent) == "online";
         eventually("both agents to be online", || online(Member::Capture) && online(Member::Apply));
+    }
+
+    /// Null for one that has not joined.
+    pub fn agent_state(&self, agent: Member) -> Value {
+        let agents = self.json(&["agents", "list", "--json"]);
+        let listing = agents.as_array().expect("an array of agents").iter().find(|it| it["name"] == agent.name());
+        listing.map_or(Value::Null, |listing| listing["state"].clone())
+    }
+
+    pub fn address(&self, control: Member) -> String {
+        let host = self.launches.get(&control).and_then(|launch| launch.host.as_ref());
+        let port = &self.control_ports[usize::from(control == Member::SecondControl)];
+        format!("https://{}:{port}", host.map_or("127.0.0.1", |host| &host.address))
     }
 
     /// The file for `SQLFLOW_CONTEXT`.
@@ -122,7 +198,24 @@ impl Fleet {
     /// Runs `sqlflow ARGS` against the control plane.
     #[track_caller]
     pub fn command(&self, args: &[&str]) -> Output {
-        self.workdir.spawn(self.workdir.sqlflow().args(args).env("SQLFLOW_CONTEXT", self.context())).finish()
+        self.spawn_command(args, "").finish()
+    }
+
+    /// The same with `input` on its standard input, and without waiting.
+    pub fn spawn_command(&self, args: &[&str], input: &str) -> Process {
+        let mut command = self.command_on(Member::Control);
+        self.workdir.spawn_with_input(command.args(args).env("SQLFLOW_CONTEXT", self.context()), input)
+    }
+
+    /// Runs `pipeline VERB` with a file that holds `toml`.
+    #[track_caller]
+    pub fn with_file(&self, verb: &str, toml: &str) -> Output {
+        self.command(&["pipeline", verb, &self.workdir.write_toml(toml).to_string_lossy()])
+    }
+
+    pub fn write_secret(&self, agent: Member, name: &str, text: &str) {
+        let folder = self.state_dir(agent).join("secrets");
+        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), text)).expect("a writable folder");
     }
 
     /// Runs `pipeline apply`, with the pipeline relayed between the two agents.
@@ -141,7 +234,7 @@ impl Fleet {
     fn apply_on(&self, agent: Member, file: &PipelineFile) -> Output {
         let (capture, apply) = (Member::Capture.name(), agent.name());
         let toml = format!("runs_on = \"{capture}\"\n{}apply_on = \"{apply}\"\n", file.to_toml());
-        self.command(&["pipeline", "apply", &self.workdir.write_toml(&toml).to_string_lossy()])
+        self.with_file("apply", &toml)
     }
 
     #[track_caller]
@@ -171,7 +264,7 @@ impl Fleet {
     }
 
     pub fn spool_dir(&self, agent: Member, pipeline: &str) -> PathBuf {
-        self.state_dir(agent).join("spool").join(pipeline).join(agent.name())
+        self.state_dir(agent).join("spool").join(pipeline).join("target").join(agent.name())
     }
 
     #[track_caller]
@@ -180,34 +273,39 @@ impl Fleet {
         serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error}: {output}"))
     }
 
-    fn listing(&self, agent: Member) -> Option<Value> {
-        let agents = self.json(&["agents", "list", "--json"]);
-        agents.as_array().expect("an array of agents").iter().find(|listing| listing["name"] == agent.name()).cloned()
-    }
-
-    fn spawn_control(&self) -> Process {
-        let listen = format!("127.0.0.1:{}", self.control_port);
-        let args = ["control", "--listen", &listen, "--state-dir", Member::Control.name()];
-        let mut process = self.workdir.spawn(self.workdir.sqlflow().args(args));
-        let answers = || self.context().exists() && self.command(&["agents", "list"]).status.success();
-        process.wait_for("the control plane to answer", answers);
+    fn spawn_control(&self, control: Member) -> Process {
+        let address = self.address(control);
+        let mut command = self.command_on(control);
+        command.args(["control", "--listen", address.trim_start_matches("https://"), "--state-dir", control.name()]);
+        let launch = &self.launches[&control];
+        let mut process = self.workdir.spawn(command.args(&launch.options).envs(launch.variables.clone()));
+        let log = process.log();
+        process.wait_for("the control plane to serve", || log().contains("serving "));
         process
     }
 
-    fn spawn_agent(&self, agent: Member, options: &[&str]) -> Process {
-        self.spawn_named_agent(agent.name(), options)
+    /// Starts an agent, and leaves it to the caller.
+    pub fn spawn_agent(&self, agent: Member, options: &[&str]) -> Process {
+        self.workdir.spawn(self.agent_command(agent).args(options))
     }
 
-    /// Starts an agent with a state folder of that name, and leaves it to the caller.
-    pub fn spawn_named_agent(&self, name: &str, options: &[&str]) -> Process {
-        self.workdir.spawn(self.agent_command(name).args(options))
+    fn agent_command(&self, agent: Member) -> Command {
+        let (launch, name) = (self.launches.get(&agent).cloned().unwrap_or_default(), agent.name());
+        let address = launch.control_address.unwrap_or_else(|| self.address(Member::Control));
+        let mut command = self.command_on(agent);
+        command.args(["agent", "--control", &address, "--name", name, "--state-dir", name]);
+        // Or a pairing would also dial this machine's other addresses.
+        command.args(launch.host.is_none().then_some("--advertise=127.0.0.1"));
+        command.args(launch.options).envs(launch.variables);
+        command
     }
 
-    fn agent_command(&self, name: &str) -> Command {
-        let context: toml::Table = fs::read_to_string(self.context()).expect("admin.toml").parse().expect("TOML");
-        let address = context["address"].as_str().expect("the control plane's address");
-        let mut command = self.workdir.sqlflow();
-        command.args(["agent", "--control", address, "--name", name, "--state-dir", name]);
+    fn command_on(&self, member: Member) -> Command {
+        let Some(host) = self.launches.get(&member).and_then(|launch| launch.host.as_ref()) else {
+            return self.workdir.sqlflow();
+        };
+        let mut command = self.workdir.command("nsenter".as_ref());
+        command.args(host.entry_options()).args(["env", "-C"]).arg(self.workdir.path("")).arg(sqlflow_binary());
         command
     }
 }

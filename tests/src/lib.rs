@@ -7,6 +7,7 @@ mod certificates;
 pub mod compare;
 mod database;
 mod fleet;
+mod host;
 mod installation;
 mod pipeline;
 mod port;
@@ -18,7 +19,8 @@ mod workdir;
 
 pub use certificates::Certificates;
 pub use database::{Database, Pgbench, Session};
-pub use fleet::{Fleet, Member};
+pub use fleet::{Fleet, Launch, Member};
+pub use host::Host;
 pub use installation::{Version, sqlflow_binary};
 pub use pipeline::{Pipeline, PipelineFile};
 pub use port::Port;

@@ -1,7 +1,7 @@
 //! Child processes whose output is kept, and which never outlive their handle.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -80,6 +80,12 @@ impl Process {
         Process::spawn_with_input(command, Stdio::null())
     }
 
+    pub fn spawn_with_text(command: &mut Command, text: &str) -> Process {
+        let mut input = tempfile::tempfile().expect("a temporary file");
+        input.write_all(text.as_bytes()).and_then(|()| input.rewind()).expect("a writable temporary file");
+        Process::spawn_with_input(command, input.into())
+    }
+
     pub(crate) fn spawn_with_input(command: &mut Command, input: Stdio) -> Process {
         let program = Path::new(command.get_program()).file_name().unwrap_or_default();
         let words: Vec<_> =
@@ -156,8 +162,16 @@ impl Process {
     }
 
     pub fn while_suspended(&mut self, work: impl FnOnce()) {
-        self.signal(Signal::STOP);
+        self.suspend();
         work();
+        self.resume();
+    }
+
+    pub fn suspend(&mut self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn resume(&mut self) {
         self.signal(Signal::CONT);
     }
 

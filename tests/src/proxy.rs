@@ -37,7 +37,11 @@ struct State {
 
 impl Proxy {
     pub fn to(upstream_port: u16) -> Proxy {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
+        Proxy::between(0, upstream_port)
+    }
+
+    pub fn between(port: u16, upstream_port: u16) -> Proxy {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).expect("a free loopback port");
         let port = listener.local_addr().expect("a bound address").port();
         let shared = Arc::<Shared>::default();
         let proxy = Proxy { port, shared: shared.clone() };

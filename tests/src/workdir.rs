@@ -46,8 +46,16 @@ impl Workdir {
     }
 
     pub(crate) fn spawn(&self, command: &mut Command) -> Process {
-        let process = Process::spawn(command);
+        self.spawn_with_input(command, "")
+    }
+
+    pub(crate) fn spawn_with_input(&self, command: &mut Command, input: &str) -> Process {
+        let process = Process::spawn_with_text(command, input);
         self.logs.borrow_mut().push(process.stderr.clone());
         process
+    }
+
+    pub(crate) fn logs(&self) -> String {
+        self.logs.borrow().iter().map(|log| log.text()).collect()
     }
 }

@@ -1,108 +1,251 @@
-//! Joining, approval and revocation.
+//! Joining, certificates, approval and revocation.
 
-use super::pipelines::set_intent;
-use super::plane::{Fleet, Plane, revoked};
-use super::store::{Agent, Intent, unix_seconds};
-use crate::api::admin::{AgentInfo, Approval, IssuedToken};
-use crate::api::agent::Join;
+use std::time::Duration;
+
+use super::plane::Plane;
+use super::records::Agent;
+use super::store::State;
+use crate::api::admin::{AgentInfo, AgentState, Approval, IssuedToken};
+use crate::api::agent::{Facts, Generation, Intent, Join, REVOKED};
 use crate::spec::check_name;
 use crate::status::Fault;
+use crate::time::Timestamp;
+use crate::tls::{AgentCertificate, CertificateRequest};
 use crate::token::{JoinToken, Token};
 
 const MAX_TOKEN_SECONDS: u64 = 30 * 24 * 3600;
-const MAX_HOST_NAME_CHARS: usize = 253;
+const MAX_FACTS_BYTES: usize = 32 << 10;
 
 impl Plane {
-    pub fn issue_token(&self, valid_seconds: u64) -> Result<IssuedToken, Fault> {
+    pub async fn issue_join_token(&self, valid_seconds: u64) -> Result<IssuedToken, Fault> {
         if !(1..=MAX_TOKEN_SECONDS).contains(&valid_seconds) {
-            return Err(Fault::needs_operator("bad-request", "a join token lasts from 1 second to 30 days"));
+            return Err(Fault::bad_request("a join token lasts from 1 second to 30 days"));
         }
         let token = JoinToken { ca: self.ca, secret: Token::generate() };
-        let expires_at = unix_seconds() + valid_seconds as i64;
-        self.fleet().store.add_join_token(&token.secret, expires_at)?;
-        Ok(IssuedToken { token: token.reveal(), expires_at_unix_seconds: expires_at })
+        let expires_at = Timestamp::now() + Duration::from_secs(valid_seconds);
+        self.store.edit(|state| Ok(state.join_tokens.insert(token.secret.hash(), expires_at))).await?;
+        Ok(IssuedToken { token: token.reveal(), expires_at: Some(expires_at) })
     }
 
-    pub fn join(&self, join_token: &Token, join: Join) -> Result<(), Fault> {
-        let Join { name, token, key, host_name } = join;
-        check_name(&name).map_err(|error| Fault::needs_operator("bad-request", error))?;
-        let fleet = self.fleet();
-        let store = &fleet.store;
-        match store.agent_with_token(&token)? {
-            Some(known) if known.name == name => return Ok(()),
-            Some(known) => {
-                return Err(Fault::needs_operator(
-                    "already-joined",
-                    format!("this agent has joined as {}", known.name),
-                )
-                .with_advice("Give that name, or another --state-dir."));
+    /// Gives the agent's first certificate.
+    pub async fn join(&self, token: &Token, join: Join) -> Result<String, Fault> {
+        let Join { name, certificate_request, sealing_key, facts } = join;
+        check_name(&name).map_err(Fault::bad_request)?;
+        check_facts(&facts)?;
+        let (request, terms) = (CertificateRequest::parse(&certificate_request)?, self.terms(&name, Timestamp::now()));
+        let agent = Agent {
+            name: name.clone(),
+            approval: Approval::Pending,
+            facts,
+            sealing_key,
+            certified_at: terms.issued_at,
+            certificate_expires_at: terms.expires_at,
+            join_key: Some(request.key()),
+            standby_for: None,
+        };
+        // A refusal stores nothing, which leaves the token good for another name.
+        let enrol = |state: &mut State| {
+            if state.agents.get(&name).is_some_and(|known| known.join_key == agent.join_key) {
+                return Ok(());
             }
-            None => {}
-        }
-        // A refusal rolls back, which leaves the token good for another name.
-        store.atomically(|| {
-            if !store.take_join_token(join_token)? {
+            if state.join_tokens.remove(&token.hash()).is_none_or(|expires_at| expires_at.has_passed()) {
                 return Err(Fault::needs_operator("bad-token", "the join token is used up, expired or unknown")
                     .with_advice("Make a new one with `sqlflow agents token`."));
             }
-            if store.agent(&name)?.is_some() {
+            if state.agents.get(&name).is_some() {
                 return Err(Fault::needs_operator("name-taken", format!("another agent has joined as {name}"))
                     .with_advice("Give another --name, or that agent's --state-dir."));
             }
-            // This is shown to the operator before the agent is trusted.
-            let host_name = host_name.chars().filter(char::is_ascii_graphic).take(MAX_HOST_NAME_CHARS).collect();
-            store.add_agent(&Agent { name: name.clone(), approval: Approval::Pending, key, host_name }, &token)
-        })?;
-        tracing::info!("agent {name} joined and awaits approval");
-        Ok(())
+            state.agents.insert(&name, agent.clone());
+            Ok(())
+        };
+        self.store.edit(enrol).await?;
+        tracing::info!(agent = name, "an agent has joined and awaits approval");
+        self.authority.certify_agent(&request, &terms)
     }
 
-    pub fn agents(&self) -> Result<Vec<AgentInfo>, Fault> {
-        let fleet = self.fleet();
-        Ok(fleet.store.agents()?.into_iter().map(|agent| describe(&fleet, agent)).collect())
+    pub fn renew(&self, present: &AgentCertificate, certificate_request: &str) -> Result<String, Fault> {
+        let issued_at = Timestamp::now().max(present.issued_at + Duration::from_millis(1));
+        let terms = self.terms(&present.name, issued_at);
+        self.authority.certify_agent(&CertificateRequest::parse(certificate_request)?, &terms)
     }
 
-    pub fn approve(&self, name: &str) -> Result<AgentInfo, Fault> {
-        self.edit(|fleet| {
-            let agent = fleet.agent(name)?;
-            if agent.approval == Approval::Revoked {
-                return Err(revoked(name));
-            }
-            let agent = Agent { approval: Approval::Approved, ..agent };
-            fleet.store.update_agent(&agent)?;
-            tracing::info!("agent {name} is approved");
-            Ok(describe(fleet, agent))
-        })
+    fn terms(&self, name: &str, issued_at: Timestamp) -> AgentCertificate {
+        AgentCertificate {
+            name: name.to_owned(),
+            issued_at,
+            expires_at: issued_at + self.settings.certificate_lifetime,
+        }
+    }
+
+    /// Accepts a later certificate than the one on record, even one that a restored store has never heard of.
+    pub async fn admit(&self, certificate: &AgentCertificate) -> Result<Approval, Fault> {
+        let AgentCertificate { name, issued_at, expires_at } = certificate;
+        let judge = |state: &State| match state.agents.get(name).filter(|agent| agent.certified_at <= *issued_at) {
+            None => Err(Fault::needs_operator("bad-token", "the control plane does not know this agent's certificate")
+                .with_advice("The agent was forgotten, or a copy of its state folder has renewed the certificate.")),
+            Some(agent) if agent.approval == Approval::Revoked => Err(revoked(name)),
+            Some(agent) => Ok((agent.approval, agent.certified_at == *issued_at && agent.join_key.is_none())),
+        };
+        if let Ok((approval, true)) = judge(&self.store.state()) {
+            return Ok(approval);
+        }
+        self.store.sync().await?;
+        let adopt = |state: &mut State| {
+            let (approval, _) = judge(state)?;
+            let agent = state.agent_mut(name)?;
+            (agent.certified_at, agent.certificate_expires_at, agent.join_key) = (*issued_at, *expires_at, None);
+            Ok(approval)
+        };
+        self.store.edit(adopt).await
+    }
+
+    pub fn describe_agents(&self) -> Vec<AgentInfo> {
+        self.store.state().agents.values().map(|agent| self.describe(agent)).collect()
+    }
+
+    pub fn describe_agent(&self, name: &str) -> Result<AgentInfo, Fault> {
+        self.store.state().agent(name).map(|agent| self.describe(agent))
+    }
+
+    fn describe(&self, agent: &Agent) -> AgentInfo {
+        let Agent { name, approval, facts, certificate_expires_at, standby_for, .. } = agent.clone();
+        let state = if approval == Approval::Revoked { AgentState::Offline } else { self.live.state(&name) };
+        let presence = self.live.presence(&name);
+        let silent_seconds = presence.as_ref().map(|it| it.reported_at.elapsed().as_secs());
+        let memory_free_bytes = presence.filter(|_| state != AgentState::Offline).map(|it| it.report.memory_free_bytes);
+        AgentInfo {
+            name,
+            approval,
+            state,
+            silent_seconds,
+            facts,
+            memory_free_bytes,
+            certificate_expires_at,
+            standby_for,
+        }
+    }
+
+    pub async fn approve(&self, name: &str) -> Result<AgentInfo, Fault> {
+        let approve = |state: &mut State| match state.agent_mut(name)? {
+            Agent { approval: Approval::Revoked, .. } => Err(revoked(name)),
+            agent => Ok(agent.approval = Approval::Approved),
+        };
+        self.store.edit(approve).await?;
+        self.describe_agent(name)
     }
 
     /// The agent cannot be trusted to obey, so its peers are the ones to cut its links and unpin it.
     pub async fn revoke(&self, name: &str) -> Result<AgentInfo, Fault> {
-        let (agent, pipelines) = self.edit(|fleet| {
-            let store = &fleet.store;
-            store.atomically(|| {
-                let agent = Agent { approval: Approval::Revoked, ..fleet.agent(name)? };
-                store.update_agent(&agent)?;
-                let pairings = store.pairings()?;
-                let mut its_own = pairings.iter().filter(|pairing| pairing.capture == name || pairing.apply == name);
-                its_own.try_for_each(|pairing| store.delete_pairing(pairing))?;
-                let paused = store.pipelines_on(name)?.into_iter().map(|one| set_intent(store, one, Intent::Paused));
-                Ok((agent, paused.collect::<Result<Vec<_>, _>>()?))
-            })
-        })?;
-        tracing::info!("agent {name} is revoked");
-        for pipeline in &pipelines {
-            for peer in pipeline.agents().into_iter().filter(|&peer| peer != name) {
-                if let Err(fault) = self.until_done(peer, pipeline).await {
-                    tracing::warn!("agent {peer} has yet to cut its link with {name}: {}", fault.message);
+        let revoke = |state: &mut State| {
+            let agent = state.agent_mut(name)?;
+            (agent.approval, agent.join_key) = (Approval::Revoked, None);
+            self.take_over_from_the_gone(state);
+            state.pairings.retain(|pairing| pairing.capture != name && pairing.apply != name);
+            let has_part = |pipeline: &super::records::Pipeline| pipeline.agents().contains(&name);
+            state.pipelines.update(has_part, |pipeline| {
+                if pipeline.captured_by == name && pipeline.intent == Intent::Run {
+                    pipeline.set_intent(Intent::Pause);
                 }
-            }
+                let applied = pipeline.targets.values_mut().filter(|it| it.apply_on.as_deref() == Some(name));
+                applied.for_each(|target| target.generation = Generation::fresh());
+            });
+            Ok(state.withdraw_secrets(name))
+        };
+        self.store.edit(revoke).await?;
+        let state = self.store.state();
+        let cuts = state.pipelines_of(name).flat_map(|pipeline| {
+            let peers = pipeline.agents().into_iter().filter(|peer| *peer != name && self.live.is_online(peer));
+            peers.map(|peer| self.until_obeyed(peer, pipeline))
+        });
+        for fault in futures_util::future::join_all(cuts.collect::<Vec<_>>()).await.into_iter().filter_map(Result::err)
+        {
+            tracing::warn!("a link with agent {name} may not be cut yet: {}", fault.message);
         }
-        Ok(describe(&self.fleet(), agent))
+        self.describe_agent(name)
+    }
+
+    /// Frees its name.
+    pub async fn forget_agent(&self, name: &str) -> Result<(), Fault> {
+        let forget = |state: &mut State| {
+            if state.agent(name)?.approval == Approval::Approved {
+                return Err(Fault::needs_operator("agent-in-use", format!("agent {name} is approved"))
+                    .with_advice(format!("Run `sqlflow agents revoke {name}` first.")));
+            }
+            let users = state.pipelines.values().filter(|it| it.runs_on == name || it.agents().contains(&name));
+            if let Some(users) = super::pipelines::names(users) {
+                return Err(Fault::needs_operator("agent-in-use", format!("agent {name} has a part in {users}"))
+                    .with_advice("Move those to another agent with `sqlflow pipeline apply`, or delete them."));
+            }
+            state.agents.update(|agent| agent.standby_for.as_deref() == Some(name), |agent| agent.standby_for = None);
+            state.pipelines.update(|it| it.all_agents.contains(name), |it| it.all_agents.retain(|agent| agent != name));
+            Ok(drop(state.agents.remove(name)))
+        };
+        self.store.edit(forget).await
     }
 }
 
-fn describe(fleet: &Fleet, agent: Agent) -> AgentInfo {
-    let Agent { name, approval, key, host_name } = agent;
-    let online = approval != Approval::Revoked && fleet.is_online(&name);
-    AgentInfo { name, approval, online, host_name, fingerprint: key.into() }
+impl State {
+    pub fn agent(&self, name: &str) -> Result<&Agent, Fault> {
+        self.agents.get(name).ok_or_else(|| no_such_agent(name))
+    }
+
+    pub fn agent_mut(&mut self, name: &str) -> Result<&mut Agent, Fault> {
+        self.agents.get_mut(name).ok_or_else(|| no_such_agent(name))
+    }
+
+    pub fn approved_agent(&self, name: &str) -> Result<&Agent, Fault> {
+        let agent = self.agent(name)?;
+        match agent.approval {
+            Approval::Approved => Ok(agent),
+            Approval::Revoked => Err(revoked(name)),
+            Approval::Pending => Err(Fault::needs_operator("agent-pending", format!("agent {name} awaits approval"))
+                .with_advice(format!("Run `sqlflow agents approve {name}`."))),
+        }
+    }
+
+    /// An approved agent that is no standby.
+    pub fn working_agent(&self, name: &str) -> Result<&Agent, Fault> {
+        let agent = self.approved_agent(name)?;
+        let Some(primary) = &agent.standby_for else { return Ok(agent) };
+        let message = format!("agent {name} is the standby of {primary}, and runs no work of its own");
+        Err(Fault::needs_operator("agent-is-standby", message)
+            .with_advice(format!("Name another agent, or run `sqlflow standby unlink {name}`.")))
+    }
+
+    pub fn require_connector(&self, agent: &str, scheme: &str) -> Result<(), Fault> {
+        let plugins = &self.approved_agent(agent)?.facts.plugins;
+        let schemes: Vec<_> = plugins.iter().flat_map(|plugin| &plugin.schemes).map(String::as_str).collect();
+        if schemes.contains(&scheme) {
+            return Ok(());
+        }
+        let message = format!("agent {agent} has no connector for URLs that start with `{scheme}:`");
+        Err(Fault::needs_operator("unknown-scheme", message)
+            .with_advice(format!("Its schemes are {}. --plugin FILE adds a connector.", schemes.join(", "))))
+    }
+
+    fn withdraw_secrets(&mut self, agent: &str) {
+        self.pipelines.update(|_| true, |it| it.connections_mut().for_each(|it| drop(it.sealed.remove(agent))));
+    }
+}
+
+/// They are stored and shown before the agent is trusted.
+pub fn check_facts(facts: &Facts) -> Result<(), Fault> {
+    if serde_json::to_vec(facts).expect("plain data").len() > MAX_FACTS_BYTES {
+        return Err(Fault::needs_operator("too-large", "the agent's names, addresses and plugins take over 32 KiB"));
+    }
+    if !facts.host_names.iter().all(|host| sqlflow_relay::identity::is_server_name(host)) {
+        return Err(Fault::bad_request("one of the agent's host names is not a host name"));
+    }
+    Ok(())
+}
+
+fn no_such_agent(name: &str) -> Fault {
+    Fault::needs_operator("no-such-agent", format!("no agent named {name:.100} has joined"))
+        .with_advice("`sqlflow agents list` shows those that have.")
+}
+
+pub fn revoked(agent: &str) -> Fault {
+    Fault::needs_operator(REVOKED, format!("agent {agent} is revoked"))
+        .with_advice("Its machine can join again with an empty state folder.")
 }

@@ -1,23 +1,30 @@
 //! The control plane. It tells agents what to run and hears how that goes; rows never pass through it.
 
+mod access;
 mod agents;
 mod http;
+mod live;
 mod orders;
 mod pairing;
+mod passwords;
 mod pipelines;
 mod plane;
-mod status;
+mod records;
+mod settings;
+mod standby;
+mod steward;
 mod store;
+mod webhooks;
 
 use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::pin::pin;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -25,14 +32,24 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tower_layer::Layer;
 
+use self::http::Peer;
+pub use self::http::openapi;
+use self::passwords::Doorkeeper;
 use self::plane::Plane;
-use self::store::Store;
+pub use self::settings::Settings;
+use self::store::{Location, State, Store};
+use self::webhooks::Messenger;
+use crate::api::admin::{ApiTokenRequest, Role};
 use crate::context::Context;
+use crate::spec::DatabaseUrl;
+use crate::state_file;
+use crate::tls::{AgentCertificate, Authority, CaPin};
 use crate::token::Token;
-use crate::{CaPin, state_file};
 
 pub const CONTEXT_FILE: &str = "admin.toml";
+const CA_FILE: &str = "ca.pem";
 const STORE_FILE: &str = "control.db";
 const MAX_CONNECTIONS: usize = 4096;
 /// For the TLS handshake, and for the head of each request, which also ends idle connections.
@@ -44,13 +61,18 @@ pub struct Server {
     listener: TcpListener,
     address: String,
     acceptor: TlsAcceptor,
-    router: Router,
+    plane: Arc<Plane>,
     _lock: File,
 }
 
 impl Server {
-    /// Opens or creates the state in `state_dir`, and listens on `listen`, which is `HOST:PORT`.
-    pub async fn bind(listen: &str, state_dir: &Path) -> anyhow::Result<Server> {
+    /// Listens on `listen`, which is `HOST:PORT`. With no `store`, the state is in `state_dir`.
+    pub async fn bind(
+        listen: &str,
+        state_dir: &Path,
+        store: Option<DatabaseUrl>,
+        settings: Settings,
+    ) -> anyhow::Result<Server> {
         let lock = state_file::lock(state_dir, "control")?;
         let listener = TcpListener::bind(listen)
             .await
@@ -59,13 +81,24 @@ impl Server {
         let host = host_to_dial(listen, bound);
         let address = format!("https://{host}:{}", bound.port());
 
-        let store = Store::open(&state_dir.join(STORE_FILE))?;
-        let authority = store.authority()?;
-        let acceptor = TlsAcceptor::from(Arc::new(authority.server_config(host.trim_matches(['[', ']']))?));
-        let ca = CaPin::of_pem(&authority.certificate_pem)?;
-        refresh_context(&state_dir.join(CONTEXT_FILE), &store, &address, authority.certificate_pem)?;
-        let router = http::router(Arc::new(Plane::new(ca, store)));
-        Ok(Server { listener, address, acceptor, router, _lock: lock })
+        let store =
+            Store::open(&store.map_or_else(|| Location::Sqlite(state_dir.join(STORE_FILE)), Location::Postgres))
+                .await?;
+        let authority = authority(&store).await?;
+        let tls = authority.server_config(host.trim_matches(['[', ']']), settings.certificate_lifetime)?;
+        let plane = Arc::new(Plane {
+            settings,
+            store,
+            live: Default::default(),
+            ca: CaPin::of_pem(&authority.certificate_pem)?,
+            authority,
+            doorkeeper: Doorkeeper::new(),
+            messenger: Messenger::new()?,
+            watching_since: Mutex::new(Ok(Instant::now())),
+        });
+        state_file::replace(&state_dir.join(CA_FILE), plane.authority.certificate_pem.as_bytes())?;
+        refresh_context(&state_dir.join(CONTEXT_FILE), &plane, &address).await?;
+        Ok(Server { listener, address, acceptor: TlsAcceptor::from(Arc::new(tls)), plane, _lock: lock })
     }
 
     /// A URL at which this machine reaches the server.
@@ -76,14 +109,16 @@ impl Server {
     /// Requests that are waiting at shutdown are cut off; what they stored stays in force.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
         let mut shutdown = pin!(shutdown);
-        let mut connections = JoinSet::new();
+        let (router, mut connections) = (http::router(self.plane.clone()), JoinSet::new());
+        let mut steward = pin!(self.plane.clone().steward());
         loop {
             tokio::select! {
                 () = &mut shutdown => return connections.shutdown().await,
+                never = &mut steward => match never {},
                 Some(_) = connections.join_next() => {}
                 accepted = self.listener.accept() => match accepted {
                     Ok((stream, _)) if connections.len() < MAX_CONNECTIONS => {
-                        let serving = serve_connection(stream, self.acceptor.clone(), self.router.clone());
+                        let serving = serve_connection(stream, self.acceptor.clone(), router.clone());
                         // Anyone can cause these errors, so they must not fill the log.
                         connections.spawn(async { serving.await.inspect_err(|error| tracing::debug!("{error:#}")) });
                     }
@@ -100,10 +135,13 @@ impl Server {
 
 async fn serve_connection(stream: TcpStream, acceptor: TlsAcceptor, router: Router) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
+    let address = stream.peer_addr()?.ip().to_canonical();
     let stream = timeout(HEADER_TIMEOUT, acceptor.accept(stream)).await??;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(|chain| AgentCertificate::read(chain.first()?));
+    let service = TowerToHyperService::new(Extension(Peer { address, certificate }).layer(router));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
-    Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await?)
+    Ok(http.serve_connection(TokioIo::new(stream), service).await?)
 }
 
 /// The host as the operator wrote it, except that a wildcard cannot be dialed.
@@ -115,17 +153,28 @@ fn host_to_dial(listen: &str, bound: SocketAddr) -> &str {
     }
 }
 
+async fn authority(store: &Store) -> anyhow::Result<Authority> {
+    let new = Authority::generate()?;
+    let first = |state: &mut State| {
+        let first = state.authorities.values().next().unwrap_or(&new).clone();
+        state.authorities.insert("first", first.clone());
+        Ok(first)
+    };
+    Ok(store.edit(first).await?)
+}
+
 /// Keeps the context usable. A lost one is replaced, since whoever can start the server owns its state anyway.
-fn refresh_context(path: &Path, store: &Store, address: &str, ca: String) -> anyhow::Result<()> {
+async fn refresh_context(path: &Path, plane: &Plane, address: &str) -> anyhow::Result<()> {
     let present = path.exists().then(|| Context::read(path)).transpose()?;
     let token = match &present {
-        Some(context) if store.is_admin_token(&context.token)? => context.token.clone(),
+        Some(context) if plane.store.state().caller(&context.token).is_some() => context.token.clone(),
         _ => {
-            let token = Token::generate();
-            store.add_admin_token(&token)?;
-            token
+            let name = format!("admin-{}", hex::encode(rand::random::<[u8; 4]>()));
+            Token(
+                plane.create_api_token(&name, ApiTokenRequest { role: Role::Admin, valid_seconds: None }).await?.token,
+            )
         }
     };
-    let context = Context::new(address.to_owned(), token, ca);
+    let context = Context::new(address.to_owned(), token, plane.authority.certificate_pem.clone());
     if present.as_ref() == Some(&context) { Ok(()) } else { context.write(path) }
 }

@@ -1,22 +1,38 @@
 //! The agents' side of the API: what each is told, and what follows from its reports.
 
+use std::collections::BTreeMap;
+use std::mem;
+
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
-use super::plane::{Fleet, OnDrop, Plane, revoked};
-use super::store::{Intent, Pipeline};
+use super::agents::{check_facts, revoked};
+use super::plane::{OnDrop, Plane};
+use super::records::{Connection, Pipeline, Target};
+use super::store::{Snapshot, State};
 use crate::api::admin::Approval;
-use crate::api::agent::{Activity, Assignment, Destination, Duty, Orders, POLL_TIME, Report};
+use crate::api::agent::{
+    ApplyOrder, Assignment, Assignments, CaptureOrder, Intent, Orders, POLL_TIME, PipelineReport, Report, RouteOrder,
+};
 use crate::status::{Fault, PipelineState};
 
 impl Plane {
     pub async fn poll(&self, agent: &str, known: Option<String>) -> Result<Orders, Fault> {
+        // The agent may come from a control plane with later orders than this one has heard of.
+        self.store.sync().await?;
         // An agent that stops or is killed hangs up on its poll, long before its reports would be missed.
-        let hang_up = OnDrop::new(|| self.fleet().presence_mut(agent).reported_at = None);
-        let deadline = Instant::now() + POLL_TIME;
+        let hang_up = OnDrop::new(|| self.live.note_hang_up(agent));
+        let (deadline, mut snapshots) = (Instant::now() + POLL_TIME, self.store.snapshot.subscribe());
         loop {
-            let changed = self.orders_changed.notified();
-            let orders = orders_for(&self.fleet(), agent)?;
+            let (requests_changed, state) =
+                (self.live.requests_changed.notified(), snapshots.borrow_and_update().clone());
+            let orders = self.orders_for(&state, agent)?;
+            let changed = async {
+                tokio::select! {
+                    () = requests_changed => {}
+                    _ = snapshots.changed() => {}
+                }
+            };
             if known.as_ref() != Some(&orders.revision) || timeout_at(deadline, changed).await.is_err() {
                 hang_up.disarm();
                 return Ok(orders);
@@ -24,86 +40,115 @@ impl Plane {
         }
     }
 
-    pub fn take_report(&self, agent: &str, report: Report) -> Result<(), Fault> {
-        let mut fleet = self.fleet();
-        let is_approved = fleet.agent(agent)?.approval == Approval::Approved;
-        let presence = fleet.presence_mut(agent);
-        presence.reported_at = Some(Instant::now());
-        if is_approved {
-            presence.report = report;
+    fn orders_for(&self, state: &Snapshot, agent: &str) -> Result<Orders, Fault> {
+        let orders = match state.agent(agent)?.approval {
+            Approval::Revoked => return Err(revoked(agent)),
+            Approval::Pending => Orders::default(),
+            Approval::Approved => Orders {
+                revision: String::new(),
+                approved: true,
+                assignments: assignments(state, agent),
+                requests: self.live.requests_to(agent),
+            },
+        };
+        let json = serde_json::to_vec(&orders).expect("orders are plain data");
+        Ok(Orders { revision: hex::encode(Sha256::digest(json)), ..orders })
+    }
+
+    pub async fn take_report(&self, agent: &str, mut report: Report) -> Result<(), Fault> {
+        let state = self.store.state();
+        let record = state.agent(agent)?;
+        if record.facts != report.facts {
+            check_facts(&report.facts)?;
+            self.store.edit(|state| Ok(state.agent_mut(agent)?.facts.clone_from(&report.facts))).await?;
         }
-        for mut pipeline in fleet.store.pipelines_on(agent)? {
-            match fleet.activity(agent, &pipeline) {
-                Some(Activity::Applying) if pipeline.intent == Intent::Starting => pipeline.intent = Intent::Running,
-                Some(Activity::Capturing(progress)) if !pipeline.has_started && is_under_way(progress.state) => {
-                    pipeline.has_started = true;
-                }
-                _ => continue,
+        if record.approval != Approval::Approved {
+            report = Report { memory_free_bytes: report.memory_free_bytes, ..Report::default() };
+        }
+        let (mut events, report) = (mem::take(&mut report.events), Report { facts: Default::default(), ..report });
+        events.retain(|event| {
+            state.pipelines.get(event.pipeline.as_str()).is_some_and(|it| it.all_agents.contains(agent))
+        });
+
+        // Stored first, so that a command that this report ends finds it there.
+        for (name, news) in &report.pipelines {
+            let learn_from = |state: &State| learn(state.pipelines.get(name.as_str())?, agent, news);
+            if learn_from(&state).is_some() {
+                let edit =
+                    |state: &mut State| Ok(learn_from(state).map(|wiser| state.pipelines.insert(name.as_str(), wiser)));
+                self.store.edit(edit).await?;
             }
-            fleet.store.save_pipeline(&pipeline)?;
-            self.orders_changed.notify_waiters();
         }
-        self.reported.notify_waiters();
+        self.store.add_events(events).await?;
+        self.live.note_report(agent, report);
         Ok(())
     }
 }
 
-fn is_under_way(state: PipelineState) -> bool {
-    matches!(state, PipelineState::Loading | PipelineState::Streaming | PipelineState::Finished)
+/// The pipeline with what its capture agent has found out, if that is news.
+fn learn(pipeline: &Pipeline, agent: &str, report: &PipelineReport) -> Option<Pipeline> {
+    let is_under_way = |name: &str, target: &Target| {
+        report.targets.get(name).is_some_and(|(generation, progress)| {
+            *generation == target.generation
+                && matches!(progress.state, PipelineState::Loading | PipelineState::Streaming)
+        })
+    };
+    let has_news = (report.lineage.is_some() && report.lineage != pipeline.lineage)
+        || pipeline.targets.iter().any(|(name, target)| !target.has_started && is_under_way(name, target));
+    (has_news && pipeline.captured_by == agent && report.generation == pipeline.generation).then(|| {
+        let mut wiser = Pipeline { lineage: report.lineage.clone().or(pipeline.lineage.clone()), ..pipeline.clone() };
+        wiser.targets.iter_mut().for_each(|(name, target)| target.has_started |= is_under_way(name, target));
+        wiser
+    })
 }
 
-fn orders_for(fleet: &Fleet, agent: &str) -> Result<Orders, Fault> {
-    let mut orders = Orders::default();
-    match fleet.agent(agent)?.approval {
-        Approval::Revoked => return Err(revoked(agent)),
-        Approval::Pending => {}
-        Approval::Approved => {
-            orders.approved = true;
-            for pipeline in fleet.store.pipelines_on(agent)? {
-                let (name, generation) = (pipeline.spec.name.clone(), pipeline.generation);
-                let duty =
-                    if pipeline.runs_on == agent { capture_duty(fleet, pipeline) } else { apply_duty(fleet, pipeline) };
-                orders.assignments.pipelines.insert(name, Assignment { generation, duty: duty? });
-            }
-            orders.assignments.listen = fleet.listener_of(agent)?;
-            for pairing in fleet.store.pairings()?.into_iter().filter(|pairing| pairing.capture == agent) {
-                let peer = fleet.agent(&pairing.apply)?.key;
-                orders.assignments.bandwidth_caps.extend(pairing.bandwidth.map(|rate| (peer, rate)));
-            }
-            orders.requests = fleet.presence.get(agent).map(|presence| presence.requests.clone()).unwrap_or_default();
+fn assignments(state: &Snapshot, agent: &str) -> Assignments {
+    let pipelines = state.pipelines_of(agent).map(|it| (it.name.clone(), assignment(state, it, agent))).collect();
+    let dialed = || state.pairings_from(agent);
+    let listen = state.listener_of(agent);
+    Assignments {
+        pipelines,
+        needs_relay_key: listen.is_some() || dialed().next().is_some(),
+        listen,
+        bandwidth_caps: dialed().filter_map(|pairing| Some((pairing.pins?.apply, pairing.bandwidth?))).collect(),
+    }
+}
+
+/// Holds only the connections that `agent` makes itself.
+fn assignment(state: &State, pipeline: &Pipeline, agent: &str) -> Assignment {
+    let sealed = |connection: &Connection| connection.sealed.get(agent).cloned();
+    let (mut routes, mut applies, mut leaving) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    for (name, target) in &pipeline.targets {
+        let (name, generation) = (name.clone(), target.generation);
+        let own = sealed(&target.connection).filter(|_| pipeline.agent_of(target) == agent);
+        if target.is_leaving || pipeline.intent == Intent::Remove {
+            leaving.extend(own.map(|target| (name, (generation, target))));
+        } else if pipeline.captured_by == agent {
+            let route = match &target.apply_on {
+                Some(apply) => relay_route(state, agent, apply),
+                None => own.map(RouteOrder::Local).ok_or_else(|| super::standby::lacks_secrets(agent)),
+            };
+            routes.insert(name, (generation, route.unwrap_or_else(RouteOrder::Halted)));
+        } else if let Some(target) = own {
+            let peer = state.pairing(&pipeline.captured_by, agent).and_then(|pairing| Some(pairing.pins?.capture));
+            applies.insert(name, ApplyOrder { generation, target, peer });
         }
     }
-    let json = serde_json::to_vec(&orders).expect("orders are plain data");
-    Ok(Orders { revision: hex::encode(Sha256::digest(json)), ..orders })
+    let source = sealed(&pipeline.source).filter(|_| pipeline.captured_by == agent);
+    Assignment {
+        generation: pipeline.generation,
+        intent: pipeline.intent,
+        lineage: pipeline.lineage.clone(),
+        capture: source.map(|source| CaptureOrder { source, term: pipeline.term, routes }),
+        applies,
+        leaving,
+    }
 }
 
-/// Holds the target's URL only if the capture agent applies it.
-fn capture_duty(fleet: &Fleet, pipeline: Pipeline) -> Result<Duty, Fault> {
-    let (source, target) = (pipeline.spec.source.clone(), pipeline.spec.target.clone());
-    Ok(match (pipeline.intent, pipeline.relayed_to()) {
-        (Intent::Paused, _) | (Intent::Starting, Some(_)) => Duty::Stop,
-        (Intent::Starting | Intent::Running, None) => {
-            Duty::Capture { source, targets: [Destination::Local(Box::new(target))] }
-        }
-        (Intent::Running, Some(apply)) => {
-            let pairing = fleet.verified_pairing(&pipeline.runs_on, apply)?;
-            let peer = fleet.agent(apply)?.key;
-            let relay =
-                Destination::Relay { name: target.name, peer, host: pairing.dial_host, port: pairing.dial_port };
-            Duty::Capture { source, targets: [relay] }
-        }
-        (Intent::Removing, None) => Duty::Remove { source: Some(source), targets: vec![target] },
-        (Intent::Removing, Some(_)) => Duty::Remove { source: Some(source), targets: Vec::new() },
-    })
-}
-
-fn apply_duty(fleet: &Fleet, pipeline: Pipeline) -> Result<Duty, Fault> {
-    let target = pipeline.spec.target;
-    Ok(match pipeline.intent {
-        Intent::Starting | Intent::Running => {
-            Duty::Apply { targets: [target], peer: fleet.agent(&pipeline.runs_on)?.key }
-        }
-        Intent::Paused => Duty::Stop,
-        Intent::Removing => Duty::Remove { source: None, targets: vec![target] },
-    })
+fn relay_route(state: &State, capture: &str, apply: &str) -> Result<RouteOrder, Fault> {
+    state.approved_agent(apply)?;
+    let route = state.pairing(capture, apply).and_then(|pairing| {
+        Some(RouteOrder::Relay { peer: pairing.pins?.apply, host: pairing.endpoint.clone()?, port: pairing.dial_port })
+    });
+    route.ok_or_else(|| super::pairing::not_verified(capture, apply))
 }

@@ -1,157 +1,107 @@
 //! The state that all requests share, and the ways in which a command waits for agents.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
-use super::pairing::Proposal;
-use super::store::{Agent, Pipeline, Store};
-use crate::CaPin;
-use crate::api::admin::Approval;
-use crate::api::agent::{Activity, Answer, REVOKED, Report, Request, RequestId};
+use super::live::Live;
+use super::passwords::Doorkeeper;
+use super::settings::Settings;
+use super::store::{State, Store};
+use super::webhooks::Messenger;
+use crate::api::admin::AgentState;
+use crate::api::agent::Request;
 use crate::status::Fault;
+use crate::tls::{Authority, CaPin};
 
-/// Agents report every second.
-const OFFLINE_AFTER: Duration = Duration::from_secs(10);
 /// How long a command waits for an offline agent, which may be just reconnecting.
 const OFFLINE_GRACE: Duration = Duration::from_secs(5);
-const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
+const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Plane {
-    pub ca: CaPin,
-    fleet: Mutex<Fleet>,
-    pub orders_changed: Notify,
-    pub reported: Notify,
-}
-
-/// What is stored, and what is known only while the control plane runs.
-pub struct Fleet {
+    pub settings: Settings,
     pub store: Store,
-    pub presence: HashMap<String, Presence>,
-    /// The pairing under test, by its apply agent.
-    pub proposals: HashMap<String, Proposal>,
-}
-
-#[derive(Default)]
-pub struct Presence {
-    /// Cleared when the agent hangs up.
-    pub reported_at: Option<Instant>,
-    pub report: Report,
-    pub requests: BTreeMap<RequestId, Request>,
-}
-
-impl Fleet {
-    pub fn presence_mut(&mut self, agent: &str) -> &mut Presence {
-        self.presence.entry(agent.to_owned()).or_default()
-    }
-
-    pub fn is_online(&self, agent: &str) -> bool {
-        self.presence
-            .get(agent)
-            .and_then(|presence| presence.reported_at)
-            .is_some_and(|at| at.elapsed() < OFFLINE_AFTER)
-    }
-
-    /// What `agent` last said of this generation of the pipeline.
-    pub fn activity(&self, agent: &str, pipeline: &Pipeline) -> Option<&Activity> {
-        let report = self.presence.get(agent)?.report.pipelines.get(&pipeline.spec.name)?;
-        (report.generation == pipeline.generation).then_some(&report.activity)
-    }
-
-    pub fn agent(&self, name: &str) -> Result<Agent, Fault> {
-        self.store.agent(name)?.ok_or_else(|| {
-            Fault::needs_operator("no-such-agent", format!("no agent named {name} has joined"))
-                .with_advice("`sqlflow agents list` shows those that have.")
-        })
-    }
-
-    pub fn approved_agent(&self, name: &str) -> Result<Agent, Fault> {
-        let agent = self.agent(name)?;
-        match agent.approval {
-            Approval::Approved => Ok(agent),
-            Approval::Revoked => Err(revoked(name)),
-            Approval::Pending => Err(Fault::needs_operator("agent-pending", format!("agent {name} awaits approval"))
-                .with_advice(format!("Run `sqlflow agents approve {name}`."))),
-        }
-    }
-}
-
-pub fn revoked(agent: &str) -> Fault {
-    Fault::needs_operator(REVOKED, format!("agent {agent} is revoked"))
-        .with_advice("Its machine can join again under a new name, with an empty state folder.")
-}
-
-pub fn offline(agent: &str) -> Fault {
-    Fault::transient("agent-offline", format!("agent {agent} is offline"))
-        .with_advice("Start it, and check that it can reach the control plane.")
+    pub live: Live,
+    pub authority: Authority,
+    pub ca: CaPin,
+    pub doorkeeper: Doorkeeper,
+    pub messenger: Messenger,
+    /// Since when it has heard without a break all that agents have said, or why it does not.
+    pub watching_since: Mutex<Result<Instant, Fault>>,
 }
 
 impl Plane {
-    pub fn new(ca: CaPin, store: Store) -> Plane {
-        let fleet = Mutex::new(Fleet { store, presence: HashMap::new(), proposals: HashMap::new() });
-        Plane { ca, fleet, orders_changed: Notify::new(), reported: Notify::new() }
+    /// Fails while the store is out of reach, since the copy in memory may then allow what has been revoked.
+    pub fn watching_since(&self) -> Result<Instant, Fault> {
+        self.watching_since.lock().expect("no panic under the lock").clone()
     }
 
-    /// The database is small and local, and only commands write to it, so it is used in place, under this lock.
-    pub fn fleet(&self) -> MutexGuard<'_, Fleet> {
-        self.fleet.lock().unwrap_or_else(PoisonError::into_inner)
+    /// How long an agent is known not to have reported.
+    pub fn silence(&self, agent: &str) -> Duration {
+        let reported_at = self.live.presence(agent).map(|presence| presence.reported_at);
+        self.watching_since().map_or(Duration::ZERO, |since| reported_at.map_or(since, |at| at.max(since)).elapsed())
     }
 
-    /// Makes a change that agents may need to hear of.
-    pub fn edit<T>(&self, change: impl FnOnce(&mut Fleet) -> T) -> T {
-        let outcome = change(&mut self.fleet());
-        self.orders_changed.notify_waiters();
-        outcome
+    pub fn absence(&self, agent: &str) -> Option<Fault> {
+        let state = self.live.state(agent);
+        (state != AgentState::Online).then(|| {
+            Fault::transient("agent-offline", format!("agent {agent} is {state}"))
+                .with_advice("Start it, and check that it can reach the control plane.")
+        })
     }
 
     /// Waits until `check` gives a value or a fault. Gives up if one of the `needed` agents is revoked or stays offline.
     pub async fn until<T>(
         &self,
         needed: &[&str],
-        mut check: impl FnMut(&mut Fleet) -> Result<Option<T>, Fault>,
+        mut check: impl FnMut(&State) -> Result<Option<T>, Fault>,
     ) -> Result<T, Fault> {
         let mut all_online_at = Instant::now();
         loop {
-            let reported = self.reported.notified();
-            {
-                let mut fleet = self.fleet();
-                needed.iter().try_for_each(|agent| fleet.approved_agent(agent).map(drop))?;
-                if let Some(value) = check(&mut fleet)? {
-                    return Ok(value);
-                }
-                match needed.iter().find(|agent| !fleet.is_online(agent)) {
-                    None => all_online_at = Instant::now(),
-                    Some(agent) if all_online_at.elapsed() > OFFLINE_GRACE => return Err(offline(agent)),
-                    Some(_) => {}
-                }
+            let (reported, state) = (self.live.reported.notified(), self.store.state());
+            needed.iter().try_for_each(|agent| state.approved_agent(agent).map(drop))?;
+            if let Some(value) = check(&state)? {
+                return Ok(value);
+            }
+            match needed.iter().find_map(|agent| self.absence(agent)) {
+                None => all_online_at = Instant::now(),
+                Some(fault) if all_online_at.elapsed() > OFFLINE_GRACE => return Err(fault),
+                Some(_) => {}
             }
             timeout(RECHECK_INTERVAL, reported).await.ok();
         }
     }
 
     pub async fn until_online(&self, agents: &[&str]) -> Result<(), Fault> {
-        self.until(agents, |fleet| Ok(agents.iter().all(|agent| fleet.is_online(agent)).then_some(()))).await
+        self.until(agents, |_| Ok(agents.iter().all(|agent| self.live.is_online(agent)).then_some(()))).await
     }
 
-    /// Puts a request to `agent` and waits for the answer, for as long as `still_wanted` passes.
-    pub async fn ask(
+    /// Puts a request to `agent`, which must stay online, and waits for the answer.
+    pub async fn ask<T: DeserializeOwned>(&self, agent: &str, request: Request) -> Result<T, Fault> {
+        self.ask_while(agent, request, &[agent], |_| Ok(())).await
+    }
+
+    /// The same for as long as `still_wanted` passes, and the `needed` agents are there.
+    pub async fn ask_while<T: DeserializeOwned>(
         &self,
         agent: &str,
         request: Request,
         needed: &[&str],
-        still_wanted: impl Fn(&Fleet) -> Result<(), Fault>,
-    ) -> Answer {
+        still_wanted: impl Fn(&State) -> Result<(), Fault>,
+    ) -> Result<T, Fault> {
         let id = rand::random();
-        self.edit(|fleet| fleet.presence_mut(agent).requests.insert(id, request));
-        let _withdrawal = OnDrop::new(|| self.edit(|fleet| drop(fleet.presence_mut(agent).requests.remove(&id))));
-        self.until(needed, |fleet| {
-            still_wanted(fleet)?;
-            fleet.presence_mut(agent).report.answers.remove(&id).transpose()
+        self.live.set_request(id, Some((agent.to_owned(), request)));
+        let _withdrawal = OnDrop::new(|| self.live.set_request(id, None));
+        let answer = self.until(needed, |state| {
+            still_wanted(state)?;
+            self.live.presence(agent).and_then(|presence| presence.report.answers.get(&id).cloned()).transpose()
+        });
+        serde_json::from_value(answer.await?).map_err(|_| {
+            Fault::needs_operator("bad-reply", format!("the answer of agent {agent} is not understood"))
+                .with_advice("Run the same version of SQLFlow on it and on the control plane.")
         })
-        .await
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, only_target, optional_name};
+use super::{PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, optional_name, targets};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SHOWN_CHARS: usize = 160;
@@ -34,8 +34,8 @@ struct PipelineFile {
     #[serde(default, deserialize_with = "optional_name")]
     runs_on: Option<String>,
     source: SourceSpec,
-    #[serde(deserialize_with = "only_target")]
-    target: TargetSpec,
+    #[serde(deserialize_with = "targets")]
+    target: Vec<TargetSpec>,
 }
 
 impl PipelineSpec {
@@ -70,7 +70,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<PipelineSpec, SpecError> 
             problem: explain(error.message(), line),
         }
     })?;
-    Ok(PipelineSpec { name, runs_on, source, target })
+    Ok(PipelineSpec { name, runs_on, source, targets: target })
 }
 
 fn explain(message: &str, line: &str) -> String {

@@ -10,16 +10,20 @@ mod url;
 use std::fmt;
 
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
 
 pub use self::file::SpecError;
 pub(crate) use self::file::without_values;
 pub use self::name::{NameError, PipelineName, check_name};
 pub use self::size::{Rate, SizeError, parse_size};
 pub use self::url::{DatabaseUrl, UrlError};
+use crate::status::Fault;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub const MAX_TARGETS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PipelineSpec {
     pub name: PipelineName,
@@ -27,11 +31,11 @@ pub struct PipelineSpec {
     #[serde(default, deserialize_with = "optional_name")]
     pub runs_on: Option<String>,
     pub source: SourceSpec,
-    #[serde(rename = "targets", serialize_with = "as_list", deserialize_with = "only_target")]
-    pub target: TargetSpec,
+    #[serde(deserialize_with = "targets")]
+    pub targets: Vec<TargetSpec>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a [source] section with a `url`")]
 pub struct SourceSpec {
     pub url: DatabaseUrl,
@@ -46,7 +50,7 @@ pub struct SourceSpec {
     pub load_rate: Option<Rate>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[target]] section with a `url`")]
 pub struct TargetSpec {
     #[serde(default = "default_target_name", deserialize_with = "name")]
@@ -61,7 +65,7 @@ pub struct TargetSpec {
     pub password_secret: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum CaptureMode {
     Log,
@@ -76,7 +80,7 @@ impl fmt::Display for CaptureMode {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ExistingRows {
     #[default]
@@ -87,37 +91,39 @@ pub enum ExistingRows {
 impl PipelineSpec {
     /// Every table of `source` to `target`. The same two databases give the same name, so a second run resumes.
     pub fn between(source: DatabaseUrl, target: DatabaseUrl) -> PipelineSpec {
-        let digest = Sha256::digest(format!("{}\n{}", location(&source), location(&target)));
+        let digest = Sha256::digest(format!("{}\n{}", source.location(), target.location()));
         PipelineSpec {
             name: PipelineName(format!("run-{}", hex::encode(&digest[..6]))),
             runs_on: None,
-            source: SourceSpec {
-                url: source,
-                capture: None,
-                tables: Vec::new(),
-                password_secret: None,
-                load_rate: None,
-            },
-            target: TargetSpec {
-                name: default_target_name(),
-                url: target,
-                existing_rows: ExistingRows::Refuse,
-                apply_on: None,
-                password_secret: None,
-            },
+            source: SourceSpec::at(source),
+            targets: vec![TargetSpec::at(target)],
         }
+    }
+
+    pub(crate) fn capture_agent(&self) -> Result<&str, Fault> {
+        self.runs_on.as_deref().ok_or_else(|| {
+            Fault::bad_request("the pipeline does not say which agent captures its source")
+                .with_advice("Add runs_on = \"AGENT\" above [source]; `sqlflow agents list` shows the agents.")
+        })
     }
 }
 
-/// Which database a URL names, whoever logs in to it.
-fn location(url: &DatabaseUrl) -> String {
-    let mut location = format!("{}:{}{}", url.host().unwrap_or_default(), url.port().unwrap_or_default(), url.path());
-    for (name, value) in url.parameters() {
-        if ["host", "port", "dbname"].contains(&name.as_str()) {
-            location += &format!("&{name}={value}");
-        }
+impl SourceSpec {
+    pub fn at(url: DatabaseUrl) -> SourceSpec {
+        SourceSpec { url, capture: None, tables: Vec::new(), password_secret: None, load_rate: None }
     }
-    location
+}
+
+impl TargetSpec {
+    pub fn at(url: DatabaseUrl) -> TargetSpec {
+        let (name, existing_rows) = (default_target_name(), ExistingRows::Refuse);
+        TargetSpec { name, url, existing_rows, apply_on: None, password_secret: None }
+    }
+}
+
+pub fn check_secret_name(name: &str) -> Result<(), String> {
+    check_name(name)
+        .map_err(|error| format!("`password_secret` is the plain name of a file in the secrets folder: {error}"))
 }
 
 fn default_target_name() -> String {
@@ -135,9 +141,8 @@ fn optional_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<St
 }
 
 fn secret_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    optional_name(deserializer).map_err(|_| {
-        D::Error::custom(format!("`password_secret` is the plain name of a file in the secrets folder: {NameError}"))
-    })
+    let name = Option::<String>::deserialize(deserializer)?;
+    name.as_deref().map_or(Ok(()), check_secret_name).map(|()| name).map_err(D::Error::custom)
 }
 
 fn patterns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -150,16 +155,23 @@ fn patterns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D
     Ok(patterns)
 }
 
-fn only_target<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TargetSpec, D::Error> {
-    match <[TargetSpec; 1]>::try_from(Vec::deserialize(deserializer)?) {
-        Ok([target]) => Ok(target),
-        Err(targets) => Err(D::Error::custom(format!(
-            "a pipeline has exactly one [[target]], and this has {}; make one pipeline for each target",
+fn targets<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TargetSpec>, D::Error> {
+    let targets = Vec::<TargetSpec>::deserialize(deserializer)?;
+    if !(1..=MAX_TARGETS).contains(&targets.len()) {
+        return Err(D::Error::custom(format!(
+            "a pipeline has 1 to {MAX_TARGETS} targets, and this has {}",
             targets.len()
-        ))),
+        )));
     }
-}
-
-fn as_list<T: Serialize, S: Serializer>(item: &T, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq([item])
+    for (index, one) in targets.iter().enumerate() {
+        for other in &targets[..index] {
+            if other.name == one.name {
+                return Err(D::Error::custom(format!("two targets are named {}; give each its own `name`", one.name)));
+            }
+            if (other.url.location(), &other.apply_on) == (one.url.location(), &one.apply_on) {
+                return Err(D::Error::custom(format!("targets {} and {} are the same database", other.name, one.name)));
+            }
+        }
+    }
+    Ok(targets)
 }

@@ -19,7 +19,7 @@ pub fn check_name(name: &str) -> Result<(), NameError> {
     if valid { Ok(()) } else { Err(NameError) }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "String")]
 pub struct PipelineName(pub(super) String);
 

@@ -33,6 +33,8 @@ pub struct Rate {
     pub bytes_per_second: NonZeroU64,
 }
 
+schema_as_text!(Rate, "As in `50Mbit/s` or `12MB/s`.");
+
 impl FromStr for Rate {
     type Err = SizeError;
 

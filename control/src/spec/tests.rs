@@ -62,7 +62,12 @@ fn each_mistake_is_named_with_its_line() {
         ("capture = \"log\"", "password = \"hunter2\"", "line 6: unknown key `password`"),
         ("\"shop\"", "\"../shop\"", "line 1: a name is"),
         ("[[target]]", "[target]", "line 9: write [[target]]"),
-        ("[[target]]", "[[target]]\nurl = \"sqlite:a\"\n[[target]]", "exactly one [[target]], and this has 2"),
+        ("[[target]]", "[[target]]\nurl = \"sqlite:a\"\n[[target]]", "two targets are named target"),
+        (
+            "[[target]]",
+            "[[target]]\nname = \"a\"\nurl = \"sqlite:a\"\n[[target]]\nname = \"b\"\nurl = \"sqlite:a\"\n[[target]]",
+            "a and b are the same database",
+        ),
         ("hunter2@db1", "12/hunter2@db1", "line 5: the URL has an `@` in an unexpected place"),
     ] {
         let message = error_with(original, replacement);

@@ -48,6 +48,8 @@ pub struct DatabaseUrl {
     parameters: Vec<(String, String)>,
 }
 
+schema_as_text!(DatabaseUrl, "A database URL. No reply shows its password or its parameters.");
+
 impl DatabaseUrl {
     pub fn scheme(&self) -> &str {
         &self.scheme
@@ -77,6 +79,18 @@ impl DatabaseUrl {
     /// All but `password`.
     pub fn parameters(&self) -> &[(String, String)] {
         &self.parameters
+    }
+
+    /// Which database it names, whoever logs in to it.
+    pub fn location(&self) -> String {
+        let mut location =
+            format!("{}:{}{}", self.host().unwrap_or_default(), self.port.unwrap_or_default(), self.path);
+        for (name, value) in &self.parameters {
+            if ["host", "port", "dbname"].contains(&name.as_str()) {
+                location += &format!("&{name}={value}");
+            }
+        }
+        location
     }
 
     /// Reads `[user[:password]@][host][:port]` and returns what follows it.

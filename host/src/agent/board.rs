@@ -3,38 +3,51 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sqlflow_control::api::agent::{Activity, Answer, Generation, Listen, PipelineReport, Report, RequestId};
+use sqlflow_control::api::agent::{Answer, ApplyOrder, Generation, Listen, PipelineReport, RequestId, RouteOrder};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::Fault;
-use sqlflow_relay::identity::Fingerprint;
+use sqlflow_relay::identity::Identity;
 
 use crate::pipeline::{Apply, Capture};
 
 #[derive(Default)]
 pub struct Board {
-    pub pipelines: BTreeMap<PipelineName, (Generation, Work)>,
+    pub identity: Option<Identity>,
+    pub pipelines: BTreeMap<PipelineName, Work>,
     /// What the listener was last asked for, and how that went.
     pub listener: Option<(Listen, Result<(), Fault>)>,
     pub answers: BTreeMap<RequestId, Answer>,
+    pub reaches_control: bool,
 }
 
+/// An agent's part in one pipeline.
 #[derive(Clone)]
-pub enum Work {
-    Capture(Arc<Capture>),
-    Apply { apply: Arc<Apply>, peer: Fingerprint },
-    Done(Box<Activity>),
+pub struct Work {
+    pub capture: Option<Arc<Capture>>,
+    /// Those that `capture` runs.
+    pub routes: BTreeMap<String, (Generation, RouteOrder)>,
+    pub applies: BTreeMap<String, (ApplyOrder, Arc<Apply>)>,
+    /// Without what `capture` knows.
+    pub settled: PipelineReport,
 }
 
-impl Board {
-    pub fn report(&self) -> Report {
-        let pipelines = self.pipelines.iter().map(|(name, (generation, work))| {
-            let activity = match work {
-                Work::Capture(capture) => Activity::Capturing(capture.progress()),
-                Work::Apply { .. } => Activity::Applying,
-                Work::Done(activity) => Activity::clone(activity),
-            };
-            (name.clone(), PipelineReport { generation: *generation, activity })
-        });
-        Report { pipelines: pipelines.collect(), answers: self.answers.clone() }
+impl Work {
+    pub fn new(generation: Generation) -> Work {
+        Work {
+            capture: None,
+            routes: BTreeMap::new(),
+            applies: BTreeMap::new(),
+            settled: PipelineReport::new(generation),
+        }
+    }
+
+    pub fn report(&self) -> PipelineReport {
+        let mut report = self.settled.clone();
+        if let Some(capture) = &self.capture {
+            let running = |(name, progress)| Some((self.routes.get(&name)?.0, progress)).map(|it| (name, it));
+            report.targets = capture.progress().into_iter().filter_map(running).collect();
+            report.lineage = capture.lineage();
+        }
+        report
     }
 }

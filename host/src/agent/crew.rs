@@ -1,7 +1,7 @@
 //! The tasks that carry out an agent's orders.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use sqlflow_control::api::agent::{Assignment, Assignments, Listen, Orders, RequestId};
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Agent, duty, listener, requests};
+use super::{Agent, keeper, listener, requests};
 
 const FILE: &str = "assignments.json";
 const FILE_VERSION: u32 = 1;
@@ -28,19 +28,16 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub(super) fn new(agent: Arc<Agent>, state_dir: &Path) -> Crew {
-        let (listen, wanted) = watch::channel(None);
-        let mut standing_tasks = JoinSet::new();
-        standing_tasks.spawn(listener::keep(agent.clone(), wanted));
-        let (saved, keepers, requests) = Default::default();
-        Crew { agent, file: state_dir.join(FILE), saved, keepers, listen, standing_tasks, requests }
-    }
-
     /// Takes up the assignments of the last run.
-    pub fn resume(&mut self) -> anyhow::Result<()> {
-        self.saved = state_file::read(&self.file, FILE_VERSION)?.unwrap_or_default();
-        self.assign(self.saved.clone());
-        Ok(())
+    pub(super) fn resume(agent: Arc<Agent>) -> anyhow::Result<Crew> {
+        let file = agent.state_dir.join(FILE);
+        let saved: Assignments = state_file::read(&file, FILE_VERSION)?.unwrap_or_default();
+        let ((listen, wanted), mut standing_tasks) = (watch::channel(None), JoinSet::new());
+        standing_tasks.spawn(listener::keep(agent.clone(), wanted));
+        let (keepers, requests) = Default::default();
+        let mut crew = Crew { agent, file, saved: saved.clone(), keepers, listen, standing_tasks, requests };
+        crew.assign(saved);
+        Ok(crew)
     }
 
     pub fn follow(&mut self, Orders { assignments, requests, .. }: Orders) {
@@ -50,7 +47,6 @@ impl Crew {
                 Err(error) => tracing::error!("a restart would bring back earlier assignments: {error:#}"),
             }
         }
-        let listen = assignments.listen.clone();
         self.assign(assignments);
         self.requests.retain(|id, _| requests.contains_key(id));
         self.agent.board.send_if_modified(|board| {
@@ -58,18 +54,21 @@ impl Crew {
             false
         });
         for (id, request) in requests {
-            let answer = || tokio::spawn(requests::answer(self.agent.clone(), id, request, listen.clone()));
+            let answer = || tokio::spawn(requests::answer(self.agent.clone(), id, request));
             self.requests.entry(id).or_insert_with(|| AbortOnDropHandle::new(answer()));
         }
     }
 
-    fn assign(&mut self, Assignments { mut pipelines, listen, bandwidth_caps }: Assignments) {
+    fn assign(&mut self, Assignments { mut pipelines, needs_relay_key, listen, bandwidth_caps }: Assignments) {
+        if needs_relay_key && let Err(fault) = self.agent.identity() {
+            tracing::error!("{fault}");
+        }
         self.agent.paces.set(&bandwidth_caps);
         replace_if_different(&self.listen, listen);
         for name in pipelines.keys() {
             self.keepers.entry(name.clone()).or_insert_with(|| {
                 let (sender, assignment) = watch::channel(None);
-                self.standing_tasks.spawn(duty::keep(self.agent.clone(), name.clone(), assignment));
+                self.standing_tasks.spawn(keeper::keep(self.agent.clone(), name.clone(), assignment));
                 sender
             });
         }

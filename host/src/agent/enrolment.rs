@@ -1,75 +1,109 @@
-//! How an agent joins a control plane, and what it remembers of that.
+//! How an agent joins a control plane, and keeps its certificate current.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
-use sqlflow_control::api::agent::{Join, RelayKey};
+use sqlflow_control::api::agent::{Facts, Join};
 use sqlflow_control::client::Client;
+use sqlflow_control::sealing::UnsealingKey;
 use sqlflow_control::spec::check_name;
+use sqlflow_control::state_file;
 use sqlflow_control::status::FaultClass;
-use sqlflow_control::token::{JoinToken, Token};
-use sqlflow_control::{CaPin, state_file};
-use sqlflow_relay::identity::Identity;
+use sqlflow_control::tls::{CaPin, Credential};
+use sqlflow_control::token::JoinToken;
 use tokio::time::sleep;
-
-use super::listener::host_name;
 
 const FILE: &str = "enrolment.json";
 const FILE_VERSION: u32 = 1;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Credentials {
-    /// The control plane's address.
+    /// The control plane's addresses.
     pub control: String,
     pub name: String,
     pub join: Option<JoinToken>,
 }
 
-/// Written before the control plane is asked, so that a join whose reply was lost can be repeated.
-#[derive(Serialize, Deserialize)]
-struct Enrolment {
-    name: String,
-    ca: CaPin,
-    token: Token,
-    is_confirmed: bool,
+pub struct Enrolment {
+    path: PathBuf,
+    record: Record,
+    pub client: Client,
 }
 
-/// Joins if the agent has not yet. A join token that is left on the command line does no harm afterwards.
-pub async fn client(credentials: Credentials, state_dir: &Path, identity: &Identity) -> anyhow::Result<Client> {
-    let Credentials { control, name, join } = credentials;
-    check_name(&name).context("--name is not valid")?;
-    let path = state_dir.join(FILE);
-    let stored: Option<Enrolment> = state_file::read(&path, FILE_VERSION)?;
-    if let Some(stored) = stored.as_ref().filter(|stored| stored.is_confirmed) {
-        let (folder, owner) = (state_dir.display(), &stored.name);
-        ensure!(*owner == name, "{folder} belongs to the agent {owner}; give that --name, or another --state-dir");
-        ensure!(
-            join.is_none_or(|join| join.ca == stored.ca),
-            "{folder} has joined another control plane than this token's; give an empty --state-dir"
-        );
-        return Client::new(&control, stored.ca, stored.token.clone());
+/// Written before the control plane is asked, so that a join whose reply was lost can be repeated.
+#[derive(Clone, Serialize, Deserialize)]
+struct Record {
+    name: String,
+    ca: CaPin,
+    credential: Credential,
+    unsealing_key: UnsealingKey,
+}
+
+impl Enrolment {
+    /// Joins if the agent has not yet. A join token that is left on the command line does no harm afterwards.
+    pub async fn open(credentials: Credentials, state_dir: &Path, facts: Facts) -> anyhow::Result<Enrolment> {
+        let Credentials { control, name, join } = credentials;
+        check_name(&name).context("--name is not valid")?;
+        let path = state_dir.join(FILE);
+        let record = match (state_file::read::<Record>(&path, FILE_VERSION)?, join) {
+            (Some(stored), join) if stored.credential.certificate_pem.is_some() => {
+                let (folder, owner) = (state_dir.display(), &stored.name);
+                ensure!(
+                    *owner == name,
+                    "{folder} belongs to the agent {owner}; give that --name, or another --state-dir"
+                );
+                ensure!(
+                    join.is_none_or(|join| join.ca == stored.ca),
+                    "{folder} has joined another control plane than this token's; give an empty --state-dir"
+                );
+                stored
+            }
+            (stored, Some(JoinToken { ca, secret })) => {
+                let gate = Client::new(&control, ca, Some(secret))?;
+                let (credential, unsealing_key) = match stored {
+                    Some(stored) => (stored.credential, stored.unsealing_key),
+                    None => (Credential::generate()?, UnsealingKey::generate()),
+                };
+                join_with(&gate, &path, Record { name, ca, credential, unsealing_key }, facts).await?
+            }
+            (_, None) => {
+                bail!("this agent has not joined a control plane; give --join with a token from `sqlflow agents token`")
+            }
+        };
+        let client = Client::new(&control, record.ca, None)?;
+        client.present(&record.credential).with_context(|| format!("{} is damaged", path.display()))?;
+        Ok(Enrolment { path, record, client })
     }
 
-    let Some(JoinToken { ca, secret }) = join else {
-        bail!("this agent has not joined a control plane; give --join with a token from `sqlflow agents token`")
-    };
-    let gate = Client::new(&control, ca, secret)?;
-    let token = stored.filter(|stored| stored.ca == ca).map_or_else(Token::generate, |stored| stored.token);
-    let mut enrolment = Enrolment { name: name.clone(), ca, token: token.clone(), is_confirmed: false };
-    state_file::write(&path, FILE_VERSION, &enrolment)?;
+    pub fn unsealing_key(&self) -> UnsealingKey {
+        self.record.unsealing_key.clone()
+    }
 
-    let request = Join { name, token, key: RelayKey(identity.fingerprint()), host_name: host_name() };
-    let mut has_warned = false;
-    while let Err(fault) = gate.join(&request).await {
-        ensure!(fault.class == FaultClass::Transient, fault);
-        if !std::mem::replace(&mut has_warned, true) {
-            tracing::warn!("waiting to join: {fault}");
+    /// With a new key. The old certificate is good until the new one is used, which is only once it is stored.
+    pub async fn renew(&self) -> anyhow::Result<()> {
+        let mut credential = Credential::generate()?;
+        credential.certificate_pem = Some(self.client.renew(&credential.certificate_request()?).await?);
+        state_file::write(&self.path, FILE_VERSION, &Record { credential: credential.clone(), ..self.record.clone() })?;
+        self.client.present(&credential)
+    }
+}
+
+async fn join_with(gate: &Client, path: &Path, mut record: Record, facts: Facts) -> anyhow::Result<Record> {
+    state_file::write(path, FILE_VERSION, &record)?;
+    let (certificate_request, sealing_key) =
+        (record.credential.certificate_request()?, record.unsealing_key.sealing_key());
+    let (request, mut has_warned) =
+        (Join { name: record.name.clone(), certificate_request, sealing_key, facts }, false);
+    record.credential.certificate_pem = loop {
+        match gate.join(&request).await {
+            Ok(certificate) => break Some(certificate),
+            Err(fault) if fault.class != FaultClass::Transient => bail!(fault),
+            Err(fault) if !std::mem::replace(&mut has_warned, true) => tracing::warn!("waiting to join: {fault}"),
+            Err(_) => {}
         }
         sleep(RETRY_DELAY).await;
-    }
-    enrolment.is_confirmed = true;
-    state_file::write(&path, FILE_VERSION, &enrolment)?;
-    Client::new(&control, ca, enrolment.token)
+    };
+    state_file::write(path, FILE_VERSION, &record).map(|()| record)
 }

@@ -12,27 +12,16 @@ use sqlflow_relay::identity::Fingerprint;
 use sqlflow_relay::net::{Incoming, Listener, Purpose};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Agent;
-use super::board::Work;
+use super::board::Board;
+use super::facts::local_addresses;
+use crate::watching::until;
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-
-pub fn host_name() -> String {
-    gethostname::gethostname().to_string_lossy().into_owned()
-}
-
-/// Where a capture agent might find this machine. Loopback comes last, for two agents on one machine.
-pub fn own_hosts() -> Vec<String> {
-    let mut addresses: Vec<_> = local_addresses().into_iter().filter(IpAddr::is_ipv4).collect();
-    addresses.sort_by_key(IpAddr::is_loopback);
-    [host_name()].into_iter().chain(addresses.iter().map(IpAddr::to_string)).collect()
-}
-
-fn local_addresses() -> Vec<IpAddr> {
-    if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
-}
+/// The capture agent may have its orders a moment sooner.
+const ORDERS_WAIT: Duration = Duration::from_secs(8);
 
 /// Listens as `wanted` says, until its sender is dropped.
 pub async fn keep(agent: Arc<Agent>, mut wanted: watch::Receiver<Option<Listen>>) {
@@ -42,7 +31,9 @@ pub async fn keep(agent: Arc<Agent>, mut wanted: watch::Receiver<Option<Listen>>
     loop {
         let listen = wanted.borrow_and_update().clone();
         pinned.send_replace(listen.iter().flat_map(|listen| &listen.peers).map(|peer| peer.0).collect());
-        bound.take_if(|(old, _)| listen.as_ref().is_none_or(|new| (&old.host, old.port) != (&new.host, new.port)));
+        bound.take_if(|(old, _)| {
+            listen.as_ref().is_none_or(|new| (&old.host, old.port, &old.names) != (&new.host, new.port, &new.names))
+        });
         let mut outcome = Ok(());
         if let Some(listen) = listen.as_ref().filter(|_| bound.is_none()) {
             outcome = bind(&agent, listen, &pinned).await.map(|listener| bound = Some((listen.clone(), listener)));
@@ -67,8 +58,9 @@ pub async fn keep(agent: Arc<Agent>, mut wanted: watch::Receiver<Option<Listen>>
 }
 
 async fn bind(agent: &Agent, listen: &Listen, pinned: &watch::Sender<HashSet<Fingerprint>>) -> Result<Listener, Fault> {
-    let port = listen.port;
-    let bind = |address: IpAddr| Listener::bind((address, port).into(), &agent.identity, pinned.subscribe());
+    let (port, identity) = (listen.port, agent.identity()?.named(&listen.names));
+    let bind = |address: IpAddr| Listener::bind((address, port).into(), &identity, pinned.subscribe());
+    // A name is not looked up, since it may well lead elsewhere from the capture agent.
     let named = listen.host.as_deref().and_then(|host| match host {
         "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
         _ => host.parse::<IpAddr>().ok(),
@@ -89,16 +81,21 @@ async fn bind(agent: &Agent, listen: &Listen, pinned: &watch::Sender<HashSet<Fin
     Ok(listener)
 }
 
-/// A pinned peer gets only the pipelines that it captures.
+/// A pinned peer gets only the targets that it captures for.
 async fn admit(agent: Arc<Agent>, incoming: Incoming) {
-    let Purpose::Pipeline(name) = &incoming.purpose else { return drop(incoming.accept().await) };
-    let work = name.parse().ok().and_then(|name| agent.board.borrow().pipelines.get(&name).cloned());
-    match work {
-        Some((_, Work::Apply { apply, peer })) if peer == incoming.peer => {
+    let Purpose::Target { pipeline, target, generation } = &incoming.purpose else {
+        return drop(incoming.accept().await);
+    };
+    let assigned = |board: &Board| {
+        let (order, apply) = board.pipelines.get(&pipeline.parse().ok()?)?.applies.get(target)?;
+        (order.generation.0 == *generation && order.peer?.0 == incoming.peer).then(|| apply.clone())
+    };
+    match timeout(ORDERS_WAIT, until(&agent.board, assigned)).await {
+        Ok(apply) => {
             if let Ok(link) = incoming.accept().await {
                 apply.serve(link).await;
             }
         }
-        _ => incoming.refuse("it does not apply that pipeline for this agent just now").await,
+        Err(_) => incoming.refuse("it does not apply that target for this agent just now").await,
     }
 }

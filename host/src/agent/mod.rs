@@ -2,106 +2,102 @@
 //! assignments on disk, so data flows while that is away.
 
 mod board;
+mod contact;
 mod crew;
-mod duty;
 mod enrolment;
+mod facts;
+mod keeper;
 mod listener;
+mod monitoring;
 mod paces;
 mod requests;
+mod verify;
 
-use std::convert::Infallible;
+use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use sqlflow_control::api::agent::{Orders, REVOKED};
-use sqlflow_control::client::Client;
+use anyhow::Context;
+use sqlflow_control::sealing::{Sealed, UnsealingKey};
+use sqlflow_control::spec::PipelineName;
 use sqlflow_control::state_file;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::identity::Identity;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
 use self::board::Board;
 use self::crew::Crew;
 pub use self::enrolment::Credentials;
+use self::enrolment::Enrolment;
 use self::paces::Paces;
-use crate::pipeline::{Resources, Site};
+use crate::pipeline::{Resources, Site, SourceDatabase, TargetDatabase};
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+pub struct Options {
+    pub credentials: Credentials,
+    pub resources: Resources,
+    /// The hosts to report, in place of the machine's own.
+    pub advertised: Vec<String>,
+    pub metrics_listen: Option<String>,
+}
 
 /// What all of an agent's tasks share.
 struct Agent {
     site: Arc<Site>,
-    identity: Arc<Identity>,
+    state_dir: PathBuf,
+    advertised: Vec<String>,
+    unsealing_key: UnsealingKey,
     board: watch::Sender<Board>,
     paces: Paces,
 }
 
 /// Runs until `shutdown`, or until the agent is revoked.
-pub async fn run(
-    credentials: Credentials,
-    resources: Resources,
-    shutdown: impl Future<Output = ()>,
-) -> anyhow::Result<()> {
-    let state_dir = &resources.state_dir.clone();
+pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let Options { credentials, resources, advertised, metrics_listen } = options;
+    let (state_dir, mut shutdown) = (resources.state_dir.clone(), pin!(shutdown));
     let site = Site::open(resources).await?;
-    let _lock = state_file::lock(state_dir, "agent")?;
-    let identity = Arc::new(Identity::load_or_create(state_dir)?);
-    let agent = Arc::new(Agent { site, identity, board: watch::Sender::default(), paces: Paces::default() });
-    let mut crew = Crew::new(agent.clone(), state_dir);
-
-    let serve = async {
-        let client = enrolment::client(credentials, state_dir, &agent.identity).await?;
-        crew.resume()?;
-        tokio::select! {
-            failure = follow_orders(&client, &mut crew) => failure,
-            never = report(&client, &agent) => match never {},
-        }
+    let _lock = state_file::lock(&state_dir, "agent")?;
+    let metrics_listener = match &metrics_listen {
+        Some(listen) => Some(TcpListener::bind(listen).await.with_context(|| format!("--metrics-listen {listen}"))?),
+        None => None,
     };
+    let identity = Identity::load(&state_dir)?;
+    let enrolment = tokio::select! {
+        enrolment = Enrolment::open(credentials, &state_dir, facts::gather(&site, &advertised, None)) => enrolment?,
+        () = &mut shutdown => return Ok(()),
+    };
+    let (board, unsealing_key) =
+        (watch::Sender::new(Board { identity, ..Board::default() }), enrolment.unsealing_key());
+    let agent = Arc::new(Agent { site, state_dir, advertised, unsealing_key, board, paces: Paces::default() });
+
+    let mut crew = Crew::resume(agent.clone())?;
     let outcome = tokio::select! {
-        Err(error) = serve => Err(error),
+        fault = contact::follow_orders(&enrolment.client, &mut crew) => Err(fault.into()),
+        never = contact::report(&enrolment, &agent) => match never {},
+        Some(Err(error)) = async { Some(monitoring::serve(agent.clone(), metrics_listener?).await) } => Err(error.into()),
         () = shutdown => Ok(()),
     };
     crew.dismiss().await;
     outcome
 }
 
-async fn follow_orders(client: &Client, crew: &mut Crew) -> anyhow::Result<Infallible> {
-    let (mut revision, mut approved, mut trouble) = (None, None, None::<Fault>);
-    loop {
-        match client.orders(revision.clone()).await {
-            Ok(orders) => {
-                if trouble.take().is_some() || approved.replace(orders.approved) != Some(orders.approved) {
-                    let standing = if orders.approved { "approved" } else { "waiting for `sqlflow agents approve`" };
-                    tracing::info!("connected to the control plane, and {standing}");
-                    // It may have been restarted, and know nothing of this agent's work.
-                    crew.agent.board.send_modify(|_| ());
-                }
-                revision = Some(orders.revision.clone());
-                crew.follow(orders);
-            }
-            Err(fault) if fault.code == REVOKED => {
-                crew.follow(Orders::default());
-                return Err(fault.into());
-            }
-            Err(fault) => {
-                if trouble.as_ref().is_none_or(|last| last.code != fault.code) {
-                    tracing::warn!("pipelines go on as assigned, but {fault}");
-                }
-                (revision, trouble) = (None, Some(fault));
-                sleep(RETRY_DELAY).await;
-            }
+impl Agent {
+    /// Makes the relay key on first use.
+    fn identity(&self) -> Result<Identity, Fault> {
+        if let Some(identity) = &self.board.borrow().identity {
+            return Ok(identity.clone());
         }
+        let identity = Identity::load_or_create(&self.state_dir)
+            .map_err(|error| Fault::needs_operator("state-unusable", error))?;
+        self.board.send_modify(|board| board.identity = Some(identity.clone()));
+        Ok(identity)
     }
-}
 
-async fn report(client: &Client, agent: &Agent) -> Infallible {
-    let mut board = agent.board.subscribe();
-    loop {
-        let report = board.borrow_and_update().report();
-        // The poll for orders fails too, and says why.
-        client.report(&report).await.ok();
-        timeout(REPORT_INTERVAL, board.changed()).await.ok();
+    fn source(&self, pipeline: &PipelineName, sealed: &Sealed) -> Result<SourceDatabase, Fault> {
+        Ok(SourceDatabase::new(self.site.clone(), pipeline.clone(), self.unsealing_key.unseal(sealed)?))
+    }
+
+    fn target(&self, pipeline: &PipelineName, sealed: &Sealed) -> Result<TargetDatabase, Fault> {
+        Ok(TargetDatabase::new(self.site.clone(), pipeline.clone(), self.unsealing_key.unseal(sealed)?))
     }
 }

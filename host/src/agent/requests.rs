@@ -1,65 +1,87 @@
 //! Answers what the control plane asks on an operator's behalf.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use sqlflow_control::api::agent::{Answer, Listen, Request, RequestId};
-use sqlflow_control::status::Fault;
-use sqlflow_relay::identity::Fingerprint;
-use sqlflow_relay::net::{DialError, Purpose, dial};
+use serde::Serialize;
+use serde_json::Value;
+use sqlflow_control::api::admin::Side;
+use sqlflow_control::api::agent::{Answer, Generation, Goal, Request, RequestId};
+use sqlflow_control::spec::PipelineName;
+use sqlflow_control::status::{Fault, PipelineState};
 
-use super::board::{Board, Work};
-use super::{Agent, listener};
+use super::board::Board;
+use super::{Agent, verify};
+use crate::pipeline::checkup;
+use crate::watching::until;
 
-/// `listen` is from the same orders as the request.
-pub async fn answer(agent: Arc<Agent>, id: RequestId, request: Request, listen: Option<Listen>) {
-    let answer = match request {
-        Request::Listening => {
-            let outcome = |board: &Board| board.listener.clone().filter(|(tried, _)| Some(tried) == listen.as_ref());
-            until(&agent, outcome).await.1.map(|()| listener::own_hosts())
-        }
-        Request::Verify { peer, hosts, port } => verify(&agent, peer.0, &hosts, port).await,
-        Request::Reach { pipeline, generation, goal } => {
-            let capture = |board: &Board| match board.pipelines.get(&pipeline)? {
-                (current, Work::Capture(capture)) if *current == generation => Some(capture.clone()),
-                _ => None,
-            };
-            until(&agent, capture).await.reach(goal).await
-        }
-    };
+pub async fn answer(agent: Arc<Agent>, id: RequestId, request: Request) {
+    let answer = work_out(&agent, request).await;
     agent.board.send_modify(|board| drop(board.answers.insert(id, answer)));
 }
 
-async fn until<T>(agent: &Agent, look: impl Fn(&Board) -> Option<T>) -> T {
-    let mut board = agent.board.subscribe();
-    loop {
-        if let Some(found) = look(&board.borrow_and_update()) {
-            return found;
+async fn work_out(agent: &Agent, request: Request) -> Answer {
+    let no_pipeline = || "connection-test".parse::<PipelineName>().expect("a valid name");
+    let unseal = |sealed| agent.unsealing_key.unseal::<Value>(sealed);
+    match &request {
+        Request::Listening { port, peer, names } => {
+            let outcome = |board: &Board| {
+                let (listen, outcome) = board.listener.as_ref()?;
+                let has_names = names.iter().all(|name| listen.names.contains(name));
+                (listen.port == *port && listen.peers.contains(peer) && has_names).then(|| outcome.clone())
+            };
+            json(until(&agent.board, outcome).await?)
         }
-        board.changed().await.expect("the agent holds the sender");
+        Request::Verify { peer, hosts, port } => json(verify::dial_all(&agent.identity()?, peer.0, hosts, *port).await),
+        Request::Reach { pipeline, targets, goal } => json(reach(agent, pipeline, targets, *goal).await?),
+        Request::Compare(one, other) => json(unseal(one).ok() == Some(unseal(other)?)),
+        Request::Reseal(all, key) => {
+            json(all.iter().map(|it| unseal(it).map(|it| key.seal(&it))).collect::<Result<Vec<_>, _>>()?)
+        }
+        Request::Connect(Side::Source, source) => json(agent.source(&no_pipeline(), source)?.open().await.map(drop)?),
+        Request::Connect(Side::Target, target) => json(agent.target(&no_pipeline(), target)?.open().await.map(drop)?),
+        Request::ListTables(source) => json(checkup::tables(&agent.source(&no_pipeline(), source)?).await?),
+        Request::PreviewSource { pipeline, source, lineage } => {
+            let (checkup, catalog) =
+                checkup::preview_source(&agent.source(pipeline, source)?, lineage.as_deref()).await?;
+            json((checkup, serde_json::to_string(&catalog).expect("plain data")))
+        }
+        Request::PreviewTarget { pipeline, target, catalog } => {
+            let catalog = serde_json::from_str(catalog).map_err(|_| crate::pipeline::out_of_step())?;
+            json(checkup::preview_target(&agent.target(pipeline, target)?, Some(&catalog)).await?)
+        }
     }
 }
 
-/// Dials all hosts at once, since one behind a firewall takes long to fail.
-async fn verify(agent: &Agent, peer: Fingerprint, hosts: &[String], port: u16) -> Answer {
-    let dial = async |host: &String| {
-        dial(&agent.identity, peer, host, port, Purpose::Verify, Arc::default()).await.map(|_| host.clone())
+fn json(value: impl Serialize) -> Answer {
+    Ok(serde_json::to_value(value).expect("plain data"))
+}
+
+async fn reach(
+    agent: &Agent,
+    pipeline: &PipelineName,
+    targets: &BTreeMap<String, Generation>,
+    goal: Goal,
+) -> Result<Vec<String>, Fault> {
+    let running = |board: &Board| {
+        let work = board.pipelines.get(pipeline)?;
+        let failure = targets.iter().find_map(|(name, wanted)| {
+            let (generation, progress) = work.settled.targets.get(name)?;
+            progress.fault.clone().filter(|_| generation == wanted && progress.state == PipelineState::Failed)
+        });
+        let route =
+            |(name, wanted): (&String, &Generation)| work.routes.get(name).filter(|(it, _)| it == wanted).cloned();
+        failure
+            .map(Err)
+            .or_else(|| Some(Ok((work.capture.clone()?, targets.iter().map(route).collect::<Option<Vec<_>>>()?))))
     };
-    let mut dials = FuturesUnordered::new();
-    for host in hosts {
-        dials.push(dial(host));
-    }
-    let mut failures = Vec::<DialError>::new();
-    while let Some(outcome) = dials.next().await {
-        match outcome {
-            Ok(host) => return Ok(vec![host]),
-            Err(failure) => failures.push(failure),
+    loop {
+        let (capture, routes) = until(&agent.board, running).await?;
+        // A new pairing restarts a target within its generation.
+        let is_rerouted = |board: &Board| running(board)?.ok().filter(|(_, now)| *now != routes);
+        tokio::select! {
+            reached = capture.reach(goal, |name| targets.contains_key(name)) => return reached,
+            _ = until(&agent.board, is_rerouted) => {}
         }
     }
-    // The dial that came furthest says the most.
-    failures.sort_by_key(|failure| std::cmp::Reverse(failure.step));
-    let step = failures.first().map_or("dns".into(), |failure| failure.step.to_string());
-    let details: String = failures.iter().map(|failure| format!("\n  {failure}")).collect();
-    Err(Fault::needs_operator(&step, format!("pairing failed at step {step}:{details}")))
 }

@@ -1,23 +1,21 @@
 //! The commands that need no control plane.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use bytesize::ByteSize;
 use clap::Args;
 use sqlflow_control::api::agent::Goal;
 use sqlflow_control::spec::PipelineSpec;
 use sqlflow_control::status::{PipelineState, Progress};
 use tokio::time::sleep;
 
-use super::output::{print, remark, statements};
+use super::output::{print, remark};
 use super::resources::ResourceArguments;
-use super::{Until, stop_signal};
-use crate::pipeline::upkeep::{self, Checkup};
-use crate::pipeline::{Capture, Mode, Route, Site};
+use super::{Until, reports, stop_signal};
+use crate::pipeline::{Capture, Mode, Route, Site, SourceDatabase, TargetDatabase, checkup, upkeep};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const LOAD_LINE_INTERVAL: Duration = Duration::from_secs(2);
@@ -42,7 +40,7 @@ pub struct PipelineArguments {
 }
 
 impl PipelineArguments {
-    async fn open(self) -> anyhow::Result<(Arc<Site>, PipelineSpec)> {
+    async fn open(self) -> anyhow::Result<(SourceDatabase, Vec<TargetDatabase>)> {
         let spec = match (self.file, self.from.zip(self.to)) {
             (_, Some((from, to))) => {
                 PipelineSpec::between(from.parse().context("--from")?, to.parse().context("--to")?)
@@ -52,15 +50,15 @@ impl PipelineArguments {
         let default_dir = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("sqlflow"));
         let state_dir =
             self.state_dir.or_else(default_dir).context("this user has no home folder; give --state-dir")?;
-        Ok((Site::open(self.resources.in_folder(state_dir)?).await?, spec))
+        let site = Site::open(self.resources.in_folder(state_dir, None)?).await?;
+        let targets =
+            spec.targets.into_iter().map(|target| TargetDatabase::new(site.clone(), spec.name.clone(), target));
+        Ok((SourceDatabase::new(site.clone(), spec.name.clone(), spec.source), targets.collect()))
     }
 }
 
 pub async fn run(arguments: PipelineArguments, until: Option<Until>) -> anyhow::Result<()> {
-    let goal = until.map(|until| match until {
-        Until::Loaded => Goal::Loaded,
-        Until::CaughtUp => Goal::CaughtUp,
-    });
+    let goal = until.map(|until| sqlflow_control::api::admin::Until::from(until).into());
     drive(arguments, Mode::Command, goal).await.map(drop)
 }
 
@@ -72,17 +70,19 @@ pub async fn cutover(arguments: PipelineArguments) -> anyhow::Result<()> {
 /// Runs the pipeline, showing its progress, until it reaches `goal`, fails or is told to stop.
 async fn drive(arguments: PipelineArguments, mode: Mode, goal: Option<Goal>) -> anyhow::Result<Vec<String>> {
     let stop = stop_signal()?;
-    let (site, PipelineSpec { name, source, target, .. }) = arguments.open().await?;
-    let capture = Capture::start(site, name, source, Route::Local(target), mode);
-    let mut narrator =
-        Narrator { capture: &capture, notes_told: 0, told: Progress::default(), told_at: Instant::now() };
+    let (source, targets) = arguments.open().await?;
+    let capture = Capture::new(source, mode, None);
+    capture
+        .retarget(|_| false, targets.into_iter().map(|it| (it.spec.name.clone(), Route::Local(it.spec))).collect())
+        .await;
+    let mut narrator = Narrator { capture: &capture, told: BTreeMap::new() };
     let outcome = tokio::select! {
-        Some(reached) = async { Some(capture.reach(goal?).await) } => Some(reached),
+        Some(reached) = async { Some(capture.reach(goal?, |_| true).await) } => Some(reached),
         fault = capture.failure(), if goal.is_none() => Some(Err(fault)),
         never = narrator.follow() => match never {},
         () = stop => None,
     };
-    narrator.tell(Duration::ZERO);
+    narrator.tell(true);
     capture.stop().await;
     match outcome {
         Some(reached) => Ok(reached?),
@@ -94,76 +94,49 @@ async fn drive(arguments: PipelineArguments, mode: Mode, goal: Option<Goal>) -> 
 
 struct Narrator<'a> {
     capture: &'a Capture,
-    notes_told: usize,
-    told: Progress,
-    told_at: Instant,
+    /// For each target, its last line and when that was.
+    told: BTreeMap<String, (Progress, Instant)>,
 }
 
 impl Narrator<'_> {
     async fn follow(&mut self) -> Infallible {
         loop {
             sleep(LOOK_INTERVAL).await;
-            self.tell(if self.told.state == PipelineState::Loading {
-                LOAD_LINE_INTERVAL
-            } else {
-                STREAM_LINE_INTERVAL
-            });
+            self.tell(false);
         }
     }
 
-    /// Prints new notes and a new state at once, and new figures when the last line is older than `interval`.
-    fn tell(&mut self, interval: Duration) {
-        let notes = self.capture.notes(self.notes_told);
-        self.notes_told += notes.len();
-        notes.iter().for_each(remark);
-
-        let progress = self.capture.progress();
-        // Faults are logged, or end the command.
-        let is_under_way = matches!(progress.state, PipelineState::Loading | PipelineState::Streaming);
-        let is_due = progress.state != self.told.state || self.told_at.elapsed() >= interval;
-        if is_due && progress.to_string() != self.told.to_string() {
-            if is_under_way {
-                remark(&progress);
+    /// Prints new notes and a new state at once, and new figures from time to time.
+    fn tell(&mut self, is_last: bool) {
+        self.capture.take_notes().iter().for_each(remark);
+        let targets = self.capture.progress();
+        for (name, progress) in &targets {
+            let (told, told_at) = self.told.entry(name.clone()).or_insert((Progress::default(), Instant::now()));
+            let interval = if told.state == PipelineState::Loading { LOAD_LINE_INTERVAL } else { STREAM_LINE_INTERVAL };
+            let is_due = is_last || progress.state != told.state || told_at.elapsed() >= interval;
+            if is_due && progress.to_string() != told.to_string() {
+                // Faults are logged, or end the command.
+                if matches!(progress.state, PipelineState::Loading | PipelineState::Streaming) {
+                    remark(if targets.len() > 1 { format!("{name}: {progress}") } else { progress.to_string() });
+                }
+                (*told, *told_at) = (progress.clone(), Instant::now());
             }
-            (self.told, self.told_at) = (progress, Instant::now());
         }
     }
 }
 
 pub async fn check(arguments: PipelineArguments) -> anyhow::Result<()> {
-    let (site, spec) = arguments.open().await?;
-    let checkup = upkeep::check(&site, &spec).await?;
-    match &checkup {
-        Checkup::Resumable { is_loaded } => {
-            let stage = if *is_loaded { "is loaded" } else { "has begun to load" };
-            print(format_args!("Pipeline {} {stage}, and can go on with no gap.", spec.name))?;
-        }
-        Checkup::New { tables, source, target, notes, estimate } => {
-            for (side, url, plan) in [("source", &spec.source.url, source), ("target", &spec.target.url, target)] {
-                print(format_args!("On the {side}, {url}, Prepare would run:"))?;
-                statements(&plan.statements).try_for_each(print)?;
-                print("")?;
-            }
-            source.notes.iter().chain(notes).chain(&target.notes).try_for_each(print)?;
-            if let Some(estimate) = estimate {
-                let [payload, wire] = [estimate.payload_bytes, estimate.wire_bytes].map(ByteSize);
-                print(format_args!(
-                    "The load is about {} rows: {payload} of data, or {wire} on the wire.",
-                    estimate.rows
-                ))?;
-            }
-            checkup.verdict()?;
-            print(format_args!("Pipeline {} is ready. Tables to replicate: {tables}.", spec.name))?;
-        }
-    }
-    Ok(())
+    let (source, targets) = arguments.open().await?;
+    let checkup = checkup::check(&source, &targets).await?;
+    reports::checkup(&source.pipeline, &checkup).iter().try_for_each(print)?;
+    Ok(checkup.verdict()?)
 }
 
 pub async fn reset(arguments: PipelineArguments) -> anyhow::Result<()> {
-    let (site, spec) = arguments.open().await?;
-    let (ran, forgotten) = upkeep::reset(&site, &spec).await?;
-    print(if ran.is_empty() { "The source holds nothing of this pipeline." } else { "Ran on the source:" })?;
-    statements(&ran).try_for_each(print)?;
-    forgotten.context("the source is clean, but the target keeps its checkpoint until a reset reaches it")?;
-    Ok(print(format_args!("Pipeline {} is reset. The target keeps its tables and rows.", spec.name))?)
+    let (source, targets) = arguments.open().await?;
+    let (ran, forgotten) = upkeep::reset(&source, &targets).await?;
+    let nothing = ran.is_empty().then(|| "The source holds nothing of this pipeline.".to_owned());
+    upkeep::ran_on_the_source(&ran).chain(nothing).try_for_each(print)?;
+    forgotten.context("the source is clean, but a target keeps its checkpoint until a reset reaches it")?;
+    Ok(print(format_args!("Pipeline {} is reset. Its targets keep their tables and rows.", source.pipeline))?)
 }

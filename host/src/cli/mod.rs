@@ -1,20 +1,29 @@
 //! The command line. Results go to standard output; progress, logs and the one error message go to standard error.
 
-mod fleet;
+mod access;
+mod agents;
+mod connections;
 mod local;
 mod output;
 mod pipelines;
+mod relay;
+mod remote;
+mod reports;
 mod resources;
 mod services;
+mod webhooks;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand, ValueEnum};
+use sqlflow_control::api::admin;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+
+use self::remote::Remote;
 
 /// Loads a database and keeps it in step.
 #[derive(Parser)]
@@ -22,6 +31,15 @@ use tracing_subscriber::EnvFilter;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// How logs are written
+    #[arg(long, global = true, env = "SQLFLOW_LOG_FORMAT", default_value = "text", display_order = 1000)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -45,11 +63,29 @@ enum Command {
     /// Run an agent
     Agent(services::AgentArguments),
     /// Admit and list a control plane's agents
-    Agents(fleet::Remote<fleet::AgentsCommand>),
+    Agents(Remote<agents::AgentsCommand>),
+    /// Have one agent take over another's capture when that is gone
+    Standby(Remote<agents::StandbyCommand>),
     /// Pair agents over the relay
-    Relay(fleet::Remote<fleet::RelayCommand>),
+    Relay(Remote<relay::RelayCommand>),
+    /// Try a database from the agent that would connect to it
+    Connection(Remote<connections::ConnectionCommand>),
     /// Run pipelines on a control plane's agents
-    Pipeline(fleet::Remote<pipelines::PipelineCommand>),
+    Pipeline(Remote<pipelines::PipelineCommand>),
+    /// Have a URL told of failures, lag and retained log
+    Webhooks(Remote<webhooks::WebhooksCommand>),
+    /// Log in to a control plane with a password
+    Login(access::LoginArguments),
+    /// End the session of a context
+    Logout(remote::Access),
+    /// Manage who can log in
+    Users(Remote<access::UsersCommand>),
+    /// Manage API tokens
+    Tokens(Remote<access::TokensCommand>),
+    /// Show who has changed what
+    Audit(access::AuditArguments),
+    /// Print the OpenAPI document of the control plane's API
+    Openapi,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -60,14 +96,24 @@ enum Until {
     CaughtUp,
 }
 
+impl From<Until> for admin::Until {
+    fn from(until: Until) -> admin::Until {
+        match until {
+            Until::Loaded => admin::Until::Loaded,
+            Until::CaughtUp => admin::Until::CaughtUp,
+        }
+    }
+}
+
 pub fn main() -> ExitCode {
-    let command = match Arguments::try_parse() {
-        Ok(arguments) => arguments.command,
-        Err(error) => without_secrets(error).exit(),
-    };
+    let Arguments { command, log_format } =
+        Arguments::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("SQLFLOW_LOG");
     let logs = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
-    logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
+    match log_format {
+        LogFormat::Text => logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.with_writer(io::stderr).json().flatten_event(true).with_span_list(false).init(),
+    }
 
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
@@ -78,6 +124,10 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::FAILURE
+        }
+        Err(error) if log_format == LogFormat::Json => {
+            tracing::error!("{error:#}");
             ExitCode::FAILURE
         }
         Err(error) => {
@@ -106,8 +156,17 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Reset(pipeline) => local::reset(pipeline).await,
         Command::Control(arguments) => services::control(arguments).await,
         Command::Agent(arguments) => services::agent(arguments).await,
-        Command::Agents(remote) => fleet::agents(remote).await,
-        Command::Relay(remote) => fleet::relay(remote).await,
+        Command::Agents(remote) => agents::agents(remote).await,
+        Command::Standby(remote) => agents::standby(remote).await,
+        Command::Relay(remote) => relay::run(remote).await,
+        Command::Connection(remote) => connections::run(remote).await,
+        Command::Webhooks(remote) => webhooks::run(remote).await,
+        Command::Login(arguments) => access::log_in(arguments).await,
+        Command::Logout(arguments) => access::log_out(arguments).await,
+        Command::Users(remote) => access::users(remote).await,
+        Command::Tokens(remote) => access::tokens(remote).await,
+        Command::Audit(arguments) => access::audit(arguments).await,
+        Command::Openapi => output::show(true, &sqlflow_control::server::openapi(), |_| Vec::new()),
         Command::Pipeline(remote) => pipelines::run(remote).await,
     }
 }

@@ -37,9 +37,21 @@ pub fn table<const COLUMNS: usize>(
     rows.iter().map(line).collect()
 }
 
-/// Indented, and each ended as psql needs it.
-pub fn statements(statements: &[String]) -> impl Iterator<Item = String> {
-    statements.iter().map(|statement| format!("  {statement};"))
+/// Lines of a label and its parts. One with no known part is left out.
+#[derive(Default)]
+pub struct Details(pub Vec<String>);
+
+impl Details {
+    pub fn line(&mut self, label: &str, parts: impl IntoIterator<Item = Option<String>>) {
+        let known: Vec<_> = parts.into_iter().flatten().collect();
+        self.0.extend(
+            (!known.is_empty()).then(|| format!("{label:<12}{}", known.join(", ").replace('\n', "\n            "))),
+        );
+    }
+
+    pub fn one(&mut self, label: &str, value: impl Display) {
+        self.line(label, [Some(value.to_string())]);
+    }
 }
 
 fn harmless(text: impl Display) -> String {

@@ -8,7 +8,7 @@ use clap::Args;
 use sqlflow_control::spec::parse_size;
 
 use crate::memory::{MIB, MIN_LIMIT_BYTES};
-use crate::pipeline::Resources;
+use crate::pipeline::{Resources, Waits};
 
 const MIN_SPOOL_QUOTA_BYTES: u64 = 8 * MIB;
 
@@ -23,10 +23,13 @@ pub struct ResourceArguments {
     /// A connector to add; may be repeated
     #[arg(long = "plugin", value_name = "FILE.wasm")]
     plugins: Vec<PathBuf>,
+    /// The five waits before a restart
+    #[arg(long, value_name = "WAITS", default_value = Waits::DEFAULT)]
+    restart_waits: Waits,
 }
 
 impl ResourceArguments {
-    pub fn in_folder(self, state_dir: PathBuf) -> anyhow::Result<Resources> {
+    pub fn in_folder(self, state_dir: PathBuf, allowed_folders: Option<Vec<PathBuf>>) -> anyhow::Result<Resources> {
         let memory_limit = self.memory_limit.map(|text| at_least("--memory-limit", &text, MIN_LIMIT_BYTES));
         let spool_quota_bytes = at_least("--spool-quota", &self.spool_quota, MIN_SPOOL_QUOTA_BYTES)?;
         Ok(Resources {
@@ -34,6 +37,8 @@ impl ResourceArguments {
             plugins: self.plugins,
             memory_limit_bytes: memory_limit.transpose()?,
             spool_quota_bytes,
+            restart_waits: self.restart_waits,
+            allowed_folders,
         })
     }
 }

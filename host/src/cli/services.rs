@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::Args;
-use sqlflow_control::server::{CONTEXT_FILE, Server};
+use sqlflow_control::server::{CONTEXT_FILE, Server, Settings};
+use sqlflow_relay::identity::is_server_name;
 
 use super::resources::ResourceArguments;
 use super::stop_signal;
-use crate::agent::{self, Credentials};
+use crate::agent::{self, Credentials, Options};
 
 #[derive(Args)]
 pub struct ControlArguments {
@@ -17,13 +19,19 @@ pub struct ControlArguments {
     /// For the control plane's database, and the admin.toml that commands log in with
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
+    /// A PostgreSQL database for the state, which several control planes can share [default: SQLite in --state-dir]
+    #[arg(long, value_name = "URL", env = "SQLFLOW_STORE", hide_env_values = true)]
+    store: Option<String>,
+    /// The settings file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct AgentArguments {
-    /// The control plane, as https://HOST:PORT
-    #[arg(long, value_name = "URL")]
-    control: String,
+    /// The control plane, as https://HOST:PORT; several are separated by commas
+    #[arg(long, value_name = "URL", required = true)]
+    control: Vec<String>,
     /// From `sqlflow agents token`; needed only the first time
     #[arg(long, value_name = "TOKEN", env = "SQLFLOW_JOIN", hide_env_values = true)]
     join: Option<String>,
@@ -33,20 +41,37 @@ pub struct AgentArguments {
     /// For the agent's identity, spools and secrets
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
+    /// A name or address at which other agents find this one; may be repeated [default: the machine's own]
+    #[arg(long, value_name = "HOST", value_parser = host)]
+    advertise: Vec<String>,
+    /// A folder whose files pipelines may name; may be repeated [default: only the secrets folder]
+    #[arg(long, value_name = "DIR")]
+    allow: Vec<PathBuf>,
+    /// Where to serve /metrics and /healthz, over plain HTTP and to anyone
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics_listen: Option<String>,
     #[command(flatten)]
     resources: ResourceArguments,
 }
 
-pub async fn control(ControlArguments { listen, state_dir }: ControlArguments) -> anyhow::Result<()> {
+fn host(text: &str) -> Result<String, &'static str> {
+    is_server_name(text).then(|| text.to_owned()).ok_or("give a host name or an IP address, with no port")
+}
+
+pub async fn control(ControlArguments { listen, state_dir, store, config }: ControlArguments) -> anyhow::Result<()> {
     let stop = stop_signal()?;
-    let server = Server::bind(&listen, &state_dir).await?;
+    let store = store.map(|url| url.parse()).transpose().context("--store")?;
+    let server = Server::bind(&listen, &state_dir, store, Settings::read(config.as_deref())?).await?;
     let context = std::path::absolute(state_dir.join(CONTEXT_FILE))?;
     tracing::info!("serving {}; commands log in with SQLFLOW_CONTEXT={}", server.address(), context.display());
     server.serve(stop).await;
     Ok(())
 }
 
-pub async fn agent(AgentArguments { control, join, name, state_dir, resources }: AgentArguments) -> anyhow::Result<()> {
-    let join = join.map(|token| token.parse()).transpose()?;
-    agent::run(Credentials { control, name, join }, resources.in_folder(state_dir)?, stop_signal()?).await
+pub async fn agent(arguments: AgentArguments) -> anyhow::Result<()> {
+    let AgentArguments { control, join, name, state_dir, advertise, allow, metrics_listen, resources } = arguments;
+    let credentials =
+        Credentials { control: control.join(","), name, join: join.map(|token| token.parse()).transpose()? };
+    let resources = resources.in_folder(state_dir, Some(allow))?;
+    agent::run(Options { credentials, resources, advertised: advertise, metrics_listen }, stop_signal()?).await
 }

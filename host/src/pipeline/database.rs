@@ -4,18 +4,23 @@ use std::fs;
 use std::sync::Arc;
 
 use sqlflow_control::spec::{self, DatabaseUrl, ExistingRows, PipelineName, SourceSpec, TargetSpec};
-use sqlflow_control::status::Fault;
+use sqlflow_control::status::{Fault, FaultClass};
 
 use super::Site;
+use super::folder::TargetFolder;
 use crate::memory::Allowance;
 use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceSettings, TargetSettings};
 use crate::sandbox::{Connector, Source, Target};
+
+pub const CONNECT_FAILED: &str = "connect-failed";
 
 #[derive(Clone)]
 pub struct SourceDatabase {
     pub site: Arc<Site>,
     pub pipeline: PipelineName,
     pub spec: SourceSpec,
+    /// Only under a control plane.
+    pub term: Option<u64>,
     pub memory: Arc<Allowance>,
 }
 
@@ -29,14 +34,20 @@ pub struct TargetDatabase {
 
 impl SourceDatabase {
     pub fn new(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec) -> Self {
-        Self { memory: site.memory.allowance(), site, pipeline, spec }
+        Self { memory: site.memory.allowance(), site, pipeline, spec, term: None }
+    }
+
+    /// The same, with a share of the memory of its own.
+    pub fn another(&self) -> Self {
+        Self { memory: self.site.memory.allowance(), ..self.clone() }
     }
 
     pub async fn open(&self) -> Result<Source, Fault> {
         let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
         let capture_mode = capture_mode(&connector, self.spec.capture)?;
         let (pipeline, tables) = (self.pipeline.to_string(), self.spec.tables.clone());
-        connector.open_source(&SourceSettings { endpoint, pipeline, capture_mode, tables }, self.memory.clone()).await
+        let settings = SourceSettings { endpoint, pipeline, capture_mode, tables, term: self.term };
+        connector.open_source(&settings, self.site.files.clone(), self.memory.clone()).await.map_err(unreachable)
     }
 }
 
@@ -47,9 +58,12 @@ impl TargetDatabase {
 
     pub async fn open(&self) -> Result<Target, Fault> {
         let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
-        connector
-            .open_target(&TargetSettings { endpoint, pipeline: self.pipeline.to_string() }, self.memory.clone())
-            .await
+        let settings = TargetSettings { endpoint, pipeline: self.pipeline.to_string() };
+        connector.open_target(&settings, self.site.files.clone(), self.memory.clone()).await.map_err(unreachable)
+    }
+
+    pub fn folder(&self) -> TargetFolder {
+        self.site.folder(&self.pipeline).target(&self.spec.name)
     }
 
     pub fn replaces_rows(&self) -> bool {
@@ -57,13 +71,14 @@ impl TargetDatabase {
     }
 }
 
+/// A server that is starting or stopping refuses in ways of its own, and the restart schedule must know them all.
+fn unreachable(fault: Fault) -> Fault {
+    if fault.class == FaultClass::Transient { Fault { code: CONNECT_FAILED.to_owned(), ..fault } } else { fault }
+}
+
 /// `side` is `source` or `target`.
 pub fn require_ready(side: &str, plan: &Plan) -> Result<(), Fault> {
-    if plan.problems.is_empty() {
-        return Ok(());
-    }
-    let message = format!("the {side} is not ready:\n{}", plan.problems.join("\n"));
-    Err(Fault::needs_operator(&format!("{side}-not-ready"), message))
+    Fault::not_ready(side, &plan.problems).map_or(Ok(()), Err)
 }
 
 /// The secret is read for each connection, so that a changed password needs no restart.
@@ -77,13 +92,17 @@ fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<
                 .with_advice("Remove one of the two."));
         }
     };
+    let path = match url.host() {
+        None if default_port.is_none() => site.files.resolve(url.path())?.to_string_lossy().into_owned(),
+        _ => url.path().to_owned(),
+    };
     let endpoint = Endpoint {
         scheme: url.scheme().to_owned(),
         host: url.host().map(str::to_owned),
         port: url.port().or(default_port),
         user: url.user().map(str::to_owned),
         password,
-        path: url.path().to_owned(),
+        path,
         parameters: url.parameters().to_vec(),
     };
     Ok((connector, endpoint))

@@ -1,18 +1,11 @@
 //! How large a load would be, from a sample of each table.
 
+use sqlflow_control::api::admin::Estimate;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::compressed_bytes;
 
 use crate::sandbox::Source;
 use crate::sandbox::model::{Catalog, Sample};
-
-#[derive(Default)]
-pub struct Estimate {
-    pub rows: u64,
-    pub payload_bytes: u64,
-    /// At the lightest compression. A link that is the limit gets harder compression, and so somewhat fewer.
-    pub wire_bytes: u64,
-}
 
 pub async fn of_load(source: &mut Source, catalog: &Catalog) -> Result<Estimate, Fault> {
     let mut total = Estimate::default();

@@ -1,10 +1,17 @@
 //! One pipeline's files under the state folder.
+//!
+//! ```text
+//! pipelines/NAME/lineage.json              which set-up on the source is this pipeline's
+//! pipelines/NAME/targets/TARGET/origin.json
+//! spool/NAME/TARGET/{capture,apply}/
+//! ```
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::state_file;
@@ -15,8 +22,9 @@ use tokio_util::task::TaskTracker;
 use super::setback::{crashed, spool_fault};
 use crate::sandbox::model::Catalog;
 
-const ORIGIN_FILE: &str = "source.json";
-const CLAIM_FILE: &str = "target.json";
+const LINEAGE_FILE: &str = "lineage.json";
+const ORIGIN_FILE: &str = "origin.json";
+const TARGETS_FOLDER: &str = "targets";
 const FILE_VERSION: u32 = 1;
 
 #[derive(Clone, Copy)]
@@ -42,13 +50,14 @@ impl Side {
     }
 }
 
-/// What capture needs in order to read the source, or to clean it, when the target cannot be asked.
-#[derive(PartialEq, Serialize, Deserialize)]
+/// What capture needs in order to read the source for a target that cannot be asked.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub lineage: String,
     pub catalog: Catalog,
 }
 
+#[derive(Clone)]
 pub struct Folder {
     pipeline: PipelineName,
     records: PathBuf,
@@ -56,17 +65,24 @@ pub struct Folder {
     spool_quota_bytes: u64,
 }
 
+/// One target's part of it.
+pub struct TargetFolder(Folder);
+
 impl Folder {
     pub fn new(state_dir: &Path, pipeline: &PipelineName, spool_quota_bytes: u64) -> Folder {
         let [records, spools] = ["pipelines", "spool"].map(|kind| state_dir.join(kind).join(pipeline.as_str()));
         Folder { pipeline: pipeline.clone(), records, spools, spool_quota_bytes }
     }
 
-    /// Keeps everyone else from running that side here until the file is dropped.
-    pub fn lock(&self, side: Side) -> Result<File, Fault> {
-        let file = (DirBuilder::new().recursive(true).mode(0o700).create(&self.records))
-            .and_then(|()| File::create(self.records.join(format!("{}.lock", side.name()))))
-            .map_err(|error| unusable(&self.records, error))?;
+    pub fn target(&self, name: &str) -> TargetFolder {
+        let (records, spools) = (self.records.join(TARGETS_FOLDER).join(name), self.spools.join(name));
+        TargetFolder(Folder { records, spools, ..self.clone() })
+    }
+
+    /// Keeps everyone else from capturing here until the file is dropped.
+    pub fn lock(&self) -> Result<File, Fault> {
+        self.create()?;
+        let file = File::create(self.records.join("lock")).map_err(|error| unusable(&self.records, error))?;
         match file.try_lock() {
             Ok(()) => Ok(file),
             Err(TryLockError::Error(error)) => Err(unusable(&self.records, error)),
@@ -77,6 +93,50 @@ impl Folder {
         }
     }
 
+    pub fn lineage(&self) -> Result<Option<String>, Fault> {
+        self.read(LINEAGE_FILE)
+    }
+
+    pub fn save_lineage(&self, lineage: &str) -> Result<(), Fault> {
+        self.write(LINEAGE_FILE, &lineage)
+    }
+
+    /// Removes the files of every target but those to `keep`.
+    pub fn sweep(&self, keep: impl Fn(&str) -> bool) -> Result<(), Fault> {
+        let entries = fs::read_dir(self.records.join(TARGETS_FOLDER)).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        names.filter(|name| !keep(name)).try_for_each(|name| self.target(&name).0.remove())
+    }
+
+    pub fn remove(&self) -> Result<(), Fault> {
+        let present = [&self.spools, &self.records].into_iter().filter(|dir| dir.exists());
+        present.into_iter().try_for_each(|dir| fs::remove_dir_all(dir).map_err(|error| unusable(dir, error)))
+    }
+
+    fn create(&self) -> Result<(), Fault> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.records)
+            .map_err(|error| unusable(&self.records, error))
+    }
+
+    fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, Fault> {
+        state_file::read(&self.records.join(file), FILE_VERSION).map_err(state_fault)
+    }
+
+    fn write(&self, file: &str, content: &impl Serialize) -> Result<(), Fault> {
+        self.create()?;
+        state_file::write(&self.records.join(file), FILE_VERSION, content).map_err(state_fault)
+    }
+}
+
+impl TargetFolder {
+    /// Keeps everyone else from applying here until the file is dropped.
+    pub fn lock(&self) -> Result<File, Fault> {
+        self.0.lock()
+    }
+
     /// Opening reads and checks every segment, which takes a while for a large backlog.
     pub async fn open_spool(
         &self,
@@ -85,8 +145,8 @@ impl Folder {
         start: Point,
         tasks: &TaskTracker,
     ) -> Result<Spool, Fault> {
-        let (dir, lineage) = (self.spools.join(side.name()), lineage.to_owned());
-        let room = Room::new(self.spool_quota_bytes, side.spare_disk_bytes());
+        let (dir, lineage) = (self.0.spools.join(side.name()), lineage.to_owned());
+        let room = Room::new(self.0.spool_quota_bytes, side.spare_disk_bytes());
         tasks
             .spawn_blocking(move || Spool::open(&dir, &lineage, &start, room))
             .await
@@ -95,28 +155,11 @@ impl Folder {
     }
 
     pub fn origin(&self) -> Result<Option<Origin>, Fault> {
-        state_file::read(&self.records.join(ORIGIN_FILE), FILE_VERSION).map_err(state_fault)
+        self.0.read(ORIGIN_FILE)
     }
 
     pub fn save_origin(&self, origin: &Origin) -> Result<(), Fault> {
-        state_file::write(&self.records.join(ORIGIN_FILE), FILE_VERSION, origin).map_err(state_fault)
-    }
-
-    /// Whether this folder's pipeline ever wrote to its target. If not, a checkpoint there belongs to a namesake.
-    pub fn has_claimed(&self) -> bool {
-        self.records.join(CLAIM_FILE).exists()
-    }
-
-    pub fn note_claim(&self) -> Result<(), Fault> {
-        if self.has_claimed() {
-            return Ok(());
-        }
-        state_file::write(&self.records.join(CLAIM_FILE), FILE_VERSION, &"claimed").map_err(state_fault)
-    }
-
-    pub fn remove(&self) -> Result<(), Fault> {
-        let present = [&self.spools, &self.records].into_iter().filter(|dir| dir.exists());
-        present.into_iter().try_for_each(|dir| fs::remove_dir_all(dir).map_err(|error| unusable(dir, error)))
+        self.0.write(ORIGIN_FILE, origin)
     }
 }
 

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sqlflow_control::api::agent::Answer;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::{LaneReceiver, LaneSender, Link};
 use sqlflow_relay::spool::{Point, Shortage};
+use sqlflow_relay::transfer::Ticket;
 
 use super::checkpoint::{Applied, Checkpoint, Chunk};
 use super::setback::{Setback, out_of_step};
@@ -30,7 +30,10 @@ pub enum Command {
     Open {
         lineage: Option<String>,
         pass: Option<u64>,
+        standpoint: Standpoint,
     },
+    /// Only connects to the target.
+    Probe,
     /// Checks the target and makes its tables.
     Prepare {
         lineage: String,
@@ -43,6 +46,14 @@ pub enum Command {
     Cutover(Vec<Counter>),
 }
 
+/// Who asks for the target.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Standpoint {
+    pub term: Option<u64>,
+    /// The pipeline's other targets.
+    pub siblings: Vec<String>,
+}
+
 /// From apply to capture.
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
@@ -50,14 +61,15 @@ pub enum Notice {
     Claimed {
         checkpoint: Box<Checkpoint>,
         spool_tail: Point,
+        ticket: Ticket,
         writers: usize,
     },
     /// With what the target leaves out.
     Prepared(Vec<String>),
     Standing(Standing),
     Notes(Vec<String>),
-    /// Answers `Reopen` and `Cutover`.
-    Done(Answer),
+    /// Answers `Probe`, `Reopen` and `Cutover`.
+    Done(Result<Vec<String>, Fault>),
     /// Nothing follows it.
     Failed(Fault),
 }
@@ -75,7 +87,9 @@ pub struct Standing {
     pub tables_total: u64,
     pub tables_loaded: u64,
     pub rows_estimated: u64,
+    /// With those of unfinished chunks.
     pub rows_loaded: u64,
+    pub rows_committed: u64,
     pub spool_bytes: u64,
     pub shortage: Option<Shortage>,
     /// The target has had work waiting for a while.

@@ -1,22 +1,28 @@
-//! A pipeline has two halves that talk over a link: [`Capture`] beside the source, and [`Apply`] beside the target.
+//! A pipeline has a [`Capture`] beside the source, which talks over a link to an [`Apply`] beside each target.
 //!
-//! The target's checkpoint is the only state that counts. Whenever the halves meet they start from it, and what is in
-//! their spools only saves reading the source again. `docs/architecture.md` gives the invariants.
+//! A target's checkpoint is the only state that counts. Whenever the two meet they start from it, and what is in their
+//! spools only saves reading the source again. `docs/architecture.md` gives the invariants.
 
 mod apply;
 mod capture;
 mod checkpoint;
+pub mod checkup;
 mod database;
 mod estimate;
 mod folder;
+mod journal;
 mod messages;
 mod needs;
 mod pool;
 mod record;
+mod restarts;
 mod setback;
 mod site;
 pub mod upkeep;
 
 pub use apply::Apply;
 pub use capture::{Capture, Mode, Peer, Route};
+pub use database::{SourceDatabase, TargetDatabase};
+pub use restarts::Waits;
+pub use setback::out_of_step;
 pub use site::{Resources, Site};

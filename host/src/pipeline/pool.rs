@@ -43,6 +43,17 @@ impl<T: Role> Pool<T> {
         Ok(instance)
     }
 
+    /// Waits for a turn, and lends an instance to `work`.
+    pub async fn with<R>(
+        &self,
+        open: impl Future<Output = Result<T, Fault>>,
+        work: impl AsyncFnOnce(&mut T) -> Result<R, Fault>,
+    ) -> Result<R, Fault> {
+        let mut turn = self.turn().await;
+        let mut instance = self.take(&mut turn, open).await?;
+        work(&mut instance).await.inspect(|_| drop(self.put_back(instance, turn)))
+    }
+
     /// Only for an instance whose calls all succeeded; any other is simply dropped. The turn ends when it is dropped.
     pub fn put_back(&self, instance: T, turn: Turn) -> Turn {
         if !instance.has_swollen(turn.opened_bytes) {

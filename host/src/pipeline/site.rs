@@ -12,9 +12,12 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::folder::Folder;
+use super::journal::Journal;
+use super::restarts::Waits;
 use crate::memory::{self, Budget};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{FileAccess, Sandbox};
 
+const SECRETS_FOLDER: &str = "secrets";
 const WORKERS_VARIABLE: &str = "SQLFLOW_LOAD_WORKERS";
 pub const MAX_WORKERS: usize = 64;
 /// More is seldom faster, and each worker holds a connection to the database.
@@ -27,13 +30,18 @@ pub struct Resources {
     pub memory_limit_bytes: Option<u64>,
     /// For each spool.
     pub spool_quota_bytes: u64,
+    pub restart_waits: Waits,
+    /// Where pipelines may name files, besides the secrets folder. None is anywhere.
+    pub allowed_folders: Option<Vec<PathBuf>>,
 }
 
 pub struct Site {
     resources: Resources,
-    pub(super) sandbox: Sandbox,
-    pub(super) memory: Arc<Budget>,
-    pub(super) workers: Workers,
+    pub sandbox: Sandbox,
+    pub memory: Arc<Budget>,
+    pub workers: Workers,
+    pub journal: Journal,
+    pub(super) files: Arc<FileAccess>,
     _trimmer: AbortOnDropHandle<()>,
 }
 
@@ -54,7 +62,15 @@ impl Site {
                 sleep(TRIM_INTERVAL).await;
             }
         }));
-        Ok(Arc::new(Site { resources, sandbox, memory, workers, _trimmer }))
+        let files = Arc::new(match &resources.allowed_folders {
+            Some(folders) => FileAccess::within(&resources.state_dir, SECRETS_FOLDER, folders)?,
+            None => FileAccess::Anywhere,
+        });
+        Ok(Arc::new(Site { resources, sandbox, memory, workers, journal: Journal::default(), files, _trimmer }))
+    }
+
+    pub(super) fn restart_waits(&self) -> Waits {
+        self.resources.restart_waits
     }
 
     pub(super) fn folder(&self, pipeline: &PipelineName) -> Folder {
@@ -62,7 +78,7 @@ impl Site {
     }
 
     pub(super) fn secret_file(&self, name: &str) -> PathBuf {
-        self.resources.state_dir.join("secrets").join(name)
+        self.resources.state_dir.join(SECRETS_FOLDER).join(name)
     }
 }
 

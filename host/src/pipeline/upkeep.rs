@@ -1,139 +1,81 @@
-//! What is done to a pipeline that does not run: looking at it, and removing it.
+//! What is done for a pipeline that does not run: measuring what it holds, and removing it.
 
-use std::sync::Arc;
-
-use sqlflow_control::spec::{PipelineName, PipelineSpec, SourceSpec, TargetSpec};
+use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::Fault;
 
-use super::Site;
-use super::checkpoint::{Checkpoint, Stage};
-use super::database::{SourceDatabase, TargetDatabase, require_ready};
-use super::estimate::{self, Estimate};
-use super::folder::Side;
-use super::needs;
-use crate::sandbox::model::Plan;
+use super::checkpoint::Checkpoint;
+use super::{Site, SourceDatabase, TargetDatabase};
+use crate::sandbox::model::Order;
 
-pub enum Checkup {
-    New {
-        tables: usize,
-        source: Box<Plan>,
-        target: Box<Plan>,
-        notes: Vec<String>,
-        estimate: Option<Estimate>,
-    },
-    /// It has begun, and can go on with no gap.
-    Resumable {
-        is_loaded: bool,
-    },
+pub async fn held_log_bytes(source: &SourceDatabase) -> Result<Option<u64>, Fault> {
+    Ok(source.open().await?.measure_log(Order { major: 0, minor: 0 }).await?.map(|log| log.held_bytes))
 }
 
-impl Checkup {
-    /// Names the problems of both sides at once.
-    pub fn verdict(&self) -> Result<(), Fault> {
-        let Checkup::New { source, target, .. } = self else { return Ok(()) };
-        match (require_ready("source", source), require_ready("target", target)) {
-            (Err(source), Err(target)) => {
-                Err(Fault { message: format!("{}\n{}", source.message, target.message), ..source })
-            }
-            (source, target) => source.and(target),
-        }
-    }
-}
-
-/// Changes nothing, and takes no lock.
-pub async fn check(site: &Arc<Site>, spec: &PipelineSpec) -> Result<Checkup, Fault> {
-    let (source_database, target_database) = databases(site, spec);
-    let mut source = source_database.open().await?;
-    let mut target = target_database.open().await?;
-    let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
-    for (side, memory) in [(Side::Capture, &source_database.memory), (Side::Apply, &target_database.memory)] {
-        needs::reserve_for_stream(side, memory)?;
-        if checkpoint.stage <= Stage::Loading {
-            needs::reserve_for_load(side, memory, site)?;
-        }
-    }
-    if checkpoint.stage == Stage::Preparing {
-        let catalog = source.discover().await?;
-        let plan = source.preview(&catalog, checkpoint.lineage.as_deref()).await?;
-        return Ok(Checkup::New {
-            tables: catalog.tables.iter().filter(|table| !table.partitioned).count(),
-            // A role that lacks grants may not be able to read.
-            estimate: if plan.problems.is_empty() {
-                Some(estimate::of_load(&mut source, &catalog).await?)
-            } else {
-                None
-            },
-            source: plan.into(),
-            target: target.preview(&catalog, target_database.replaces_rows()).await?.into(),
-            notes: catalog.notes,
-        });
-    }
-    if let Err(fault) = source.verify(&checkpoint.catalog(), &checkpoint.applied.position).await {
-        // A pipeline that is running may have released that position since it was read.
-        if Checkpoint::read(target.checkpoint().await?)?.applied == checkpoint.applied {
-            return Err(fault);
-        }
-    }
-    Ok(Checkup::Resumable { is_loaded: matches!(checkpoint.stage, Stage::Whole { .. }) })
-}
-
-/// Removes what the pipeline made, but not the target's tables. Returns the SQL that ran on the source, and whether the
-/// target's checkpoint is gone too: a target that is lost for good must not keep the source from being cleaned.
-pub async fn reset(site: &Arc<Site>, spec: &PipelineSpec) -> Result<(Vec<String>, Result<(), Fault>), Fault> {
-    let folder = site.folder(&spec.name);
-    let _locks = (folder.lock(Side::Capture)?, folder.lock(Side::Apply)?);
-    let (source, target) = databases(site, spec);
+/// Removes what the pipeline made, but not the targets' tables. Returns the SQL that ran on the source, and whether the
+/// checkpoints are gone too: a target that is lost for good must not keep the source from being cleaned.
+pub async fn reset(
+    source: &SourceDatabase,
+    targets: &[TargetDatabase],
+) -> Result<(Vec<String>, Result<(), Fault>), Fault> {
+    let folder = source.site.folder(&source.pipeline);
+    let _locks = (folder.lock()?, targets.iter().map(|target| target.folder().lock()).collect::<Result<Vec<_>, _>>()?);
     let mut source = source.open().await?;
-    let mut target = target.open().await;
-    let lineage = match &mut target {
-        // A damaged checkpoint is one reason to reset.
-        Ok(target) => Checkpoint::read(target.checkpoint().await?).ok().and_then(|checkpoint| checkpoint.lineage),
-        Err(fault) => Some(folder.origin()?.ok_or_else(|| fault.clone())?.lineage),
-    };
-    let ran = source.teardown(lineage.as_deref()).await?;
-    let forgotten = async { target?.forget().await.and_then(|()| folder.remove()) }.await;
-    Ok((ran, forgotten))
-}
-
-/// An agent's share of deleting a pipeline. It touches only what its own files show to be this pipeline's, since
-/// another control plane may have one of the same name. Returns the SQL that ran, and what failed.
-pub async fn remove(
-    site: &Arc<Site>,
-    pipeline: &PipelineName,
-    source: Option<SourceSpec>,
-    targets: Vec<TargetSpec>,
-) -> (Vec<String>, Vec<Fault>) {
-    let folder = site.folder(pipeline);
-    let (mut ran, mut faults) = (Vec::new(), Vec::new());
-    if let Some(spec) = source {
-        let database = SourceDatabase::new(site.clone(), pipeline.clone(), spec);
-        let teardown = async {
-            let Some(origin) = folder.origin()? else { return Ok(Vec::new()) };
-            database.open().await?.teardown(Some(&origin.lineage)).await
-        };
-        match teardown.await {
-            Ok(statements) => ran = statements,
-            Err(fault) => faults.push(fault),
+    let (mut opened, mut lineage, mut forgotten) = (Vec::new(), None, Ok(()));
+    for database in targets {
+        match database.open().await {
+            Ok(mut target) => {
+                // A damaged checkpoint is one reason to reset.
+                lineage = lineage.or(Checkpoint::read(target.checkpoint().await?).ok().and_then(|it| it.lineage));
+                opened.push(target);
+            }
+            Err(fault) => forgotten = forgotten.and(Err(fault)),
         }
     }
-    for spec in targets.into_iter().filter(|_| folder.has_claimed()) {
-        let database = TargetDatabase::new(site.clone(), pipeline.clone(), spec);
-        faults.extend(async { database.open().await?.forget().await }.await.err());
+    if let (None, Err(fault)) = (&lineage, &forgotten) {
+        lineage = Some(folder.lineage()?.ok_or_else(|| fault.clone())?);
     }
-    if faults.is_empty() {
-        faults.extend(folder.remove().err());
+    let ran = source.teardown(lineage.as_deref()).await?;
+    for mut target in opened {
+        forgotten = forgotten.and(target.forget().await);
     }
-    (ran, faults)
+    Ok((ran, forgotten.and_then(|()| folder.remove())))
 }
 
-/// For a pipeline that was deleted although its databases could not be cleaned.
+/// Touches only the set-up of the pipeline's own lineage, since another control plane may have one of the same name.
+/// Returns the SQL that ran.
+pub async fn clean_source(source: &SourceDatabase, lineage: Option<String>) -> Result<Vec<String>, Fault> {
+    match source.site.folder(&source.pipeline).lineage()?.or(lineage) {
+        Some(lineage) => source.open().await?.teardown(Some(&lineage)).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+/// Leaves a checkpoint alone that is a namesake's, or another target's.
+pub async fn clean_target(database: &TargetDatabase, lineage: Option<&str>) -> Result<(), Fault> {
+    // With no lineage, no target was prepared.
+    let Some(lineage) = lineage else { return Ok(()) };
+    let mut target = database.open().await?;
+    let is_anothers = Checkpoint::read(target.checkpoint().await?).is_ok_and(|checkpoint| {
+        checkpoint.lineage.as_deref() != Some(lineage) || checkpoint.target.as_ref() != Some(&database.spec.name)
+    });
+    if is_anothers { Ok(()) } else { target.forget().await }
+}
+
+/// Removes the files of every target but those to `keep`.
+pub fn sweep_files(site: &Site, pipeline: &PipelineName, keep: impl Fn(&str) -> bool) -> Result<(), Fault> {
+    site.folder(pipeline).sweep(keep)
+}
+
 pub fn remove_files(site: &Site, pipeline: &PipelineName) -> Result<(), Fault> {
     site.folder(pipeline).remove()
 }
 
-fn databases(site: &Arc<Site>, spec: &PipelineSpec) -> (SourceDatabase, TargetDatabase) {
-    (
-        SourceDatabase::new(site.clone(), spec.name.clone(), spec.source.clone()),
-        TargetDatabase::new(site.clone(), spec.name.clone(), spec.target.clone()),
-    )
+/// Indented, and each ended as psql needs it.
+pub fn statement_lines(statements: &[String]) -> impl Iterator<Item = String> {
+    statements.iter().map(|statement| format!("  {statement};"))
+}
+
+/// Nothing, if there are no statements.
+pub fn ran_on_the_source(statements: &[String]) -> impl Iterator<Item = String> {
+    statements.first().map(|_| "Ran on the source:".to_owned()).into_iter().chain(statement_lines(statements))
 }

@@ -10,11 +10,11 @@ use wasmtime::Store;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use super::Descriptor;
 use super::bindings::{self, ConnectorPre};
 use super::limits::{self, Usage, Violation};
 use super::model::Endpoint;
 use super::stderr::Stderr;
+use super::{Descriptor, FileAccess};
 use crate::memory::Allowance;
 
 /// The host's side of an instance.
@@ -22,9 +22,15 @@ pub struct Guest {
     wasi: WasiCtx,
     pub handles: ResourceTable,
     pub usage: Usage,
-    /// The one place that it may connect to.
-    pub granted: Option<Endpoint>,
+    pub granted: Option<Grant>,
     pub open_sockets: usize,
+}
+
+pub struct Grant {
+    /// The one place that it may connect to.
+    pub endpoint: Endpoint,
+    /// For the certificates and keys that the endpoint names.
+    pub files: Arc<FileAccess>,
 }
 
 impl WasiView for Guest {
@@ -52,7 +58,7 @@ impl Instance {
     pub async fn new(
         code: &ConnectorPre<Guest>,
         name: &str,
-        granted: Option<Endpoint>,
+        granted: Option<Grant>,
         memory: Arc<Allowance>,
     ) -> Result<Instance, Fault> {
         let witness = Witness { connector: name.to_owned(), stderr: Stderr::new(name) };

@@ -4,7 +4,7 @@
 //! that it passes, ends that instance with a fault that says what happened.
 
 mod bindings;
-mod certificate;
+mod files;
 mod forbidden;
 mod instance;
 mod limits;
@@ -25,6 +25,7 @@ use wasmtime::{Cache, CacheConfig, Config, Engine, ProfilingStrategy};
 
 use self::bindings::ConnectorPre;
 use self::bindings::exports::sqlflow::connector::about::{Capability, Descriptor};
+pub use self::files::FileAccess;
 use self::instance::{Guest, Instance};
 pub use self::limits::OUT_OF_MEMORY;
 pub use self::roles::{Role, Source, Target};
@@ -71,6 +72,10 @@ impl Sandbox {
             sandbox.add(&linker, &name, &component, &memory).await?;
         }
         Ok(sandbox)
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = &Descriptor> {
+        self.connectors.iter().map(|connector| &connector.descriptor)
     }
 
     /// The connector for a URL's scheme, and that scheme's default port.

@@ -34,7 +34,8 @@ type Answer<T> = wasmtime::Result<Result<T, model::Fault>>;
 
 impl Host for Guest {
     async fn connect(&mut self, host: String, port: u16) -> Answer<Resource<Socket>> {
-        if !self.granted.as_ref().is_some_and(|own| own.host.as_ref() == Some(&host) && own.port == Some(port)) {
+        let own = self.granted.as_ref().map(|grant| &grant.endpoint);
+        if !own.is_some_and(|own| own.host.as_ref() == Some(&host) && own.port == Some(port)) {
             return Err(Violation::Denied(format!("the address {host:.200}:{port}")).into());
         }
         if self.open_sockets == SOCKETS {
@@ -88,11 +89,11 @@ impl HostSocket for Guest {
     }
 
     async fn start_tls(&mut self, socket: Resource<Socket>, options: TlsOptions) -> Answer<Option<Vec<u8>>> {
-        let endpoint = self.granted.as_ref().expect("only a granted instance has sockets");
+        let grant = self.granted.as_ref().expect("only a granted instance has sockets");
         let socket = self.handles.get_mut(&socket)?;
         // After a failed handshake the guest is left with a stream that is closed.
         let plain = std::mem::replace(&mut socket.stream, Box::new(tokio::io::duplex(1).0));
-        Ok(match tls::start(plain, endpoint, &options).await {
+        Ok(match tls::start(plain, grant, &options).await {
             Ok((encrypted, channel_binding)) => {
                 socket.stream = encrypted;
                 Ok(channel_binding)

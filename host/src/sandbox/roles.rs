@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use sqlflow_control::status::Fault;
 
-use super::instance::Instance;
+use super::instance::{Grant, Instance};
 use super::limits::{BRIEF, LENGTHY, ROUTINE};
 use super::model::{
     Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rows, Sample, Snapshot,
     SourceSettings, Table, TableId, TargetSettings, Transaction,
 };
-use super::{Capability, Connector};
+use super::{Capability, Connector, FileAccess};
 use crate::memory::{Allowance, MIB};
 
 const SWOLLEN_BYTES: u64 = 24 * MIB;
@@ -28,18 +28,37 @@ pub struct Source(Instance);
 pub struct Target(Instance);
 
 impl Connector {
-    pub async fn open_source(&self, settings: &SourceSettings, memory: Arc<Allowance>) -> Result<Source, Fault> {
-        let mut source = Source(self.instantiate(&settings.endpoint, memory).await?);
+    pub async fn open_source(
+        &self,
+        settings: &SourceSettings,
+        files: Arc<FileAccess>,
+        memory: Arc<Allowance>,
+    ) -> Result<Source, Fault> {
+        let mut source = Source(self.instantiate(&settings.endpoint, files, memory).await?);
         source.open(settings).await.map(|()| source)
     }
 
-    pub async fn open_target(&self, settings: &TargetSettings, memory: Arc<Allowance>) -> Result<Target, Fault> {
-        let mut target = Target(self.instantiate(&settings.endpoint, memory).await?);
+    pub async fn open_target(
+        &self,
+        settings: &TargetSettings,
+        files: Arc<FileAccess>,
+        memory: Arc<Allowance>,
+    ) -> Result<Target, Fault> {
+        let mut target = Target(self.instantiate(&settings.endpoint, files, memory).await?);
         target.open(settings).await.map(|()| target)
     }
 
-    async fn instantiate(&self, endpoint: &Endpoint, memory: Arc<Allowance>) -> Result<Instance, Fault> {
-        let granted = self.descriptor.capabilities.contains(&Capability::Network).then(|| endpoint.clone());
+    async fn instantiate(
+        &self,
+        endpoint: &Endpoint,
+        files: Arc<FileAccess>,
+        memory: Arc<Allowance>,
+    ) -> Result<Instance, Fault> {
+        let granted = self
+            .descriptor
+            .capabilities
+            .contains(&Capability::Network)
+            .then(|| Grant { endpoint: endpoint.clone(), files });
         Instance::new(&self.code, &self.descriptor.name, granted, memory).await
     }
 }
@@ -73,12 +92,13 @@ calls! { Source, "source", sqlflow_connector_source:
     LENGTHY discover = call_discover() -> Catalog;
     LENGTHY preview = call_preview(catalog: &Catalog, lineage: Option<&str>) -> Plan;
     LENGTHY prepare = call_prepare(catalog: &Catalog, lineage: &str) -> (Snapshot, Vec<String>);
+    LENGTHY join = call_join(catalog: &Catalog, lineage: &str) -> Option<Snapshot>;
     ROUTINE verify = call_verify(catalog: &Catalog, start: &Position) -> ();
     LENGTHY new_snapshot = call_new_snapshot() -> Snapshot;
     LENGTHY split = call_split(table: &Table) -> Vec<String>;
     LENGTHY open_chunk = call_open_chunk(snapshot: &Snapshot, table: &Table, chunk: &str) -> ();
     LENGTHY next_rows = call_next_rows() -> Option<Rows>;
-    ROUTINE open_stream = call_open_stream(catalog: &Catalog, start: &Position) -> ();
+    ROUTINE open_stream = call_open_stream(catalog: &Catalog, start: &Position, is_main: bool) -> ();
     ROUTINE next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;
     ROUTINE sample_rows = call_sample_rows(table: &Table) -> Sample;
     ROUTINE keep_alive = call_keep_alive() -> ();

@@ -8,13 +8,13 @@ use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use sqlflow_control::status::Fault;
-use sqlflow_relay::identity::crypto_provider;
+use sqlflow_control::tls::database::{self, channel_binding};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use super::FileAccess;
 use super::bindings::sqlflow::connector::network::{TlsOptions, Verification};
-use super::certificate::{Verifier, channel_binding};
-use super::model::Endpoint;
+use super::instance::Grant;
 use super::network::Stream;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,12 +22,12 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Gives the encrypted stream and its channel binding.
 pub async fn start(
     plain: Box<dyn Stream>,
-    endpoint: &Endpoint,
+    grant: &Grant,
     options: &TlsOptions,
 ) -> Result<(Box<dyn Stream>, Option<Vec<u8>>), Fault> {
-    let host = endpoint.host.clone().unwrap_or_default();
+    let host = grant.endpoint.host.clone().unwrap_or_default();
     let name = ServerName::try_from(host.clone()).map_err(failed)?;
-    let handshake = TlsConnector::from(Arc::new(config(endpoint, options)?)).connect(name, plain);
+    let handshake = TlsConnector::from(Arc::new(config(grant, options)?)).connect(name, plain);
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     let stream = stream.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => failed(format!("{host}: {error}")),
@@ -37,24 +37,23 @@ pub async fn start(
     Ok((Box::new(stream), binding))
 }
 
-fn config(endpoint: &Endpoint, options: &TlsOptions) -> Result<ClientConfig, Fault> {
+fn config(Grant { endpoint, files }: &Grant, options: &TlsOptions) -> Result<ClientConfig, Fault> {
     let file = |parameter: &Option<String>| {
         let (name, path) = endpoint.parameters.iter().rfind(|(name, _)| Some(name) == parameter.as_ref())?;
-        Some(NamedFile { parameter: name, path })
+        Some(NamedFile { parameter: name, path, files })
     };
-    let roots = match (options.verification, file(&options.roots_parameter)) {
-        (Verification::None, _) => Vec::new(),
-        (_, Some(roots)) => roots.certificates()?,
-        (_, None) => rustls_native_certs::load_native_certs().certs,
+    let verification = match options.verification {
+        Verification::None => database::Verification::None,
+        Verification::Chain => database::Verification::Chain,
+        Verification::Full => database::Verification::Full,
     };
-    let provider = crypto_provider();
-    let verifier = Verifier::new(options.verification, roots, provider.signature_verification_algorithms);
-    let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(failed)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let roots = file(&options.roots_parameter).filter(|_| options.verification != Verification::None);
+    let builder = database::client_builder(verification, roots.map(|roots| roots.certificates()).transpose()?);
     match (file(&options.certificate_parameter), file(&options.key_parameter)) {
         (None, None) => Ok(builder.with_no_client_auth()),
         (Some(certificate), Some(key)) => {
-            let private_key = PrivateKeyDer::from_pem_file(key.path).map_err(|error| key.unusable(error))?;
+            let private_key =
+                PrivateKeyDer::from_pem_file(key.files.resolve(key.path)?).map_err(|error| key.unusable(error))?;
             builder.with_client_auth_cert(certificate.certificates()?, private_key).map_err(|error| key.unusable(error))
         }
         (Some(alone), None) | (None, Some(alone)) => Err(alone.unusable("a certificate and its key go together")),
@@ -64,11 +63,14 @@ fn config(endpoint: &Endpoint, options: &TlsOptions) -> Result<ClientConfig, Fau
 struct NamedFile<'a> {
     parameter: &'a str,
     path: &'a str,
+    files: &'a FileAccess,
 }
 
 impl NamedFile<'_> {
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Fault> {
-        match CertificateDer::pem_file_iter(self.path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        match CertificateDer::pem_file_iter(self.files.resolve(self.path)?)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        {
             Ok(certificates) if certificates.is_empty() => Err(self.unusable("it holds no certificate in PEM")),
             read => read.map_err(|error| self.unusable(error)),
         }

@@ -23,7 +23,7 @@ pub trait Connector {
 pub trait Source {
     fn discover(&mut self) -> Result<Catalog>;
 
-    /// Changes nothing. `lineage` is the random id that ties a source's set-up to one target's checkpoint.
+    /// Changes nothing. `lineage` is the random id that ties a source's set-up to its targets' checkpoints.
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan>;
 
     /// Changes nothing, and needs no [`prepare`](Self::prepare).
@@ -32,6 +32,10 @@ pub trait Source {
     /// Starts retaining changes, afresh, and returns the statements it ran. A failure leaves nothing behind.
     /// The snapshot must stay readable for as long as this instance lives.
     fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)>;
+
+    /// A view to load one more target from, which leaves the set-up of `lineage` as it is. None if there is no such
+    /// set-up.
+    fn join(&mut self, catalog: Catalog, lineage: String) -> Result<Option<Snapshot>>;
 
     /// Fails unless a stream from `start` would have no gap and `catalog` still describes the source.
     /// Another server's position is refused with the code `different-server`.
@@ -49,7 +53,10 @@ pub trait Source {
     fn next_rows(&mut self) -> Result<Option<Rows>>;
 
     /// Streams the transactions that `start` does not cover, after the checks of [`verify`](Self::verify).
-    fn open_stream(&mut self, catalog: Catalog, start: Position) -> Result<()>;
+    ///
+    /// A pipeline has one main stream at a time. Others run beside it for targets that are elsewhere in the log, and
+    /// what they release frees only what they hold themselves.
+    fn open_stream(&mut self, catalog: Catalog, start: Position, is_main: bool) -> Result<()>;
 
     /// None when nothing came in time.
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>>;
@@ -59,7 +66,7 @@ pub trait Source {
         Ok(())
     }
 
-    /// None for a source that cannot tell.
+    /// None for a source that cannot tell. Needs no stream.
     fn measure_log(&mut self, _applied: Order) -> Result<Option<LogUsage>> {
         Ok(None)
     }

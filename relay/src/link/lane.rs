@@ -8,7 +8,7 @@ use tokio::task::{coop, yield_now};
 use super::driver::Shared;
 use super::frame::Piece;
 use super::message::{Assembler, Cutter};
-use super::{LinkError, MAX_MESSAGE_BYTES};
+use super::{LinkError, MAX_MESSAGE_BYTES, Traffic};
 
 pub struct LaneSender {
     shared: Arc<Shared>,
@@ -19,6 +19,10 @@ pub struct LaneSender {
 impl LaneSender {
     pub(super) fn new(shared: Arc<Shared>, id: u8) -> LaneSender {
         LaneSender { cutter: Cutter::new(shared.transport), shared, id }
+    }
+
+    pub(crate) fn traffic(&self) -> Arc<Traffic> {
+        self.shared.traffic.clone()
     }
 
     /// Returns once all of `message` is queued, waiting for credit as needed.

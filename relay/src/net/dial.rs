@@ -6,7 +6,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::AlertDescription;
+use rustls::pki_types::ServerName;
+use rustls::{AlertDescription, CertificateError};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
@@ -64,7 +65,7 @@ pub async fn dial(
         step: DialStep::Dns,
         message: format!("cannot resolve {host}: {error}; check the name, or pair with an address"),
     })?;
-    let (socket, address) = connect(addresses.collect(), &traffic).await.map_err(|error| DialError {
+    let socket = connect(addresses.collect(), &traffic).await.map_err(|error| DialError {
         step: DialStep::Tcp,
         message: format!(
             "cannot connect to {host} port {port}: {error}; check that the apply agent is running and that firewalls \
@@ -72,7 +73,8 @@ pub async fn dial(
         ),
     })?;
     let handshake = async {
-        let mut stream = tls::connector(identity, peer).connect(address.ip().into(), socket).await?;
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let mut stream = tls::connector(identity, peer).connect(name, socket).await?;
         greeting::write(&mut stream, &purpose).await?;
         Ok((greeting::read(&mut stream).await?, stream))
     };
@@ -84,11 +86,11 @@ pub async fn dial(
     Err(DialError { step, message: format!("{host} port {port} {problem}") })
 }
 
-async fn connect(addresses: Vec<SocketAddr>, traffic: &Arc<Traffic>) -> io::Result<(Socket, SocketAddr)> {
+async fn connect(addresses: Vec<SocketAddr>, traffic: &Arc<Traffic>) -> io::Result<Socket> {
     let mut failure = io::Error::other("the name has no address");
     for &address in &addresses {
         match within(CONNECT_TIMEOUT / addresses.len() as u32, TcpStream::connect(address)).await {
-            Ok(stream) => return Ok((Socket::new(stream, traffic.clone())?, address)),
+            Ok(stream) => return Socket::new(stream, traffic.clone()),
             Err(error) => failure = error,
         }
     }
@@ -104,12 +106,18 @@ fn explain(error: &GreetingError) -> (DialStep, String) {
     match tls_error {
         Some(rustls::Error::InvalidCertificate(problem)) if *problem == tls::NOT_PINNED => (
             DialStep::Identity,
-            "has another key than the pinned one; check the address, or pair again if the agent was reinstalled".into(),
+            "has another key than the pinned one; check the address, or pair again if the agent has a new key".into(),
         ),
         // In TLS 1.3 this arrives after the dialer's part of the handshake, in place of the answer.
         Some(rustls::Error::AlertReceived(AlertDescription::AccessDenied)) => {
-            (DialStep::Identity, "has not pinned this agent's key; pair the two agents".into())
+            (DialStep::Identity, "has not pinned this agent's key; pair the two agents again".into())
         }
+        Some(
+            rustls::Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )
+            | rustls::Error::AlertReceived(AlertDescription::UnrecognisedName),
+        ) => (DialStep::Tls, "does not answer to that server name; check the host, and pair again with --host".into()),
         _ => (DialStep::Tls, format!("failed the handshake: {error}; check that it is a SQLFlow agent's relay port")),
     }
 }

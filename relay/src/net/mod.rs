@@ -24,6 +24,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Purpose {
     /// To prove that a pairing works.
     Verify,
-    /// To carry the pipeline of this name.
-    Pipeline(String),
+    /// To feed one target of a pipeline. Both agents must have the same `generation` of its orders.
+    Target { pipeline: String, target: String, generation: u64 },
 }

@@ -18,7 +18,9 @@ use crate::test_data::noise;
 const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
 
 fn new_identity() -> Identity {
-    Identity::load_or_create(tempfile::tempdir().unwrap().path()).unwrap()
+    Identity::load_or_create(tempfile::tempdir().unwrap().path())
+        .unwrap()
+        .named(&["127.0.0.1".into(), "localhost".into()])
 }
 
 /// Shows the certificate of `identity` without having its key.
@@ -71,7 +73,8 @@ impl Pairing {
 #[tokio::test(flavor = "multi_thread")]
 async fn pinned_peers_exchange_compressed_messages_and_count_them() {
     let Pairing { capture, apply, mut listener, address, .. } = Pairing::new().await;
-    let (purpose, traffic) = (Purpose::Pipeline("shop".into()), Arc::new(Traffic::default()));
+    let purpose = Purpose::Target { pipeline: "shop".into(), target: "cloud".into(), generation: 1 };
+    let traffic = Arc::new(Traffic::default());
     let dialing = dial(&capture, apply.fingerprint(), "localhost", address.port(), purpose.clone(), traffic.clone());
     let (near, far) = tokio::join!(dialing, async {
         let incoming = listener.accept().await;
@@ -107,6 +110,16 @@ async fn a_key_that_is_not_pinned_fails_the_identity_step_on_either_side() {
 }
 
 #[tokio::test]
+async fn the_right_key_under_another_name_fails_the_tls_step() {
+    let mut pairing = Pairing::new().await;
+    let elsewhere = pairing.apply.named(&["elsewhere.example".into()]);
+    pairing.listener = Listener::bind(ANY_PORT.into(), &elsewhere, pairing.pins.subscribe()).await.unwrap();
+    pairing.address = pairing.listener.local_addr().unwrap();
+    let failure = pairing.failed_dial(&pairing.capture.clone(), pairing.apply.fingerprint()).await;
+    assert!(failure.step == DialStep::Tls && failure.message.contains("server name"), "{failure}");
+}
+
+#[tokio::test]
 async fn a_pinned_certificate_is_useless_without_its_key() {
     let mut pairing = Pairing::new().await;
     let (capture, peer) = (pairing.capture.clone(), pairing.apply.fingerprint());
@@ -138,7 +151,7 @@ async fn a_refusal_reaches_the_dialer() {
 
 #[tokio::test]
 async fn another_protocol_version_is_refused_by_either_side() {
-    let newer_greeting = [greeting::MAGIC.as_slice(), &[2, 0, 0, 0]].concat();
+    let newer_greeting = [greeting::MAGIC.as_slice(), &(greeting::VERSION + 1).to_le_bytes()].concat();
     let mut pairing = Pairing::new().await;
     let (connector, address) = (tls::connector(&pairing.capture, pairing.apply.fingerprint()), pairing.address);
     let newer_dialer = async {
@@ -159,7 +172,7 @@ async fn another_protocol_version_is_refused_by_either_side() {
     let dialing = dial_to_verify(&pairing.capture, pairing.apply.fingerprint(), socket.local_addr().unwrap());
     let error = tokio::join!(dialing, newer_listener).0.unwrap_err();
     assert_eq!(error.step, DialStep::Refused);
-    assert!(error.message.contains("speaks relay protocol 2 and this agent speaks 1"));
+    assert!(error.message.contains("speaks relay protocol 3 and this agent speaks 2"));
 }
 
 #[tokio::test]

@@ -1,16 +1,17 @@
-//! TLS 1.3 in which each side trusts a set of public keys and nothing else: no authority, name or date is looked at.
+//! TLS 1.3 in which each side trusts a set of public keys. The dialer also checks the server's name. No authority or
+//! date is looked at, so that data flows however long the control plane is away.
 //!
 //! Sessions are never resumed, so that every connection is checked against the pins of the moment.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::NoServerSessionStorage;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::TLS13;
 use rustls::{
@@ -96,11 +97,12 @@ impl ServerCertVerifier for PinnedKeys {
         &self,
         certificate: &CertificateDer<'_>,
         _intermediates: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
+        name: &ServerName<'_>,
         _ocsp_response: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.check(certificate).map(|()| ServerCertVerified::assertion())
+        self.check(certificate)?;
+        verify_server_name(&ParsedCertificate::try_from(certificate)?, name).map(|()| ServerCertVerified::assertion())
     }
 
     signature_checks!();

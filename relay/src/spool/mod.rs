@@ -123,6 +123,16 @@ impl Spool {
         *self.0.shortage.lock().expect("no panic under the spool's lock")
     }
 
+    /// Whether it holds less than half its quota.
+    pub fn is_roomy(&self) -> bool {
+        self.bytes() < self.0.room.quota_bytes / 2
+    }
+
+    /// Ends at the first append or restart after this call.
+    pub(crate) fn changed(&self) -> impl Future<Output = ()> {
+        self.0.changed.notified()
+    }
+
     /// Where the last record ends, even if it has been released.
     pub fn tail(&self) -> Point {
         self.index().active().tail.clone()

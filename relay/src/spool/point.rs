@@ -37,7 +37,7 @@ impl Point {
     }
 
     /// Orders the points of one run.
-    pub(super) fn rank(&self) -> Rank {
+    pub(crate) fn rank(&self) -> Rank {
         (self.order, self.open.map(|open| open.parts))
     }
 
@@ -46,7 +46,7 @@ impl Point {
     }
 }
 
-pub(super) type Rank = (u128, Option<u32>);
+pub(crate) type Rank = (u128, Option<u32>);
 
 /// The changes between two points.
 #[derive(Clone, PartialEq, Eq)]

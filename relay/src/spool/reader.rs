@@ -24,7 +24,7 @@ impl SpoolReader {
         tokio::task::coop::consume_budget().await;
         let spool = self.spool.clone();
         loop {
-            let changed = spool.0.changed.notified();
+            let changed = spool.changed();
             if let Some(record) = self.try_next()? {
                 return Ok(record);
             }

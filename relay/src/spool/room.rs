@@ -17,7 +17,7 @@ pub enum Shortage {
 #[derive(Clone, Copy)]
 pub struct Room {
     pub(super) segment_bytes: u64,
-    quota_bytes: u64,
+    pub(super) quota_bytes: u64,
     spare_disk_bytes: u64,
 }
 

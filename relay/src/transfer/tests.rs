@@ -1,8 +1,13 @@
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
 use tempfile::{TempDir, tempdir};
+use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::link::Link;
-use crate::spool::Room;
+use crate::link::{Link, Traffic};
+use crate::spool::{Record, Room, Spool};
 use crate::test_data::{at, drain, inside, noise, record};
 
 /// Virtual time, which passes only once everything is waiting.
@@ -19,16 +24,46 @@ fn contents(spool: &Spool) -> Vec<Record> {
     drain(&mut spool.read_after(&at(0)).unwrap().unwrap())
 }
 
-/// Runs a transfer over a new link, and cuts it when `until` finishes.
-async fn transfer(capture: &Spool, apply: &Spool, until: impl Future<Output = ()>) {
-    let (near, far) = Link::local_pair();
-    let reader = capture.read_after(&apply.tail()).unwrap().unwrap();
-    tokio::select! {
-        biased;
-        () = until => {}
-        Err(error) = ship(capture, reader, near.lane(0)) => panic!("{error}"),
-        Err(error) = receive(apply, far.lane(0)) => panic!("{error}"),
+struct Route {
+    courier: Courier,
+    dock: Arc<Dock>,
+    traffic: Arc<Traffic>,
+}
+
+impl Route {
+    fn new() -> Route {
+        Route { courier: Courier::new(Arc::default()), dock: Arc::default(), traffic: Arc::default() }
     }
+
+    /// One target's transfer, over a new link.
+    async fn run(&self, capture: &Spool, apply: &Spool) -> Infallible {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let (near, far) = (Link::over(near, self.traffic.clone()), Link::over(far, Arc::default()));
+        let berth = self.dock.berth(apply.clone());
+        tokio::select! {
+            biased;
+            Err(error) = self.courier.ship(berth.ticket, capture, near.lane(0)) => panic!("{error}"),
+            Err(error) = berth.receive(far.lane(0)) => panic!("{error}"),
+        }
+    }
+
+    /// Cuts the link when `until` finishes.
+    async fn run_until(&self, capture: &Spool, apply: &Spool, until: impl Future<Output = ()>) {
+        tokio::select! {
+            biased;
+            () = until => {}
+            never = self.run(capture, apply) => match never {},
+        }
+    }
+}
+
+async fn transfer(capture: &Spool, apply: &Spool, until: impl Future<Output = ()>) {
+    Route::new().run_until(capture, apply, until).await;
+}
+
+/// Of 64 KiB each.
+fn bulky_records(count: u8) -> Vec<Record> {
+    (0..count).map(|n| Record { from: at(n.into()), to: at(u128::from(n) + 1), payload: noise(1 << 16, n) }).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,7 +98,7 @@ async fn acknowledged_records_leave_the_disk_when_the_stream_goes_quiet() {
     let writing = async {
         for order in 0..3 {
             capture.append(&record(at(order), at(order + 1))).unwrap();
-            sleep(2 * ACKNOWLEDGEMENT_INTERVAL).await;
+            sleep(Duration::from_millis(100)).await;
         }
         sleep(SETTLE).await;
     };
@@ -80,33 +115,82 @@ async fn an_acknowledgement_lost_in_a_cut_is_repeated() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_acknowledgements_everything_is_sent_and_nothing_is_released() {
+async fn without_receipts_everything_is_sent_and_nothing_is_released() {
     let records: Vec<_> = (0..100).map(|order| record(at(order), at(order + 1))).collect();
     let ((_dir, capture), (near, far)) = (spool_of(&records), Link::local_pair());
-    let reader = capture.read_after(&at(0)).unwrap().unwrap();
-    assert!(timeout(SETTLE, ship(&capture, reader, near.lane(0))).await.is_err());
+    let (mut sender, mut receiver) = far.lane(0);
+    sender.send(encode(&Receipt::Ready(Ticket(1), at(0)))).await.unwrap();
+    assert!(timeout(SETTLE, Route::new().courier.ship(Ticket(1), &capture, near.lane(0))).await.is_err());
 
-    let (_, mut receiver) = far.lane(0);
-    for record in &records {
-        assert_eq!(receiver.recv().await.unwrap(), encode(&(&record.from, &record.to)));
-        assert_eq!(receiver.recv().await.unwrap(), record.payload);
+    let mut payloads = Vec::new();
+    while let Ok(message) = timeout(SETTLE, receiver.recv()).await {
+        payloads.push(message.unwrap());
     }
+    assert!(records.iter().all(|record| payloads.contains(&record.payload)));
     assert_eq!(contents(&capture), records);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_gap_or_a_malformed_message_stops_the_transfer() {
-    let ((_dir, spool), (near, far)) = (spool_of(&[]), Link::local_pair());
-    let (mut sender, _) = far.lane(0);
-    sender.send(encode(&(at(5), at(6)))).await.unwrap();
-    sender.send("rows".into()).await.unwrap();
-    assert!(matches!(receive(&spool, near.lane(0)).await, Err(TransferError::Spool(SpoolError::Gap { .. }))));
+    let ((_dir, spool), (near, far), route) = (spool_of(&[]), Link::local_pair(), Route::new());
+    let (berth, (mut sender, mut receipts)) = (route.dock.berth(spool.clone()), far.lane(0));
+    let ticket = berth.ticket;
+    let skip_ahead = async {
+        sender.send(encode(&Shipment::Open { ticket, term: 1 })).await.unwrap();
+        receipts.recv().await.unwrap();
+        sender.send(encode(&Shipment::Record { tickets: vec![ticket], from: at(5), to: at(6) })).await.unwrap();
+        sender.send("rows".into()).await.unwrap();
+    };
+    let (outcome, ()) = tokio::join!(berth.receive(near.lane(0)), skip_ahead);
+    assert!(matches!(outcome, Err(TransferError::Spool(SpoolError::Gap { .. }))));
 
     for lane in [1, 2] {
         far.lane(lane).0.send("nonsense".into()).await.unwrap();
     }
-    let reader = spool.read_after(&at(0)).unwrap().unwrap();
-    assert!(matches!(receive(&spool, near.lane(1)).await, Err(TransferError::Malformed("record"))));
-    assert!(matches!(ship(&spool, reader, near.lane(2)).await, Err(TransferError::Malformed("acknowledgement"))));
+    let received = route.dock.berth(spool.clone()).receive(near.lane(1)).await;
+    assert!(matches!(received, Err(TransferError::Malformed("shipment"))));
+    let shipped = route.courier.ship(ticket, &spool, near.lane(2)).await;
+    assert!(matches!(shipped, Err(TransferError::Malformed("receipt"))));
     assert_eq!(spool.tail(), at(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_crosses_once_for_two_targets_even_if_one_starts_behind() {
+    let records = bulky_records(200);
+    let [(_a, first), (_b, second)] = [(); 2].map(|()| spool_of(&records));
+    let ((_c, ahead), (_d, behind), route) = (spool_of(&records[..10]), spool_of(&[]), Route::new());
+    route.run_until(&first, &ahead, route.run_until(&second, &behind, sleep(SETTLE))).await;
+    assert_eq!([contents(&ahead), contents(&behind)], [records.clone(), records]);
+    assert!(route.traffic.payload_bytes() < 210 << 16, "{:?}", route.traffic);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_link_carries_on_when_the_carrier_ends() {
+    let records = bulky_records(200);
+    let [(_a, first), (_b, second)] = [(); 2].map(|()| spool_of(&records));
+    let ((_c, leaving), (_d, staying), route) = (spool_of(&[]), spool_of(&[]), Route::new());
+    let mut arrivals = staying.read_after(&at(0)).unwrap().unwrap();
+    let carrier = route.run_until(&first, &leaving, async { drop(arrivals.next().await) });
+    tokio::join!(biased; carrier, route.run_until(&second, &staying, sleep(SETTLE)));
+    assert!(leaving.tail().order < 200);
+    assert_eq!(contents(&staying), records);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_spool_holds_up_no_other_and_gets_the_rest_later() {
+    let records = bulky_records(100);
+    let [(_a, first), (_b, second)] = [(); 2].map(|()| spool_of(&records));
+    let ((_c, fast), dir, route) = (spool_of(&[]), tempdir().unwrap(), Route::new());
+    let slow = Spool::open(dir.path(), "shop", &at(0), Room::new(1 << 20, 0)).unwrap();
+    let mut arrivals = slow.read_after(&at(0)).unwrap().unwrap();
+    let stall_then_apply = async {
+        sleep(SETTLE).await;
+        assert_eq!(contents(&fast), records);
+        assert!(slow.tail().order < 20);
+        for expected in &records {
+            assert_eq!(arrivals.next().await.unwrap(), *expected);
+            slow.release(&expected.to).unwrap();
+        }
+    };
+    route.run_until(&first, &fast, route.run_until(&second, &slow, stall_then_apply)).await;
 }

@@ -1,18 +1,9 @@
-//! Pairing and the `pipeline` commands.
+//! The `pipeline` commands.
 
-use sqlflow_tests::{Database, Fleet, Member, Pipeline, Port, eventually};
+use sqlflow_tests::{Database, Fleet, Member, Pipeline, eventually};
 
 use crate::prepare::footprint;
 use crate::{ITEMS, bulky_items, start_relayed, sync_relayed};
-
-#[test]
-fn pairing_succeeds_only_when_the_dial_does() {
-    let fleet = Fleet::unpaired();
-    let reserved = Port::reserve();
-    let closed_port = reserved.to_string();
-    fleet.pair(&["--dial-port", &closed_port]).assert_error(&[&closed_port]);
-    fleet.pair(&[]).assert_success();
-}
 
 #[test]
 fn status_counts_rows_changes_and_compressed_bytes() {
@@ -35,7 +26,7 @@ fn status_counts_rows_changes_and_compressed_bytes() {
 }
 
 #[test]
-fn a_paused_pipeline_stays_off_both_databases_until_it_is_started() {
+fn a_paused_pipeline_only_measures_its_log_until_it_is_started() {
     let pipeline = Pipeline::new(ITEMS);
     let name = &pipeline.file.name;
     let mut fleet = Fleet::start();
@@ -51,6 +42,7 @@ fn a_paused_pipeline_stays_off_both_databases_until_it_is_started() {
     fleet.wait_until_agents_are_online();
     eventually("both sides to disconnect", || connections(&pipeline.source) + connections(&pipeline.target) == 0);
     assert_eq!(fleet.status(name)["state"], "paused");
+    fleet.wait_for(name, "the held log", |status| status["metrics"]["source_log_bytes"].as_u64() > Some(25_600));
     assert_eq!(pipeline.target.count("item"), 2);
 
     fleet.command(&["pipeline", "start", name]).assert_success();

@@ -12,34 +12,44 @@ macro_rules! cases {
     };
 }
 
+mod api;
 mod bank;
 mod gate;
 
+mod access;
 mod admission;
 mod agent_faults;
 mod backlog;
 mod bad_input;
+mod connections;
+mod control_store;
 mod demo;
 mod fleet;
 mod folding;
 mod harness;
 mod load;
+mod monitoring;
+mod networks;
 mod pacing;
+mod pairing;
 mod prepare;
 mod resources;
+mod restarts;
 mod samples;
 mod sandbox;
 mod schema_changes;
 mod server_faults;
+mod standby;
 mod stream;
 mod target_rules;
 mod target_schema;
+mod targets;
 mod tls;
 mod values;
 
 use std::io::{self, Write};
 
-use sqlflow_tests::{Database, Fleet, Pipeline};
+use sqlflow_tests::{Database, Fleet, Launch, Member, Pipeline, Proxy};
 
 /// A small table for tests in which the data hardly matters.
 const ITEMS: &str = "CREATE TABLE item (id int PRIMARY KEY, v text); INSERT INTO item VALUES (1, 'a'), (2, 'b');";
@@ -62,6 +72,30 @@ fn sync_relayed(fleet: &Fleet, pipeline: &Pipeline) {
 fn start_relayed(fleet: &Fleet, pipeline: &Pipeline) {
     fleet.apply(&pipeline.file).assert_success();
     fleet.wait_for(&pipeline.file.name, "the load to end", |status| status["state"] == "streaming");
+}
+
+/// Restarts an agent so that it reaches the control plane through the proxy.
+fn move_behind_proxy(fleet: &mut Fleet, agent: Member) -> Proxy {
+    let proxy = Proxy::to(fleet.address(Member::Control).rsplit(':').next().unwrap().parse().unwrap());
+    fleet.take(agent).terminate().assert_success();
+    fleet.launch(
+        agent,
+        Launch { control_address: Some(format!("https://127.0.0.1:{}", proxy.port())), ..Launch::default() },
+    );
+    let log = fleet.process(agent).log();
+    sqlflow_tests::eventually("the agent to be back", || log().contains("connected to the control plane"));
+    proxy
+}
+
+/// A pipeline's events, each as its kind and its target.
+fn events(fleet: &Fleet, pipeline: &str) -> Vec<String> {
+    let events = fleet.json(&["pipeline", "events", pipeline, "--json"]);
+    let describe = |event: &serde_json::Value| {
+        format!("{} {}", event["kind"].as_str().unwrap(), event["target"].as_str().unwrap_or_default())
+            .trim()
+            .to_owned()
+    };
+    events.as_array().unwrap().iter().map(describe).collect()
 }
 
 /// SQL that adds `count` rows to `item`, each with 256 characters that hardly compress.

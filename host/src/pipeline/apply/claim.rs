@@ -4,6 +4,7 @@ use sqlflow_control::status::Fault;
 
 use crate::pipeline::checkpoint::{Applied, Checkpoint, Stage, edit};
 use crate::pipeline::database::{TargetDatabase, require_ready};
+use crate::pipeline::messages::Standpoint;
 use crate::sandbox::Target;
 use crate::sandbox::model::{Catalog, Changes, Edit, Position, TableId};
 
@@ -12,6 +13,7 @@ const TABLES_EMPTIED_AT_ONCE: usize = 50;
 
 pub struct Claimant {
     pub database: TargetDatabase,
+    pub standpoint: Standpoint,
     name: String,
     has_claimed: bool,
 }
@@ -25,12 +27,26 @@ pub struct Claim {
 
 impl Claimant {
     pub fn new(database: TargetDatabase) -> Claimant {
-        Claimant { database, name: hex::encode(rand::random::<[u8; 16]>()), has_claimed: false }
+        Claimant {
+            database,
+            standpoint: Standpoint::default(),
+            name: hex::encode(rand::random::<[u8; 16]>()),
+            has_claimed: false,
+        }
     }
 
     pub async fn look(&self) -> Result<(Target, Checkpoint), Fault> {
         let mut target = self.database.open().await?;
         let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+        let Standpoint { term, siblings } = &self.standpoint;
+        if term.is_some() && checkpoint.term > *term {
+            return Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's target")
+                .with_advice("Check that this agent reaches the control plane, which tells it what to run."));
+        }
+        if let Some(other) = checkpoint.target.as_ref().filter(|owner| siblings.contains(owner)) {
+            return Err(Fault::needs_operator("same-target", format!("this database is already the target {other}"))
+                .with_advice("Correct the URL, or remove this target."));
+        }
         // Otherwise two copies would take the target from each other at every restart.
         if self.has_claimed && checkpoint.writer.as_ref() != Some(&self.name) {
             let message =
@@ -78,8 +94,7 @@ impl Claimant {
     }
 
     async fn claim(&mut self, mut target: Target, seen: &Checkpoint) -> Result<Claim, Fault> {
-        self.database.site.folder(&self.database.pipeline).note_claim()?;
-        let epoch = target.claim(&edit::claim(&self.name)).await?;
+        let epoch = target.claim(&edit::claim(&self.name, &self.database.spec.name, self.standpoint.term)).await?;
         self.has_claimed = true;
         // An earlier writer could commit until this moment.
         let checkpoint = Checkpoint::read(target.checkpoint().await?)?;

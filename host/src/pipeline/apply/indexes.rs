@@ -38,26 +38,15 @@ pub async fn build_all(tenure: &Arc<Tenure>, target: &mut Target) -> Result<(), 
 }
 
 async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Target>>, table: TableId) -> Result<(), Fault> {
-    let mut turn = builders.turn().await;
-    let mut builder = builders.take(&mut turn, tenure.join()).await?;
-    let missing = builder.missing_indexes(table).await?;
-    builders.put_back(builder, turn);
-
+    let missing = builders.with(tenure.join(), async |builder| builder.missing_indexes(table).await).await?;
     let mut indexes = JoinSet::new();
     for index in missing {
         let (tenure, builders) = (tenure.clone(), builders.clone());
-        let build = async move {
-            let mut turn = builders.turn().await;
-            let mut builder = builders.take(&mut turn, tenure.join()).await?;
-            builder.build_index(table, &index).await.map(|()| drop(builders.put_back(builder, turn)))
-        };
+        let build = async move { builders.with(tenure.join(), async |it| it.build_index(table, &index).await).await };
         indexes.spawn(build.in_current_span());
     }
     while let Some(built) = indexes.join_next().await {
         built.map_err(crashed)??;
     }
-
-    let mut turn = builders.turn().await;
-    let mut builder = builders.take(&mut turn, tenure.join()).await?;
-    builder.finish_table(table).await.map(|()| drop(builders.put_back(builder, turn)))
+    builders.with(tenure.join(), async |builder| builder.finish_table(table).await).await
 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use sqlflow_control::spec::{PipelineName, TargetSpec};
 use sqlflow_relay::link::Link;
+use sqlflow_relay::transfer::Dock;
 use tokio::sync::mpsc;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
@@ -29,11 +30,12 @@ pub struct Apply {
 
 impl Apply {
     /// Touches nothing until a link comes. Its faults go to the capture side, which decides on restarts.
-    pub fn start(site: Arc<Site>, pipeline: PipelineName, spec: TargetSpec) -> Apply {
+    /// All targets that one capture agent feeds here for this pipeline share `dock`.
+    pub fn start(site: Arc<Site>, pipeline: PipelineName, spec: TargetSpec, dock: Arc<Dock>) -> Apply {
         let (links, mut arrivals) = mpsc::channel(1);
         let tasks = TaskTracker::new();
-        let span = tracing::info_span!("apply", %pipeline);
-        let mut sessions = Sessions::new(TargetDatabase::new(site, pipeline, spec), tasks.clone());
+        let span = tracing::info_span!("apply", %pipeline, target = spec.name);
+        let mut sessions = Sessions::new(TargetDatabase::new(site, pipeline, spec), dock, tasks.clone());
         let serve_links = async move {
             let mut next = arrivals.recv().await;
             while let Some(link) = next {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::Link;
-use sqlflow_relay::transfer;
+use sqlflow_relay::transfer::Dock;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -32,6 +32,7 @@ const IDLE_REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// What lasts from one link to the next.
 pub struct Sessions {
     claimant: Claimant,
+    dock: Arc<Dock>,
     tasks: TaskTracker,
     lock: Option<File>,
     applier: Option<Applier>,
@@ -44,8 +45,8 @@ struct Applier {
 }
 
 impl Sessions {
-    pub fn new(database: TargetDatabase, tasks: TaskTracker) -> Sessions {
-        Sessions { claimant: Claimant::new(database), tasks, lock: None, applier: None }
+    pub fn new(database: TargetDatabase, dock: Arc<Dock>, tasks: TaskTracker) -> Sessions {
+        Sessions { claimant: Claimant::new(database), dock, tasks, lock: None, applier: None }
     }
 
     pub async fn serve(&mut self, link: Link) {
@@ -72,14 +73,15 @@ impl Sessions {
         self.meet(notices, commands).await?;
         let Applier { tenure, task } = self.applier.as_mut().expect("the meeting ends with a claim");
         let checkpoint = Box::new(tenure.checkpoint(Checkpoint::clone));
-        notices.send(Notice::Claimed { checkpoint, spool_tail: tenure.spool.tail(), writers: tenure.workers }).await?;
+        let (berth, spool_tail) = (self.dock.berth(tenure.spool.clone()), tenure.spool.tail());
+        notices.send(Notice::Claimed { checkpoint, spool_tail, ticket: berth.ticket, writers: tenure.workers }).await?;
 
         let notices = Mutex::new(notices);
-        let (acknowledgements, records) = link.lane(STREAM_LANE);
+        let (receipts, records) = link.lane(STREAM_LANE);
         let records = records.up_to(needs::max_batch_bytes(&tenure.database.memory));
         tokio::select! {
             fault = task => Err(fault.unwrap_or_else(crashed).into()),
-            Err(error) = transfer::receive(&tenure.spool, (acknowledgements, records)) => Err(error.into()),
+            Err(error) = berth.receive((receipts, records)) => Err(error.into()),
             Err(setback) = load::receive(tenure, link) => Err(setback),
             failure = report(tenure, &notices) => failure,
             failure = cut_over_on_command(tenure, commands, &notices) => failure,
@@ -89,9 +91,9 @@ impl Sessions {
     /// Follows the capture side's commands until the target is claimed.
     async fn meet(&mut self, notices: &mut Outbox<Notice>, commands: &mut Inbox<Command>) -> Result<(), Setback> {
         if self.lock.is_none() {
-            let TargetDatabase { site, pipeline, memory, .. } = &self.claimant.database;
-            needs::reserve_for_stream(Side::Apply, memory)?;
-            self.lock = Some(site.folder(pipeline).lock(Side::Apply)?);
+            let database = &self.claimant.database;
+            needs::reserve_for_stream(Side::Apply, &database.memory)?;
+            self.lock = Some(database.folder().lock()?);
         }
         let mut prepared = None;
         loop {
@@ -99,7 +101,11 @@ impl Sessions {
                 Command::Open { lineage, .. } if self.applier.as_ref().is_some_and(|it| it.may_go_on(&lineage)) => {
                     return Ok(());
                 }
-                Command::Open { lineage, pass } => {
+                Command::Probe => {
+                    notices.send(Notice::Done(self.claimant.database.open().await.map(|_| Vec::new()))).await?;
+                }
+                Command::Open { lineage, pass, standpoint } => {
+                    self.claimant.standpoint = standpoint;
                     self.stop_applier().await;
                     let (target, seen) = self.claimant.look().await?;
                     if let Some(lineage) = lineage
@@ -131,8 +137,7 @@ impl Sessions {
         let workers = if checkpoint.stage == Stage::Loading { self.reserve_for_load()? } else { 1 };
         let database = self.claimant.database.clone();
         let start = record::point(&checkpoint.applied.position);
-        let folder = database.site.folder(&database.pipeline);
-        let spool = folder.open_spool(Side::Apply, lineage, start.clone(), &self.tasks).await?;
+        let spool = database.folder().open_spool(Side::Apply, lineage, start.clone(), &self.tasks).await?;
         if spool.tail().order < start.order || spool.read_after(&start).map_err(spool_fault)?.is_none() {
             spool.restart_at(&start).map_err(spool_fault)?;
         }

@@ -83,6 +83,7 @@ impl Tenure {
             tables_loaded: checkpoint.leaves().filter(|table| checkpoint.is_copied(table.id)).count() as u64,
             rows_estimated: checkpoint.leaves().map(|table| table.estimated_rows).fold(0, u64::saturating_add),
             rows_loaded: *rows_loaded,
+            rows_committed: checkpoint.rows_loaded(),
             spool_bytes,
             shortage: self.spool.shortage(),
             is_busy: busy_since.is_some_and(|since| since.elapsed() > BUSY_AFTER),

@@ -2,9 +2,10 @@
 
 use std::convert::Infallible;
 
-use sqlflow_control::api::agent::Answer;
+use sqlflow_control::status::EventKind;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Answer;
 use super::monitor::Monitor;
 use crate::pipeline::checkpoint::Checkpoint;
 use crate::pipeline::database::SourceDatabase;
@@ -49,7 +50,7 @@ impl Cutover<'_> {
     async fn run(&mut self, reply: &mut oneshot::Sender<Answer>) -> Result<Vec<String>, Setback> {
         self.ask(Command::Reopen).await?;
         tokio::select! {
-            caught_up = self.monitor.caught_up() => caught_up?,
+            caught_up = self.monitor.caught_up() => drop(caught_up?),
             () = reply.closed() => return Ok(Vec::new()),
         }
         let mut source = self.source.open().await?;
@@ -57,6 +58,7 @@ impl Cutover<'_> {
         let counters = source.counters(&catalog).await?;
         let mut lines = self.ask(Command::Cutover(counters)).await?;
         lines.extend(self.redefined_tables(&catalog));
+        self.monitor.record(EventKind::Cutover, "the target is ready for writes");
         Ok(lines)
     }
 

@@ -1,9 +1,11 @@
 //! How every link begins: capture learns where the target stands, and prepares both databases if it is new.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlflow_control::status::{Fault, FaultClass};
 use sqlflow_relay::spool::Point;
+use sqlflow_relay::transfer::Ticket;
 
 use super::Mode;
 use super::load::Pass;
@@ -11,30 +13,48 @@ use super::runner::Runner;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::require_ready;
 use crate::pipeline::folder::{Origin, Side};
-use crate::pipeline::messages::{Command, Inbox, Notice, Outbox};
-use crate::pipeline::needs;
+use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Standpoint};
 use crate::pipeline::setback::{Setback, out_of_step};
+use crate::pipeline::{needs, upkeep};
+use crate::sandbox::Source;
+use crate::sandbox::model::{Catalog, Plan};
 
 /// The code with which a source refuses another's position.
 const DIFFERENT_SERVER: &str = "different-server";
+/// The code with which it refuses to touch the set-up of another lineage.
+const NAME_IN_USE: &str = "name-in-use";
+/// How long a new target waits for another to tell which set-up on the source is the pipeline's.
+const LINEAGE_WAIT: Duration = Duration::from_secs(10);
+
+/// A target that this link's apply side has claimed.
+pub struct Claimed {
+    pub checkpoint: Box<Checkpoint>,
+    pub spool_tail: Point,
+    pub ticket: Ticket,
+    pub writers: usize,
+}
 
 impl Runner {
-    /// Returns the checkpoint of the claimed target, the tail of the apply spool, and its count of writers.
     pub async fn meet(
         &mut self,
         mut lineage: Option<String>,
         commands: &mut Outbox<Command>,
         notices: &mut Inbox<Notice>,
-    ) -> Result<(Box<Checkpoint>, Point, usize), Setback> {
+    ) -> Result<Claimed, Setback> {
         loop {
-            commands.send(Command::Open { lineage, pass: self.pass.as_ref().map(|pass| pass.id) }).await?;
+            let siblings = self.trunk.siblings(&self.monitor).iter().map(|other| other.target.clone()).collect();
+            let standpoint = Standpoint { term: self.source.term, siblings };
+            commands.send(Command::Open { lineage, pass: self.pass.as_ref().map(|pass| pass.id), standpoint }).await?;
             let checkpoint = match notices.news().await? {
-                Notice::Claimed { checkpoint, spool_tail, writers } => return Ok((checkpoint, spool_tail, writers)),
+                Notice::Claimed { checkpoint, spool_tail, ticket, writers } => {
+                    return Ok(Claimed { checkpoint, spool_tail, ticket, writers });
+                }
                 Notice::Unclaimed(checkpoint) => checkpoint,
                 _ => return Err(out_of_step().into()),
             };
-            self.feed.close().await;
+            self.feed.close();
             self.pass = None;
+            self.monitor.update(|view| (view.standing, view.is_unbegun) = (None, checkpoint.stage == Stage::Preparing));
             lineage = if checkpoint.stage == Stage::Preparing {
                 let (lineage, pass) = self.prepare(checkpoint.lineage, commands, notices).await?;
                 self.pass = Some(pass);
@@ -62,29 +82,61 @@ impl Runner {
         commands: &mut Outbox<Command>,
         notices: &mut Inbox<Notice>,
     ) -> Result<(String, Arc<Pass>), Setback> {
-        if self.mode == Mode::Cutover {
+        if self.trunk.mode == Mode::Cutover {
             let fault = Fault::needs_operator("not-loaded", "this pipeline has not loaded its target");
             return Err(fault.with_advice("Run it with `sqlflow run` first.").into());
         }
         needs::reserve_for_load(Side::Capture, &self.source.memory, &self.source.site)?;
         let mut source = self.source.open().await?;
         let catalog = source.discover().await?;
-        let plan = source.preview(&catalog, earlier_lineage.as_deref()).await?;
+        let (known_lineage, plan) = self.preview(&mut source, &catalog, earlier_lineage).await?;
         require_ready("source", &plan)?;
 
-        let lineage = earlier_lineage.unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
-        commands.send(Command::Prepare { lineage: lineage.clone(), catalog: catalog.clone() }).await?;
+        let origin = Origin { lineage: self.trunk.settle_lineage(known_lineage)?, catalog };
+        commands.send(Command::Prepare { lineage: origin.lineage.clone(), catalog: origin.catalog.clone() }).await?;
         let Notice::Prepared(target_notes) = notices.news().await? else { return Err(out_of_step().into()) };
-
-        let origin = Origin { lineage, catalog };
-        self.folder().save_origin(&origin)?;
+        self.save_origin(origin.clone())?;
         let Origin { lineage, catalog } = origin;
-        let (snapshot, ran) = source.prepare(&catalog, &lineage).await?;
-        let ran = ran.into_iter().map(|statement| format!("  {statement};"));
-        let notes = ["Ran on the source:".to_owned()].into_iter().chain(ran).chain(plan.notes);
-        self.note(notes.chain(catalog.notes).chain(target_notes).collect());
+
+        let turn = self.trunk.preparing.lock().await;
+        self.monitor.update(|view| view.is_unbegun = false);
+        let joined = if self.may_have_begun_sibling() { source.join(&catalog, &lineage).await? } else { None };
+        let snapshot = match joined {
+            Some(snapshot) => snapshot,
+            None => {
+                let (snapshot, ran) = source.prepare(&catalog, &lineage).await?;
+                self.trunk.note(upkeep::ran_on_the_source(&ran).chain(plan.notes).chain(catalog.notes).collect());
+                snapshot
+            }
+        };
+        drop(turn);
+        self.trunk.note(target_notes);
 
         commands.send(Command::Begin(snapshot.position.clone())).await?;
         Ok((lineage, Pass::new(source, snapshot, catalog.tables).await?))
+    }
+
+    /// Also gives the lineage under which the source may already be set up.
+    async fn preview(
+        &mut self,
+        source: &mut Source,
+        catalog: &Catalog,
+        earlier_lineage: Option<String>,
+    ) -> Result<(Option<String>, Plan), Fault> {
+        // A sole target that has lost its checkpoint may be a mistake in a URL, which must not cost the right one its log.
+        let is_added = self.origin.is_none() || !self.trunk.siblings(&self.monitor).is_empty();
+        let lineage = self.trunk.lineage().filter(|_| is_added).or(earlier_lineage);
+        match source.preview(catalog, lineage.as_deref()).await {
+            Err(fault) if lineage.is_none() && self.may_have_begun_sibling() && fault.code == NAME_IN_USE => {
+                let lineage = self.trunk.await_lineage(LINEAGE_WAIT).await.ok_or(fault)?;
+                *source = self.source.open().await?;
+                source.preview(catalog, Some(&lineage)).await.map(|plan| (Some(lineage), plan))
+            }
+            plan => Ok((lineage, plan?)),
+        }
+    }
+
+    fn may_have_begun_sibling(&self) -> bool {
+        self.trunk.siblings(&self.monitor).iter().any(|other| !other.view().is_unbegun)
     }
 }

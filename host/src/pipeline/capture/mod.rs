@@ -1,5 +1,8 @@
-//! The half of a pipeline that reads the source. It leads: it makes the link, and decides on restarts.
+//! The half of a pipeline that reads the source. It leads: it makes the links, and decides on restarts.
+//!
+//! Each target has a [`Branch`] that starts, fails and restarts by itself. What they share is the [`Trunk`].
 
+mod branch;
 mod cutover;
 mod feed;
 mod lag;
@@ -9,47 +12,54 @@ mod monitor;
 mod progress;
 mod rates;
 mod reader;
+mod recovery;
+mod roster;
 mod runner;
+mod trunk;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use sqlflow_control::api::agent::{Answer, Goal};
-use sqlflow_control::spec::{PipelineName, SourceSpec, TargetSpec};
+use futures_util::future::{join_all, try_join_all};
+use sqlflow_control::api::agent::Goal;
+use sqlflow_control::spec::TargetSpec;
 use sqlflow_control::status::{Fault, Progress};
 use sqlflow_relay::identity::{Fingerprint, Identity};
-use sqlflow_relay::link::Traffic;
 use sqlflow_relay::pace::Pace;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
+use self::branch::Branch;
 use self::monitor::Monitor;
-use self::runner::{Runner, Way};
-use super::database::SourceDatabase;
-use super::setback::crashed;
-use super::{Apply, Site};
+use self::trunk::Trunk;
+use super::SourceDatabase;
+
+/// Lines for the operator.
+type Answer = Result<Vec<String>, Fault>;
 
 pub enum Route {
     /// The target is applied in this process.
     Local(TargetSpec),
     Relay(Peer),
+    /// It fails at once, and the source keeps its log for it.
+    Halted(Fault),
 }
 
 pub struct Peer {
-    pub identity: Arc<Identity>,
+    pub identity: Identity,
     pub key: Fingerprint,
     pub host: String,
     pub port: u16,
+    /// Of the target's orders.
+    pub generation: u64,
     /// Shared by all pipelines to this peer.
     pub pace: Arc<Pace>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// Restarts after every transient fault.
+    /// Restarts after transient faults.
     Service,
     /// The same once it is under way. Before that, a fault is most likely a mistake, and someone is there to mend it.
     Command,
@@ -58,88 +68,103 @@ pub enum Mode {
 }
 
 pub struct Capture {
-    monitor: Arc<Monitor>,
-    way: Arc<Way>,
-    cutovers: mpsc::Sender<oneshot::Sender<Answer>>,
-    main_task: AbortOnDropHandle<()>,
+    trunk: Arc<Trunk>,
+    branches: Mutex<BTreeMap<String, Arc<Branch>>>,
+    roster_task: AbortOnDropHandle<Infallible>,
     tasks: TaskTracker,
 }
 
 impl Capture {
-    pub fn start(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec, route: Route, mode: Mode) -> Capture {
-        let monitor = match &route {
-            Route::Local(_) => Monitor::default(),
-            Route::Relay(peer) => Monitor::relayed(Traffic::paced(peer.pace.clone())),
+    /// One with no targets yet. `lineage` is the pipeline's, if this folder may not know it.
+    pub fn new(source: SourceDatabase, mode: Mode, lineage: Option<String>) -> Capture {
+        let span = tracing::info_span!("capture", pipeline = %source.pipeline);
+        let (trunk, tasks) = (Arc::new(Trunk::new(source, mode, lineage)), TaskTracker::new());
+        let readers = trunk.roster.clone().run(tasks.clone(), trunk.targets.clone());
+        let roster_task = AbortOnDropHandle::new(tasks.spawn(readers.instrument(span)));
+        Capture { trunk, branches: Mutex::default(), roster_task, tasks }
+    }
+
+    /// Leaves the targets to `keep` running, drops the others, and starts `routes`. Not for two callers at once.
+    pub async fn retarget(&self, keep: impl Fn(&str) -> bool, routes: BTreeMap<String, Route>) {
+        let dropped: Vec<_> = self.branches().extract_if(.., |name, _| !keep(name)).collect();
+        join_all(dropped.iter().map(|(_, branch)| branch.stop())).await;
+
+        let monitor = |(name, route): (String, Route)| {
+            let courier = self.trunk.courier_to(if let Route::Relay(peer) = &route { Some(peer.key) } else { None });
+            (Arc::new(Monitor::new(&self.trunk.source, name, &route, courier)), route)
         };
-        let (monitor, tasks) = (Arc::new(monitor), TaskTracker::new());
-        let (cutovers, cutover_requests) = mpsc::channel(1);
-        let span = tracing::info_span!("capture", %pipeline);
-        let way = Arc::new(match route {
-            Route::Local(target) => Way::Local(Apply::start(site.clone(), pipeline.clone(), target)),
-            Route::Relay(peer) => Way::Relay(peer),
+        let added: Vec<_> = routes.into_iter().map(monitor).collect();
+        // In one step and before any starts, so that the source's log is never released without one of them.
+        self.trunk.targets.send_modify(|targets| {
+            targets.retain(|name, _| keep(name));
+            targets.extend(added.iter().map(|(monitor, _)| (monitor.target.clone(), monitor.clone())));
         });
-        let source = SourceDatabase::new(site, pipeline, spec);
-        let runner = Runner::new(source, mode, monitor.clone(), tasks.clone(), cutover_requests);
-        let running = AbortOnDropHandle::new(tasks.spawn(runner.run(way.clone()).instrument(span.clone())));
-
-        let (shared_monitor, shared_way) = (monitor.clone(), way.clone());
-        let until_failure = async move {
-            let fault = running.await.unwrap_or_else(crashed);
-            shared_way.stop().await;
-            if mode == Mode::Service {
-                tracing::error!("failed: {fault}");
-            }
-            shared_monitor.fail(fault);
-        };
-        let main_task = AbortOnDropHandle::new(tasks.spawn(until_failure.instrument(span)));
-        Capture { monitor, way, cutovers, main_task, tasks }
-    }
-
-    pub fn progress(&self) -> Progress {
-        self.monitor.progress()
-    }
-
-    /// The SQL that Prepare ran and what was left out, from the line numbered `first`.
-    pub fn notes(&self, first: usize) -> Vec<String> {
-        self.monitor.view().notes.iter().skip(first).cloned().collect()
-    }
-
-    /// Waits until the pipeline is there or has failed. A cutover returns what it did.
-    pub async fn reach(&self, goal: Goal) -> Answer {
-        match goal {
-            Goal::Started => self.monitor.started().await.map(|()| self.notes(0)),
-            Goal::Loaded => self.monitor.loaded().await.map(|()| Vec::new()),
-            Goal::CaughtUp => self.monitor.caught_up().await.map(|()| Vec::new()),
-            Goal::Cutover => self.cut_over().await,
+        for (monitor, route) in added {
+            let name = monitor.target.clone();
+            self.branches().insert(name, Arc::new(Branch::start(self.trunk.clone(), monitor, route)));
         }
+    }
+
+    pub fn progress(&self) -> BTreeMap<String, Progress> {
+        self.trunk.targets.borrow().iter().map(|(name, monitor)| (name.clone(), monitor.progress())).collect()
+    }
+
+    pub fn lineage(&self) -> Option<String> {
+        self.trunk.lineage()
+    }
+
+    /// The SQL that Prepare ran and what was left out, since the last call.
+    pub fn take_notes(&self) -> Vec<String> {
+        self.trunk.take_notes()
+    }
+
+    /// Waits until the `chosen` targets are there or one has failed. A cutover returns what it did.
+    pub async fn reach(&self, goal: Goal, chosen: impl Fn(&str) -> bool) -> Answer {
+        let all: Vec<_> = self.branches().values().cloned().collect();
+        let branches: Vec<_> = all.iter().filter(|branch| chosen(&branch.monitor.target)).collect();
+        let is_whole_pipeline = branches.len() == all.len();
+        let reach = async |branch: &Branch| match goal {
+            Goal::Started => branch.monitor.started().await.map(|()| Vec::new()),
+            Goal::Loaded => branch.monitor.loaded().await.map(|()| Vec::new()),
+            Goal::CaughtUp => {
+                let head = branch.monitor.caught_up().await?;
+                // The source is told before a command ends, unless another target may hold its log back.
+                if is_whole_pipeline {
+                    branch.monitor.released(head).await?;
+                }
+                Ok(Vec::new())
+            }
+            Goal::Cutover => branch.cut_over().await,
+        };
+        let mut waits = Vec::new();
+        for branch in branches {
+            waits.push(async { reach(branch).await.map_err(|fault| branch_fault(branch, fault, all.len())) });
+        }
+        let lines = try_join_all(waits).await?.concat();
+        Ok(if goal == Goal::Started { self.take_notes() } else { lines })
     }
 
     /// Waits for a fault that no restart would mend.
     pub async fn failure(&self) -> Fault {
-        let Err(fault) = self.monitor.until_unless_failed(|_| None::<Infallible>).await;
-        fault
-    }
-
-    async fn cut_over(&self) -> Answer {
-        let (reply, answer) = oneshot::channel();
-        self.cutovers.send(reply).await.ok();
-        match answer.await {
-            Ok(answer) => answer,
-            Err(_) => {
-                let message = "the pipeline stopped or lost its link during the cutover";
-                let interrupted =
-                    Fault::transient("cutover-interrupted", message).with_advice("Run the cutover again.");
-                // A fault of the pipeline's own says more, and shows within a moment.
-                Err(timeout(Duration::from_secs(1), self.failure()).await.unwrap_or(interrupted))
-            }
-        }
+        let all: Vec<_> = self.branches().values().cloned().collect();
+        let failures = all.iter().map(async |it| Err::<Infallible, _>(branch_fault(it, it.failure().await, all.len())));
+        try_join_all(failures).await.expect_err("a pipeline has a target")
     }
 
     /// Returns once nothing more is sent to a database or written to a spool.
     pub async fn stop(&self) {
-        self.main_task.abort();
+        self.roster_task.abort();
+        self.retarget(|_| false, BTreeMap::new()).await;
         self.tasks.close();
         self.tasks.wait().await;
-        self.way.stop().await;
+        self.trunk.vacate();
     }
+
+    fn branches(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Branch>>> {
+        self.branches.lock().expect("no panic under the lock")
+    }
+}
+
+fn branch_fault(branch: &Branch, fault: Fault, targets: usize) -> Fault {
+    if targets > 1 { fault.of_target(&branch.monitor.target) } else { fault }
 }

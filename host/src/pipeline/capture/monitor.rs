@@ -1,23 +1,31 @@
-//! What is known of a running pipeline, and the ways to wait for it.
+//! What is known of a running target, and the ways to wait for it.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sqlflow_control::status::Fault;
+use sqlflow_control::spec::PipelineName;
+use sqlflow_control::status::{Event, EventKind, Fault};
 use sqlflow_relay::link::Traffic;
 use sqlflow_relay::spool::Spool;
+use sqlflow_relay::transfer::Courier;
 use tokio::sync::watch;
 
+use super::Route;
 use super::lag::Lag;
 use super::rates::Rates;
 use crate::pipeline::messages::Standing;
+use crate::pipeline::{Site, SourceDatabase};
 use crate::sandbox::model::LogUsage;
 
-#[derive(Default)]
 pub struct Monitor {
+    site: Arc<Site>,
+    pipeline: PipelineName,
+    pub target: String,
     view: watch::Sender<View>,
     pub is_relayed: bool,
+    pub courier: Arc<Courier>,
     pub traffic: Arc<Traffic>,
     /// How long load workers have waited for the source, and for the link to take their rows.
     pub reading_micros: AtomicU64,
@@ -39,7 +47,12 @@ pub struct View {
     pub phase: Phase,
     pub fault: Option<Fault>,
     pub link_outage: Option<String>,
-    pub notes: Vec<String>,
+    pub restart_at: Option<Instant>,
+    /// The target was found empty, so the source need keep nothing for it.
+    pub is_unbegun: bool,
+    pub has_own_reader: bool,
+    /// Its link is up, and ready for records.
+    pub has_met: bool,
     /// Always of the lineage that is being read, since the source's log is released by it.
     pub standing: Option<Standing>,
     pub spool: Option<Spool>,
@@ -85,8 +98,19 @@ impl View {
 }
 
 impl Monitor {
-    pub fn relayed(traffic: Traffic) -> Monitor {
-        Monitor { is_relayed: true, traffic: Arc::new(traffic), ..Monitor::default() }
+    pub fn new(source: &SourceDatabase, target: String, route: &Route, courier: Arc<Courier>) -> Monitor {
+        let (is_relayed, traffic) = match route {
+            Route::Local(_) | Route::Halted(_) => (false, Arc::default()),
+            Route::Relay(peer) => (true, Arc::new(Traffic::paced(peer.pace.clone()))),
+        };
+        let (site, pipeline) = (source.site.clone(), source.pipeline.clone());
+        let (view, reading_micros, sending_micros, rates) = Default::default();
+        Monitor { site, pipeline, target, view, is_relayed, courier, traffic, reading_micros, sending_micros, rates }
+    }
+
+    /// Adds to the pipeline's history.
+    pub fn record(&self, kind: EventKind, message: impl Display) {
+        self.site.journal.add(Event::now(&self.pipeline, Some(&self.target), kind, message));
     }
 
     pub fn count_waits(&self, reading: Duration, sending: Duration) {
@@ -114,17 +138,12 @@ impl Monitor {
     }
 
     pub fn fail(&self, fault: Fault) {
+        self.record(EventKind::Failed, &fault);
         self.update(|view| (view.phase, view.fault, view.link_outage) = (Phase::Failed, Some(fault), None));
     }
 
-    pub async fn until<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> T {
-        let mut changes = self.view.subscribe();
-        loop {
-            if let Some(found) = check(&changes.borrow_and_update()) {
-                return found;
-            }
-            changes.changed().await.expect("the monitor holds the sender");
-        }
+    pub async fn until<T>(&self, check: impl FnMut(&View) -> Option<T>) -> T {
+        crate::watching::until(&self.view, check).await
     }
 
     pub async fn until_unless_failed<T>(&self, mut check: impl FnMut(&View) -> Option<T>) -> Result<T, Fault> {
@@ -145,17 +164,18 @@ impl Monitor {
         self.until_unless_failed(|view| view.is_loaded().then_some(())).await
     }
 
-    /// Waits until the target has all that is committed now, and the source knows it.
-    pub async fn caught_up(&self) -> Result<(), Fault> {
+    /// Waits until the target has all that is committed now, and returns the order that covers that.
+    pub async fn caught_up(&self) -> Result<u128, Fault> {
         let mut question = 0;
         self.update(|view| {
             view.head.asked += 1;
             question = view.head.asked;
         });
         let head = self.until_unless_failed(|view| (view.head.answered >= question).then_some(view.head.order)).await?;
-        self.until_unless_failed(|view| {
-            (view.is_loaded() && view.applied_order().min(view.released) >= head).then_some(())
-        })
-        .await
+        self.until_unless_failed(|view| (view.is_loaded() && view.applied_order() >= head).then_some(head)).await
+    }
+
+    pub async fn released(&self, order: u128) -> Result<(), Fault> {
+        self.until_unless_failed(|view| (view.released >= order).then_some(())).await
     }
 }

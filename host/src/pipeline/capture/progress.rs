@@ -25,7 +25,16 @@ impl Monitor {
             Phase::Failed => PipelineState::Failed,
         };
         let (fault, link_outage) = (failure.or_else(|| view.fault.clone()), view.link_outage.clone());
-        Progress { state, fault, metrics: self.metrics(&view, state), link_outage, waiting: waiting(&view) }
+        let wait = view.restart_at.map(|at| at.saturating_duration_since(Instant::now()));
+        Progress {
+            state,
+            fault,
+            metrics: self.metrics(&view, state),
+            link_outage,
+            waiting: waiting(&view),
+            next_restart_seconds: wait.map(|wait| wait.as_secs_f64().ceil() as u64),
+            has_own_reader: view.has_own_reader,
+        }
     }
 
     fn metrics(&self, view: &View, state: PipelineState) -> Metrics {
@@ -44,9 +53,10 @@ impl Monitor {
         let is_copying =
             state == PipelineState::Loading && reported(|it| it.tables_loaded) < reported(|it| it.tables_total);
         let rows_left = rows_estimated.checked_sub(rows_loaded).filter(|_| is_copying && rows_per_second > 0.0);
-        let lag_seconds = view.lag.seconds(SystemTime::now()).filter(|_| view.is_loaded() && view.is_reading);
+        let is_whole = view.standing.as_ref().is_some_and(|standing| standing.is_whole);
+        let lag_seconds = view.lag.seconds(SystemTime::now()).filter(|_| is_whole && view.is_reading);
         let is_target_busy = view.standing.as_ref().is_some_and(|standing| standing.is_busy);
-        let is_link_short = view.link_outage.is_some() || self.traffic.is_saturated();
+        let is_link_short = view.link_outage.is_some() || self.traffic.is_saturated() || self.courier.is_saturated();
         let bottleneck = match state {
             PipelineState::Loading if is_link_short => Some(Bottleneck::Link),
             PipelineState::Loading if is_copying && rows_loaded == 0 && sending == 0.0 => None,

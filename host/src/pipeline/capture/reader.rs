@@ -1,17 +1,19 @@
-//! The capture loop: from the source's log into the spool, however slow the target is.
+//! The capture loop: from the source's log into the spools, however slow the targets are.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use sqlflow_control::status::Fault;
-use sqlflow_relay::spool::{OpenTransaction, Point, Record, Spool, SpoolError};
+use sqlflow_relay::spool::{OpenTransaction, Point, Record};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::monitor::Monitor;
-use crate::pipeline::database::SourceDatabase;
+use super::roster::{Footing, Shift};
 use crate::pipeline::record;
-use crate::pipeline::setback::spool_fault;
-use crate::sandbox::model::{Catalog, ChangeBatch, Changes};
+use crate::sandbox::model::{Catalog, ChangeBatch, Changes, Position};
 use crate::sandbox::{Role, Source};
 
 /// The longest that a release, or a question about the log's end, waits for its turn.
@@ -29,41 +31,53 @@ const RENEWAL_AFTER: Duration = Duration::from_secs(5);
 /// A spool that is full at times for a moment is no news.
 const WARN_AFTER: Duration = Duration::from_secs(2);
 
-/// Goes on from the spool's last transaction boundary.
-pub async fn read(
-    database: &SourceDatabase,
-    catalog: Catalog,
-    spool: Spool,
-    monitor: &Monitor,
-) -> Result<Infallible, Fault> {
+/// All of a pipeline's targets, whether or not they run.
+pub type Targets = watch::Sender<BTreeMap<String, Arc<Monitor>>>;
+
+/// Goes on from `tail`, which is a transaction boundary.
+pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: Targets) -> Result<Infallible, Fault> {
     loop {
-        let tail = spool.tail().boundary();
-        let mut source = database.open().await?;
-        source.open_stream(&catalog, &record::position(&tail)?).await?;
-        monitor.update(|view| {
-            (view.is_reading, view.released) = (true, 0);
-            view.lag.resume(tail.order);
-        });
-        let (run, now) = (rand::random(), Instant::now());
-        Reader { source, spool: &spool, monitor, tail, run, appended_at: now, measure_due: now }.run().await?;
+        let mut source = footing.source.open().await?;
+        source.open_stream(&footing.catalog, &record::position(&tail)?, shift.id.is_main).await?;
+        shift.note_reading();
+        let now = Instant::now();
+        let mut reader = Reader {
+            source,
+            shift: &shift,
+            targets: &targets,
+            catalog: footing.catalog.clone(),
+            footing,
+            tail,
+            run: rand::random(),
+            released: 0,
+            appended_at: now,
+            measure_due: now,
+        };
+        reader.run().await?;
+        (footing, tail) = (reader.footing, reader.tail);
     }
 }
 
 struct Reader<'a> {
     source: Source,
-    spool: &'a Spool,
-    monitor: &'a Monitor,
+    shift: &'a Shift,
+    targets: &'a Targets,
+    footing: Footing,
+    /// With the changes of an unfinished transaction, which the footing lacks.
+    catalog: Arc<Catalog>,
     tail: Point,
     run: u64,
+    released: u128,
     appended_at: Instant,
     measure_due: Instant,
 }
 
 impl Reader<'_> {
     /// Returns when the instance is to be renewed.
-    async fn run(mut self) -> Result<(), Fault> {
+    async fn run(&mut self) -> Result<(), Fault> {
         let (mut heartbeat, mut changed_at, opened_bytes) = (None, Instant::now(), self.source.memory_bytes());
         loop {
+            self.shift.gather(&self.footing, &self.tail, &self.tail);
             self.tend_source().await?;
             let wait = if changed_at.elapsed() > IDLE_AFTER { IDLE_WAIT } else { WAIT };
             match self.source.next_changes(wait.as_millis() as u32).await? {
@@ -73,7 +87,7 @@ impl Reader<'_> {
                 }
                 quiet => {
                     heartbeat = quiet.or(heartbeat);
-                    self.monitor.note_quiet_source();
+                    self.shift.monitors().iter().for_each(|monitor| monitor.note_quiet_source());
                 }
             }
             if let Some(batch) = heartbeat.take_if(|_| self.wants_heartbeat()) {
@@ -86,32 +100,53 @@ impl Reader<'_> {
         }
     }
 
-    /// Passes on what the target has flushed, and asks what others want to know.
+    /// Passes on what every target has flushed, and asks what others want to know.
     async fn tend_source(&mut self) -> Result<(), Fault> {
-        let (head, applied, released) = {
-            let view = self.monitor.view();
-            (view.head, view.standing.as_ref().map(|standing| standing.applied.position.clone()), view.released)
-        };
-        if let Some(position) = applied.as_ref().filter(|position| position.order.key() > released) {
-            self.source.release(position).await?;
-            self.monitor.update(|view| view.released = position.order.key());
+        if let Some(flushed) = self.flushed_everywhere().filter(|position| position.order.key() > self.released) {
+            self.source.release(&flushed).await?;
+            self.released = flushed.order.key();
+            for monitor in self.targets.borrow().values().filter(|_| self.shift.id.is_main) {
+                monitor.update(|view| view.released = self.released);
+            }
         }
-        if head.answered < head.asked {
+        let monitors = self.shift.monitors();
+        let heads: Vec<_> = monitors.iter().map(|monitor| monitor.view().head).collect();
+        if heads.iter().any(|head| head.answered < head.asked) {
             let order = self.source.head().await?.key();
-            self.monitor.update(|view| (view.head.answered, view.head.order) = (head.asked, order));
+            for (monitor, head) in monitors.iter().zip(heads) {
+                monitor.update(|view| (view.head.answered, view.head.order) = (head.asked, order));
+            }
         }
-        if let Some(applied) = applied.filter(|_| Instant::now() >= self.measure_due) {
-            let log = self.source.measure_log(applied.order).await?;
-            self.monitor.update(|view| view.log = log);
+        if Instant::now() >= self.measure_due { self.measure_log(&monitors).await } else { Ok(()) }
+    }
+
+    /// None while any target that may have begun is unheard of.
+    fn flushed_everywhere(&self) -> Option<Position> {
+        let flushed = |monitor: &Arc<Monitor>| {
+            let view = monitor.view();
+            (!view.is_unbegun).then(|| view.standing.as_ref().map(|standing| standing.applied.position.clone()))
+        };
+        self.targets.borrow().values().filter_map(flushed).min_by_key(|it| it.as_ref().map(|it| it.order.key()))?
+    }
+
+    async fn measure_log(&mut self, monitors: &[Arc<Monitor>]) -> Result<(), Fault> {
+        let mut wait = None;
+        for monitor in monitors {
+            let Some(applied) = monitor.view().standing.as_ref().map(|it| it.applied.position.order) else { continue };
+            let log = self.source.measure_log(applied).await?;
+            monitor.update(|view| view.log = log);
             let is_behind = log.is_some_and(|log| log.has_backlog || log.behind_bytes > BEHIND_BYTES);
-            self.measure_due = Instant::now() + if is_behind { 4 * WAIT } else { MEASURE_INTERVAL };
+            wait = Some(if is_behind { 4 * WAIT } else { wait.unwrap_or(MEASURE_INTERVAL) });
         }
+        self.measure_due = Instant::now() + wait.unwrap_or_default();
         Ok(())
     }
 
     fn wants_heartbeat(&self) -> bool {
-        let is_awaited = self.tail.open.is_some() || self.tail.order < self.monitor.view().head.order;
-        is_awaited || self.appended_at.elapsed() >= HEARTBEAT_INTERVAL
+        let is_awaited = |monitor: &Arc<Monitor>| self.tail.order < monitor.view().head.order;
+        self.tail.open.is_some()
+            || self.appended_at.elapsed() >= HEARTBEAT_INTERVAL
+            || self.targets.borrow().values().any(is_awaited)
     }
 
     async fn append(&mut self, batch: ChangeBatch) -> Result<(), Fault> {
@@ -123,14 +158,21 @@ impl Reader<'_> {
                 Point { open: Some(OpenTransaction { run: self.run, parts }), ..self.tail.clone() }
             }
         };
+        self.shift.gather(&self.footing, &self.tail, &to);
+        let monitors = self.shift.monitors();
         if let Some((first, last)) = batch.transactions.first().zip(batch.transactions.last()) {
-            self.monitor.update(|view| view.lag.capture(first.committed_at, last.order.key()));
+            for monitor in &monitors {
+                monitor.update(|view| view.lag.capture(first.committed_at, last.order.key()));
+            }
         }
-        let record =
-            Record { from: self.tail.clone(), to, payload: record::encode(batch, self.monitor.is_relayed).into() };
-        let mut warn_at = Some(Instant::now() + WARN_AFTER);
-        while let Err(error) = self.spool.append(&record) {
-            let SpoolError::Full(shortage) = error else { return Err(spool_fault(error)) };
+        self.follow_catalog(&batch.changes);
+        if to.open.is_none() {
+            self.footing.catalog = self.catalog.clone();
+        }
+        let is_packed = monitors.iter().any(|monitor| monitor.is_relayed);
+        let record = Record { from: self.tail.clone(), to, payload: record::encode(batch, is_packed).into() };
+        let (mut served, mut warn_at) = (Vec::new(), Some(Instant::now() + WARN_AFTER));
+        while let Some(shortage) = self.shift.append(&record, &self.footing.catalog, &mut served).await {
             if warn_at.take_if(|at| Instant::now() >= *at).is_some() {
                 tracing::warn!("capture waits, since its spool {shortage}; the source retains its log meanwhile");
             }
@@ -140,6 +182,23 @@ impl Reader<'_> {
         }
         (self.tail, self.appended_at) = (record.to, Instant::now());
         Ok(())
+    }
+
+    fn follow_catalog(&mut self, changes: &Changes) {
+        match changes {
+            Changes::Define(table) => {
+                let tables = &mut Arc::make_mut(&mut self.catalog).tables;
+                tables.retain(|known| known.id != table.id);
+                tables.push(table.clone());
+            }
+            Changes::Restamp(stamps) => {
+                let stamps: BTreeMap<_, _> = stamps.iter().cloned().collect();
+                for table in &mut Arc::make_mut(&mut self.catalog).tables {
+                    stamps.get(&table.id).into_iter().for_each(|stamp| table.stamp.clone_from(stamp));
+                }
+            }
+            _ => {}
+        }
     }
 
     /// The apply side would take other changes for replays, and drop them.

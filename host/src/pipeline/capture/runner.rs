@@ -1,41 +1,37 @@
-//! Runs a pipeline over one link after another.
+//! Runs one target over one link after another.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlflow_control::api::agent::Answer;
-use sqlflow_control::status::{Fault, FaultClass};
+use sqlflow_control::status::{EventKind, Fault};
 use sqlflow_relay::link::Link;
 use sqlflow_relay::net::{Purpose, dial};
 use sqlflow_relay::spool::Spool;
-use sqlflow_relay::transfer;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::feed::Feed;
 use super::load::{Crew, Load, Pass};
+use super::meeting::Claimed;
 use super::monitor::{Monitor, Phase};
-use super::{Mode, Peer, cutover};
+use super::recovery::Recovery;
+use super::trunk::Trunk;
+use super::{Answer, Peer, cutover};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
-use crate::pipeline::folder::{Folder, Origin, Side};
+use crate::pipeline::folder::{Origin, Side};
 use crate::pipeline::messages::{self, CONTROL_LANE, Inbox, Notice, STREAM_LANE};
-use crate::pipeline::setback::{SPOOL_FAILED, Setback, bug, out_of_step};
+use crate::pipeline::setback::{Setback, bug, out_of_step};
 use crate::pipeline::{Apply, needs};
-use crate::sandbox::OUT_OF_MEMORY;
 
-/// The last is repeated.
-const RESTART_DELAYS_MS: [u64; 6] = [250, 500, 1000, 2000, 5000, 10_000];
-/// After a link that lasted this long, the delays start over.
-const STEADY_AFTER: Duration = Duration::from_secs(30);
-/// A snapshot keeps the source from cleaning up old rows, so it does not wait long for a link or a target.
-const PASS_KEPT_FOR: Duration = Duration::from_secs(600);
+const COMPANY_WAIT: Duration = Duration::from_secs(3);
 
 pub enum Way {
     Local(Apply),
     Relay(Peer),
+    Halted(Fault),
 }
 
 impl Way {
@@ -47,169 +43,144 @@ impl Way {
 }
 
 pub struct Runner {
+    pub trunk: Arc<Trunk>,
     pub source: SourceDatabase,
-    pub mode: Mode,
+    pub monitor: Arc<Monitor>,
     pub feed: Feed,
+    /// As it is in the target's folder.
+    pub origin: Option<Origin>,
     pub pass: Option<Arc<Pass>>,
     /// The load ran out of memory, and now takes one chunk at a time.
-    is_cramped: bool,
-    monitor: Arc<Monitor>,
+    pub is_cramped: bool,
+    way: Arc<Way>,
     cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
 }
 
 impl Runner {
     pub fn new(
-        source: SourceDatabase,
-        mode: Mode,
+        trunk: Arc<Trunk>,
         monitor: Arc<Monitor>,
+        way: Arc<Way>,
         tasks: TaskTracker,
         cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
     ) -> Runner {
-        Runner {
-            feed: Feed::new(source.clone(), monitor.clone(), tasks),
-            source,
-            mode,
-            pass: None,
-            is_cramped: false,
-            monitor,
-            cutovers,
-        }
-    }
-
-    pub fn folder(&self) -> Folder {
-        self.source.site.folder(&self.source.pipeline)
-    }
-
-    pub fn note(&self, notes: Vec<String>) {
-        note(&self.monitor, self.mode, notes);
+        let source = trunk.source.another();
+        let feed = Feed::new(source.clone(), monitor.clone(), trunk.roster.clone(), tasks);
+        Runner { trunk, source, monitor, feed, origin: None, pass: None, is_cramped: false, way, cutovers }
     }
 
     /// Returns the fault that no restart would mend.
-    pub async fn run(mut self, way: Arc<Way>) -> Fault {
-        let reserved = needs::reserve_for_stream(Side::Capture, &self.source.memory);
-        let _lock = match reserved.and_then(|()| self.folder().lock(Side::Capture)) {
-            Ok(lock) => lock,
-            Err(fault) => return fault,
-        };
-        let (mut restarts, mut steady_at) = (0, Instant::now());
+    pub async fn run(mut self) -> Result<Infallible, Fault> {
+        needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
+        self.trunk.occupy()?;
+        self.origin = self.trunk.folder().target(&self.monitor.target).origin()?;
+        let mut recovery = Recovery::new(&self);
         loop {
             let began = Instant::now();
-            let setback = match (self.run_link(&way).await, &*way) {
+            let setback = match (self.run_link().await, &*self.way) {
                 (Err(Setback::Outage(_)), Way::Local(_)) => bug("the apply side has stopped").into(),
                 (Err(setback), _) => setback,
             };
-            if let Err(fault) = self.recover(setback).await {
-                self.feed.close().await;
-                return fault;
-            }
-            if began.elapsed() >= STEADY_AFTER {
-                (restarts, steady_at) = (0, Instant::now());
-            }
-            self.pass.take_if(|pass| pass.is_spoiled() || steady_at.elapsed() > PASS_KEPT_FOR);
-            sleep(Duration::from_millis(RESTART_DELAYS_MS[restarts.min(RESTART_DELAYS_MS.len() - 1)])).await;
-            restarts += 1;
+            self.monitor.update(|view| view.has_met = false);
+            recovery.after(&mut self, setback, began.elapsed()).await?;
         }
     }
 
-    /// Reports a setback and keeps spooling, or else gives the fault to stop with.
-    async fn recover(&mut self, setback: Setback) -> Result<(), Fault> {
-        match setback {
-            Setback::Outage(why) => {
-                if self.monitor.view().link_outage.as_ref() != Some(&why) {
-                    tracing::warn!("the link is down: {why}");
-                }
-                self.monitor.update(|view| view.link_outage = Some(why));
-            }
-            Setback::Fault(fault) if fault.code == OUT_OF_MEMORY && self.pass.is_some() && !self.is_cramped => {
-                tracing::warn!("the load goes on with one chunk at a time: {}", fault.message);
-                self.is_cramped = true;
-            }
-            Setback::Fault(fault) => {
-                let is_attended = self.mode != Mode::Service && self.monitor.view().phase == Phase::Starting;
-                if fault.class != FaultClass::Transient || is_attended {
-                    return Err(fault);
-                }
-                tracing::warn!("restarting: {fault}");
-                if fault.code == SPOOL_FAILED {
-                    self.feed.close().await;
-                }
-                self.monitor.update(|view| (view.phase, view.fault) = (Phase::Restarting, Some(fault)));
-            }
-        }
-        if !self.feed.is_running()
-            && let Some(origin) = self.folder().origin()?
-            && let Err(fault) = self.feed.continue_alone(origin).await
-        {
-            tracing::warn!("cannot spool while the target is out of reach: {fault}");
+    pub fn save_origin(&mut self, origin: Origin) -> Result<(), Fault> {
+        if self.origin.as_ref() != Some(&origin) {
+            self.trunk.folder().target(&self.monitor.target).save_origin(&origin)?;
+            self.origin = Some(origin);
         }
         Ok(())
     }
 
-    async fn connect(&mut self, way: &Way) -> Result<Link, Setback> {
-        match way {
+    pub async fn connect(&self) -> Result<Link, Setback> {
+        match &*self.way {
             Way::Local(apply) => {
                 let (near, far) = Link::local_pair();
                 apply.serve(far).await;
                 Ok(near)
             }
-            Way::Relay(Peer { identity, key, host, port, .. }) => {
-                let purpose = Purpose::Pipeline(self.source.pipeline.to_string());
+            Way::Halted(fault) => Err(fault.clone().into()),
+            Way::Relay(Peer { identity, key, host, port, generation, .. }) => {
+                let (pipeline, target) = (self.source.pipeline.to_string(), self.monitor.target.clone());
+                let purpose = Purpose::Target { pipeline, target, generation: *generation };
                 let link = dial(identity, *key, host, *port, purpose, self.monitor.traffic.clone()).await;
                 link.map_err(|error| Setback::Outage(error.message))
             }
         }
     }
 
-    async fn run_link(&mut self, way: &Way) -> Result<Infallible, Setback> {
-        let link = self.connect(way).await?;
+    async fn run_link(&mut self) -> Result<Infallible, Setback> {
+        let link = self.connect().await?;
+        if self.monitor.view().link_outage.is_some() {
+            self.monitor.record(EventKind::LinkUp, "the link is up");
+            self.trunk.link_restored.notify_waiters();
+        }
         self.monitor.update(|view| view.link_outage = None);
         let (mut commands, mut notices) = messages::lane(&link, CONTROL_LANE);
-        let known = self.folder().origin()?;
-        let lineage = known.as_ref().map(|known| known.lineage.clone());
-        let (checkpoint, spool_tail, writers) = self.meet(lineage, &mut commands, &mut notices).await?;
+        let lineage = self.origin.as_ref().map(|known| known.lineage.clone());
+        let Claimed { checkpoint, spool_tail, ticket, writers } =
+            self.meet(lineage, &mut commands, &mut notices).await?;
 
         let origin =
             Origin { lineage: checkpoint.lineage.clone().ok_or_else(out_of_step)?, catalog: checkpoint.catalog() };
-        if known.is_none_or(|known| known != origin) {
-            self.folder().save_origin(&origin)?;
-        }
-        let (spool, records) = self.feed.supply(origin, &spool_tail).await?;
+        self.save_origin(origin.clone())?;
+        let spool = self.feed.supply(origin, &spool_tail).await?;
 
-        let Runner { source, mode, feed, pass, is_cramped, monitor, cutovers } = self;
+        let Runner { trunk, source, feed, pass, is_cramped, monitor, cutovers, .. } = self;
         let is_copying = checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied();
         let readers = is_copying.then(|| needs::reserve_for_load(Side::Capture, &source.memory, &source.site));
         let crew = readers.transpose()?.map(|readers| Crew { readers, writers, is_cramped: *is_cramped });
         let (cutover_outcomes, outcomes) = mpsc::channel(1);
+        let load = async {
+            get_under_way(trunk, &checkpoint, monitor).await?;
+            send_missing_rows(source, pass, crew, &checkpoint, &link, monitor).await
+        };
+        let ship = async {
+            wait_for_company(trunk, monitor).await;
+            monitor.courier.ship(ticket, &spool, link.lane(STREAM_LANE)).await
+        };
         tokio::select! {
-            Err(error) = transfer::ship(&spool, records, link.lane(STREAM_LANE)) => Err(error.into()),
-            failure = follow_target(&mut notices, monitor, *mode, cutover_outcomes) => failure,
+            Err(error) = ship => Err(error.into()),
+            failure = follow_target(&mut notices, trunk, monitor, cutover_outcomes) => failure,
             fault = source_failure(feed, &spool, monitor) => Err(fault.into()),
-            Err(setback) = get_under_way(source, pass, crew, &checkpoint, &link, monitor) => Err(setback),
+            Err(setback) = load => Err(setback),
             failure = cutover::serve(source, &checkpoint, monitor, cutovers, commands, outcomes) => failure,
         }
     }
 }
 
-fn note(monitor: &Monitor, mode: Mode, notes: Vec<String>) {
-    if mode == Mode::Service {
-        notes.iter().for_each(|note| tracing::info!("{note}"));
-    }
-    monitor.update(|view| view.notes.extend(notes));
+/// Targets on one agent set out together, or a backlog would cross once for the first and again for the rest.
+async fn wait_for_company(trunk: &Trunk, monitor: &Monitor) {
+    monitor.update(|view| view.has_met = true);
+    let gathering = async {
+        for other in trunk.siblings(monitor).iter().filter(|other| Arc::ptr_eq(&other.courier, &monitor.courier)) {
+            other.until(|view| (view.has_met || view.is_unbegun || view.fault.is_some()).then_some(())).await;
+        }
+    };
+    timeout(COMPANY_WAIT, gathering).await.ok();
 }
 
 async fn follow_target(
     notices: &mut Inbox<Notice>,
+    trunk: &Trunk,
     monitor: &Monitor,
-    mode: Mode,
     cutover_outcomes: mpsc::Sender<Answer>,
 ) -> Result<Infallible, Setback> {
     loop {
         match notices.news().await? {
-            Notice::Standing(standing) => monitor.update(|view| {
-                view.lag.apply(standing.applied.position.order.key(), standing.last_committed_at);
-                view.standing = Some(standing);
-            }),
-            Notice::Notes(notes) => note(monitor, mode, notes),
+            Notice::Standing(standing) => {
+                if standing.is_whole && monitor.view().standing.as_ref().is_some_and(|last| !last.is_whole) {
+                    let loaded = format!("loaded {} tables with {} rows", standing.tables_total, standing.rows_loaded);
+                    monitor.record(EventKind::Streaming, loaded);
+                }
+                monitor.update(|view| {
+                    view.lag.apply(standing.applied.position.order.key(), standing.last_committed_at);
+                    view.standing = Some(standing);
+                });
+            }
+            Notice::Notes(notes) => trunk.note(notes),
             Notice::Done(outcome) => cutover_outcomes.try_send(outcome).map_err(|_| out_of_step())?,
             _ => return Err(out_of_step().into()),
         }
@@ -231,8 +202,21 @@ async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fa
     fault
 }
 
-/// Once the source has shown that there is no gap, sends the rows that the target still lacks.
-async fn get_under_way(
+/// Waits until the source has shown that there is no gap.
+async fn get_under_way(trunk: &Trunk, checkpoint: &Checkpoint, monitor: &Monitor) -> Result<(), Fault> {
+    monitor.until(|view| (view.is_reading && view.standing.is_some()).then_some(())).await;
+    trunk.settle_lineage(checkpoint.lineage.clone())?;
+    if monitor.view().phase != Phase::UnderWay {
+        match checkpoint.stage {
+            Stage::Whole { .. } => monitor.record(EventKind::Streaming, "resumed from the last committed position"),
+            _ => monitor.record(EventKind::Loading, "the load is under way"),
+        }
+    }
+    monitor.update(|view| (view.phase, view.fault) = (Phase::UnderWay, None));
+    Ok(())
+}
+
+async fn send_missing_rows(
     source: &SourceDatabase,
     kept_pass: &mut Option<Arc<Pass>>,
     crew: Option<Crew>,
@@ -240,8 +224,6 @@ async fn get_under_way(
     link: &Link,
     monitor: &Arc<Monitor>,
 ) -> Result<(), Setback> {
-    monitor.until(|view| (view.is_reading && view.standing.is_some()).then_some(())).await;
-    monitor.update(|view| (view.phase, view.fault) = (Phase::UnderWay, None));
     if let Some(crew) = crew {
         let pass = match kept_pass {
             Some(pass) => pass,

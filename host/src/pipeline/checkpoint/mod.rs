@@ -8,6 +8,8 @@
 //! | --- | --- |
 //! | `format` | 1 |
 //! | `writer` | A random name of the last process to claim the target |
+//! | `target` | What the pipeline then called this target |
+//! | `term` | The latest term of a capture agent that has claimed it |
 //! | `lineage` | A random name that the source's set-up and the spools carry too |
 //! | `stage` | A [`Stage`] |
 //! | `applied` | An [`Applied`] |
@@ -59,6 +61,8 @@ pub struct Chunk {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub writer: Option<String>,
+    pub target: Option<String>,
+    pub term: Option<u64>,
     pub lineage: Option<String>,
     pub stage: Stage,
     /// Means nothing while the stage is `Preparing`.
@@ -84,6 +88,8 @@ impl Checkpoint {
         let nowhere = Position { source: String::new(), order: Order { major: 0, minor: 0 }, resume: Vec::new() };
         let mut checkpoint = Checkpoint {
             writer: None,
+            target: None,
+            term: None,
             lineage: None,
             stage: Stage::Preparing,
             applied: Applied { position: nowhere, changes: 0 },
@@ -112,6 +118,8 @@ impl Checkpoint {
         match (&key.split('/').collect::<Vec<_>>()[..], value) {
             (["format"], _) => {}
             (["writer"], Some(json)) => self.writer = parse(json)?,
+            (["target"], Some(json)) => self.target = parse(json)?,
+            (["term"], Some(json)) => self.term = parse(json)?,
             (["lineage"], Some(json)) => self.lineage = parse(json)?,
             (["stage"], Some(json)) => self.stage = parse(json)?,
             (["applied"], Some(json)) => self.applied = parse(json)?,
@@ -178,8 +186,9 @@ impl Checkpoint {
 pub mod edit {
     use super::*;
 
-    pub fn claim(writer: &str) -> [Edit; 2] {
-        [set("format", &FORMAT), set("writer", &writer)]
+    pub fn claim(writer: &str, target: &str, term: Option<u64>) -> Vec<Edit> {
+        let term = term.map(|term| set("term", &term));
+        [set("format", &FORMAT), set("writer", &writer), set("target", &target)].into_iter().chain(term).collect()
     }
 
     pub fn stage(stage: Stage) -> Edit {

@@ -1,7 +1,9 @@
 use super::*;
 
 /// Targets outlive upgrades, so this must stay readable.
-const FORMAT_1: [(&str, &str); 9] = [
+const FORMAT_1: [(&str, &str); 11] = [
+    ("target", r#""cloud""#),
+    ("term", "12"),
     ("format", "1"),
     ("writer", r#""w""#),
     ("lineage", r#""l""#),

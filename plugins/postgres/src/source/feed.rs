@@ -2,7 +2,8 @@
 //!
 //! The walsender makes a system call for each message, which costs several times as much as decoding it. So a backlog is
 //! read in bulk instead: a function decodes a window of the log from a temporary copy of the slot, and COPY sends the
-//! result. The real slot only ever moves to what the host has released.
+//! result. The real slot only ever moves to what the host has released. Only the main stream reads or moves it: any
+//! other has a temporary copy for its walsender too.
 
 use std::ops::RangeInclusive;
 use std::thread::sleep;
@@ -10,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sqlflow_sdk::{Fault, Result};
 
-use super::pgoutput;
 use super::slot::{self, Lsn};
+use super::{pgoutput, publication};
 use crate::sql::literal;
 use crate::wire::{Block, Connection, Copied, Settings, sqlstate};
 
@@ -37,10 +38,26 @@ const RELEASE_STEP_BYTES: u64 = 1 << 30;
 const DECODING_MEMORY: &str = "
     SELECT set_config(name, '256MB', false) FROM pg_settings WHERE name = 'logical_decoding_work_mem' AND source = 'default'";
 
+/// How a stream stands to the pipeline's slot.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub is_main: bool,
+    pub term: Option<u64>,
+}
+
+impl Access {
+    /// Fails if a later term has begun. Otherwise the main stream of a term has the slot to itself.
+    pub fn assert(self, connection: &mut Connection, name: &str) -> Result<()> {
+        publication::enter_term(connection, name, self.term)?;
+        if self.is_main && self.term.is_some() { slot::end_reader(connection, name) } else { Ok(()) }
+    }
+}
+
 pub struct Feed {
     settings: Settings,
     /// Of the slot and of the publication.
     name: String,
+    access: Access,
     /// Whether values come in their binary forms.
     binary: bool,
     mode: Mode,
@@ -85,6 +102,7 @@ impl Feed {
         session: Connection,
         connection: &mut Connection,
         name: &str,
+        access: Access,
         start: Lsn,
         binary: bool,
     ) -> Result<Self> {
@@ -92,13 +110,16 @@ impl Feed {
         let mut feed = Self {
             settings,
             name,
+            access,
             binary,
             mode,
             may_read_in_bulk: true,
             released: Lsn::default(),
             awaited: Lsn::default(),
         };
-        if !feed.try_bulk(connection, start)? {
+        if feed.try_bulk(connection, start)? {
+            access.assert(connection, &feed.name)?;
+        } else {
             feed.start_walsender(connection, start)?;
         }
         Ok(feed)
@@ -161,11 +182,15 @@ impl Feed {
     pub fn release(&mut self, through: Lsn) -> Result<()> {
         self.released = self.released.max(through);
         if let Mode::Bulk { session, step, .. } = &mut self.mode
-            && matches!(step, Step::Resting { at, .. } if *at <= through)
+            && let Step::Resting { at, until } = step
+            && *at <= through
         {
-            *step = Step::Releasing;
-            // Not waited for, so it also happens if the host stops now.
-            session.send_query(&slot::advance_statements(&self.name, through))?;
+            *until = Instant::now();
+            if self.access.is_main {
+                *step = Step::Releasing;
+                // Not waited for, so it also happens if the host stops now.
+                session.send_query(&slot::advance_statements(&self.name, through))?;
+            }
         }
         Ok(())
     }
@@ -200,9 +225,7 @@ impl Feed {
         let mut session = Connection::open(&self.settings)?;
         slot::require_same_server(&mut session, connection)?;
         session.run(DECODING_MEMORY)?;
-        let copy =
-            "SELECT slot_name FROM pg_copy_logical_replication_slot($1, 'sqlflow_bulk_' || pg_backend_pid(), true)";
-        let slot = session.values::<String>(copy, &[&self.name])?.concat();
+        let slot = slot::copy(&mut session, &self.name)?;
         slot::verify(&mut session, &slot, position)?;
         if slot::span(&mut session, &slot)?.confirmed < position {
             session.run(&slot::advance_statements(&slot, position))?;
@@ -232,7 +255,8 @@ impl Feed {
             }
             return self.return_to_walsender(connection, span.confirmed);
         }
-        if self.released.0 > slot::span(connection, &self.name)?.confirmed.0 + RELEASE_STEP_BYTES {
+        if self.access.is_main && self.released.0 > slot::span(connection, &self.name)?.confirmed.0 + RELEASE_STEP_BYTES
+        {
             connection.run(&slot::advance_statements(&self.name, self.released))?;
         }
         self.start_window(span.confirmed, (2 * messages).min(*WINDOW_MESSAGES.end()))
@@ -253,7 +277,13 @@ impl Feed {
     fn start_walsender(&mut self, connection: &mut Connection, position: Lsn) -> Result<()> {
         let Mode::Walsender(session) = &mut self.mode else { unreachable!("the session was just opened") };
         session.run(DECODING_MEMORY)?;
-        slot::start_replication(session, connection, &self.name, position, self.binary)
+        self.access.assert(connection, &self.name)?;
+        let slot = if self.access.is_main {
+            slot::wait_until_free(connection, &self.name).map(|_| self.name.clone())
+        } else {
+            slot::copy(session, &self.name)
+        };
+        slot::start_replication(session, connection, (&slot?, &self.name), position, self.binary)
     }
 }
 

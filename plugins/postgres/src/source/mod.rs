@@ -22,7 +22,7 @@ use std::time::Duration;
 use sqlflow_sdk::*;
 
 use crate::wire::{Connection, Settings};
-use feed::Feed;
+use feed::{Access, Feed};
 use load::ChunkReader;
 use slot::Lsn;
 use stream::Stream;
@@ -34,6 +34,7 @@ pub struct PostgresSource {
     patterns: TablePatterns,
     /// Of the publication and of the slot.
     name: String,
+    term: Option<u64>,
     /// An exported snapshot lasts while the session that made it stays idle.
     snapshot_holder: Option<Connection>,
     chunk: Option<ChunkReader>,
@@ -43,11 +44,11 @@ pub struct PostgresSource {
 impl PostgresSource {
     pub fn open(settings: SourceSettings) -> Result<Self> {
         let patterns = TablePatterns::parse(&settings.tables)?;
-        let pipeline = settings.pipeline;
+        let (pipeline, term) = (settings.pipeline, settings.term);
         let settings = Settings::new(settings.endpoint)?;
         let mut connection = Connection::open(&settings)?;
         let name = slot::name(&mut connection, &pipeline)?;
-        Ok(Self { settings, connection, patterns, name, snapshot_holder: None, chunk: None, stream: None })
+        Ok(Self { settings, connection, patterns, name, term, snapshot_holder: None, chunk: None, stream: None })
     }
 
     fn hold_snapshot(&mut self, command: &str) -> Result<Snapshot> {
@@ -57,8 +58,8 @@ impl PostgresSource {
         Ok(snapshot)
     }
 
-    fn create_slot(&mut self, catalog: Catalog) -> Result<Snapshot> {
-        let snapshot = self.hold_snapshot(&slot::create_command(&self.name))?;
+    fn first_snapshot(&mut self, catalog: Catalog, command: &str) -> Result<Snapshot> {
+        let snapshot = self.hold_snapshot(command)?;
         // Rows written before the slot to a table that discovery did not see would be in neither load nor stream.
         let drift = Watch::new(catalog, &self.name)?.check(&mut self.connection, &self.patterns)?;
         if let Some(table) = drift.new_partitions.first() {
@@ -72,6 +73,8 @@ impl PostgresSource {
     fn verified(&mut self, catalog: Catalog, start: &Position) -> Result<(Connection, Watch)> {
         let mut session = Connection::open_replication(&self.settings)?;
         slot::verify_server(&mut session, &mut self.connection, start)?;
+        // Before the slot is looked at, which the agent of a later term has moved.
+        publication::enter_term(&mut self.connection, &self.name, self.term)?;
         slot::verify(&mut self.connection, &self.name, Lsn::of(start))?;
         let watch = Watch::new(catalog, &self.name)?;
         watch.clone().check(&mut self.connection, &self.patterns)?;
@@ -106,7 +109,7 @@ impl Source for PostgresSource {
         publication::run_without_blocking_writers(&mut self.connection, &statements)?;
         ran.extend(statements);
         ran.push(slot::create_command(&self.name));
-        match self.create_slot(catalog) {
+        match self.first_snapshot(catalog, &slot::create_command(&self.name)) {
             Ok(snapshot) => Ok((snapshot, ran)),
             Err(fault) => {
                 self.snapshot_holder = None;
@@ -118,6 +121,16 @@ impl Source for PostgresSource {
                 }
             }
         }
+    }
+
+    fn join(&mut self, catalog: Catalog, lineage: String) -> Result<Option<Snapshot>> {
+        let is_published =
+            publication::record(&mut self.connection, &self.name)?.is_some_and(|it| it.lineage == lineage);
+        if !(is_published && slot::is_ready(&mut self.connection, &self.name)?) {
+            return Ok(None);
+        }
+        let command = slot::create_temporary_command(&mut self.connection)?;
+        self.first_snapshot(catalog, &command).map(Some)
     }
 
     fn verify(&mut self, catalog: Catalog, start: Position) -> Result<()> {
@@ -142,10 +155,11 @@ impl Source for PostgresSource {
         self.chunk.as_mut().expect("the host opens a chunk first").next(&mut self.connection)
     }
 
-    fn open_stream(&mut self, catalog: Catalog, start: Position) -> Result<()> {
+    fn open_stream(&mut self, catalog: Catalog, start: Position, is_main: bool) -> Result<()> {
         let (session, watch) = self.verified(catalog, &start)?;
-        let binary = watch.has_only_binary_forms();
-        let feed = Feed::open(&self.settings, session, &mut self.connection, &self.name, Lsn::of(&start), binary)?;
+        let (binary, access) = (watch.has_only_binary_forms(), Access { is_main, term: self.term });
+        let feed =
+            Feed::open(&self.settings, session, &mut self.connection, &self.name, access, Lsn::of(&start), binary)?;
         self.stream = Some(Stream::new(feed, watch, start));
         Ok(())
     }
@@ -156,7 +170,7 @@ impl Source for PostgresSource {
 
     fn measure_log(&mut self, applied: Order) -> Result<Option<LogUsage>> {
         let span = slot::span(&mut self.connection, &self.name)?;
-        let has_backlog = self.stream.as_ref().expect(NOT_STREAMING).has_backlog();
+        let has_backlog = self.stream.as_ref().is_some_and(Stream::has_backlog);
         let since = |place: u64| span.log_end.0.saturating_sub(place);
         Ok(Some(LogUsage { held_bytes: since(span.restart.0), behind_bytes: since(applied.minor), has_backlog }))
     }
@@ -182,6 +196,7 @@ impl Source for PostgresSource {
         if record.as_ref().zip(lineage.as_ref()).is_some_and(|(record, lineage)| record.lineage != *lineage) {
             return Ok(Vec::new());
         }
+        Access { is_main: true, term: self.term }.assert(&mut self.connection, &self.name)?;
         let mut ran = slot::remove(&mut self.connection, &self.name)?;
         if let Some(record) = record {
             let statements = publication::undo_statements(&mut self.connection, &self.name, &record)?;

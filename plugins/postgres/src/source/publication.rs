@@ -1,4 +1,4 @@
-//! The publication, and the replica identities that it needs. Its comment records how to undo them.
+//! The publication, and the replica identities that it needs. Its comment records how to undo them, and who reads.
 
 use std::collections::BTreeMap;
 
@@ -39,6 +39,9 @@ pub struct Record {
     pub lineage: String,
     /// By table OID, the replica identity that it had before.
     identities: BTreeMap<u32, String>,
+    /// The latest in which it was read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    term: Option<u64>,
 }
 
 fn records(connection: &mut Connection) -> Result<BTreeMap<String, Record>> {
@@ -69,6 +72,22 @@ pub fn require_free(connection: &mut Connection, name: &str, lineage: Option<&st
     }
 }
 
+/// Keeps out the agents of earlier terms from now on.
+pub fn enter_term(connection: &mut Connection, name: &str, term: Option<u64>) -> Result<()> {
+    match record(connection, name)?.filter(|record| term.is_some() && record.term != term) {
+        Some(record) if record.term > term => {
+            Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's source")
+                .advise("Check that this agent reaches the control plane, which tells it what to run."))
+        }
+        Some(record) => connection.run(&comment_statement(name, &Record { term, ..record })).map(drop),
+        None => Ok(()),
+    }
+}
+
+fn comment_statement(name: &str, record: &Record) -> String {
+    format!("COMMENT ON PUBLICATION {} IS {}", identifier(name), literal(&native::encode(record)))
+}
+
 /// To be run as one transaction, so that no table is ever published without an identity.
 pub fn statements(
     connection: &mut Connection,
@@ -86,7 +105,7 @@ pub fn statements(
     let mut identities: BTreeMap<_, _> = inherited.filter(|(oid, _)| states.contains_key(oid)).collect();
     identities
         .extend(connection.values::<(u32, String)>(IDENTITIES, &[&oid_array(lacking.clone().map(|table| table.id))])?);
-    let record = Record { lineage: lineage.unwrap_or("(chosen at the start)").into(), identities };
+    let record = Record { lineage: lineage.unwrap_or("(chosen at the start)").into(), identities, term: None };
 
     let mut members = Vec::new();
     for table in &catalog.tables {
@@ -97,11 +116,10 @@ pub fn statements(
     let members = if members.is_empty() { String::new() } else { format!(" FOR TABLE {}", list(members)) };
     // From version 18, updates fail under a full identity unless stored generated columns are published.
     let options = if connection.major_version >= 18 { " WITH (publish_generated_columns = stored)" } else { "" };
-    let name = identifier(name);
     let mut statements = vec![
         PUBLICATION_LOCK_TIMEOUT.into(),
-        format!("CREATE PUBLICATION {name}{members}{options}"),
-        format!("COMMENT ON PUBLICATION {name} IS {}", literal(&native::encode(&record))),
+        format!("CREATE PUBLICATION {}{members}{options}", identifier(name)),
+        comment_statement(name, &record),
     ];
     statements.extend(set_identities(lacking.map(|table| (table_name(table), "FULL"))));
     Ok(statements)

@@ -25,6 +25,10 @@ const END_CREATOR: &str = "
     SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
     WHERE slot_name = $1 AND confirmed_flush_lsn IS NULL AND usename = session_user";
 
+const END_READER: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
+    WHERE slot_name = $1 AND usename = session_user";
+
 const RELOAD: &str = "The changes in between are gone, so the target must be loaded again: run `sqlflow reset` \
                       (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
 
@@ -143,6 +147,11 @@ fn state(connection: &mut Connection, name: &str) -> Result<Option<State>> {
     Ok(connection.query(sql, &[name])?.pop())
 }
 
+/// Whether the slot exists, and its creation has ended.
+pub fn is_ready(connection: &mut Connection, name: &str) -> Result<bool> {
+    Ok(state(connection, name)?.is_some_and(|state| state.confirmed.is_some()))
+}
+
 /// The server would start a stream from behind the slot's position at that position, with no error.
 pub fn verify(connection: &mut Connection, name: &str, start: Lsn) -> Result<()> {
     let fault = match state(connection, name)? {
@@ -185,20 +194,31 @@ pub fn advance_statements(name: &str, to: Lsn) -> String {
     format!("SELECT pg_replication_slot_advance({}, '{to}');", literal(name)).repeat(2)
 }
 
+/// Takes the slot from whoever reads it under the same role.
+pub fn end_reader(connection: &mut Connection, name: &str) -> Result<()> {
+    connection.values::<bool>(END_READER, &[name]).map(drop)
+}
+
+/// Makes a copy that lasts as long as `session`, and returns its name.
+pub fn copy(session: &mut Connection, name: &str) -> Result<String> {
+    let source = literal(name);
+    let sql = format!(
+        "SELECT slot_name FROM pg_copy_logical_replication_slot({source}, 'sqlflow_copy_' || pg_backend_pid(), true)"
+    );
+    Ok(session.run(&sql)?.concat())
+}
+
 pub fn start_replication(
     session: &mut Connection,
     connection: &mut Connection,
-    name: &str,
+    (slot, publication): (&str, &str),
     start: Lsn,
     binary: bool,
 ) -> Result<()> {
-    wait_until_free(connection, name)?;
-    let command = format!(
-        "START_REPLICATION SLOT {name} LOGICAL {start} (proto_version '1', publication_names '{name}', binary '{binary}')"
-    );
-    let started = session.start_copy(&command);
+    let options = format!("proto_version '1', publication_names '{publication}', binary '{binary}'");
+    let started = session.start_copy(&format!("START_REPLICATION SLOT {slot} LOGICAL {start} ({options})"));
     // Checked again now that nobody else can move it; and a refusal is better explained by this.
-    verify(connection, name, start).and(started)
+    verify(connection, slot, start).and(started)
 }
 
 /// Returns the statements that it ran.
@@ -222,7 +242,7 @@ pub fn others(connection: &mut Connection) -> Result<Vec<String>> {
 }
 
 /// Returns whether the slot exists.
-fn wait_until_free(connection: &mut Connection, name: &str) -> Result<bool> {
+pub fn wait_until_free(connection: &mut Connection, name: &str) -> Result<bool> {
     let mut waits = 0;
     loop {
         let state = state(connection, name)?;

@@ -1,0 +1,15 @@
+//! What operators send and get back. No reply holds a password.
+
+mod access;
+mod agents;
+mod checkup;
+mod pairings;
+mod pipelines;
+mod webhooks;
+
+pub use self::access::*;
+pub use self::agents::*;
+pub use self::checkup::*;
+pub use self::pairings::*;
+pub use self::pipelines::*;
+pub use self::webhooks::*;

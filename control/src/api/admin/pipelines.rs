@@ -1,0 +1,101 @@
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::api::agent::Goal;
+use crate::spec::PipelineName;
+use crate::status::{Fault, Progress};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PipelineStatus {
+    pub name: PipelineName,
+    /// The state of its worst target, with the figures of all.
+    #[serde(flatten)]
+    pub progress: Progress,
+    pub runs_on: String,
+    /// That agent, or after a takeover its standby.
+    pub captured_by: String,
+    pub standby: Option<StandbyStatus>,
+    /// The URL without its password and parameters.
+    pub source: String,
+    /// The log broker in use.
+    pub broker: Option<String>,
+    pub targets: Vec<TargetStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct StandbyStatus {
+    /// The one that would take over now.
+    pub agent: String,
+    /// Why it could not.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TargetStatus {
+    pub name: String,
+    #[serde(flatten)]
+    pub progress: Progress,
+    pub apply_on: Option<String>,
+    /// Without its password and parameters.
+    pub url: String,
+}
+
+/// A pipeline after a command, with the SQL that the command ran and what it left out.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Outcome {
+    #[serde(flatten)]
+    pub status: PipelineStatus,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Until {
+    Loaded,
+    CaughtUp,
+}
+
+impl From<Until> for Goal {
+    fn from(until: Until) -> Goal {
+        match until {
+            Until::Loaded => Goal::Loaded,
+            Until::CaughtUp => Goal::CaughtUp,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WaitRequest {
+    #[param(inline)]
+    pub until: Until,
+    /// Left out, all of them.
+    pub target: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CutoverRequest {
+    /// Left out, all of them.
+    pub target: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteRequest {
+    /// Forget it even if what it made cannot be removed.
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Deleted {
+    pub name: PipelineName,
+    /// The SQL that ran.
+    pub notes: Vec<String>,
+    /// Why something may be left behind.
+    pub warnings: Vec<Fault>,
+}

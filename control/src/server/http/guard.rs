@@ -1,0 +1,99 @@
+//! Who may call what, and the audit log of what they did.
+
+use axum::Extension;
+use axum::extract::{MatchedPath, Request};
+use axum::http::Method;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::extract::{BodyLimit, bearer};
+use super::{Peer, Shared};
+use crate::api::admin::{AuditEntry, Role};
+use crate::server::plane::Plane;
+use crate::status::Fault;
+use crate::time::Timestamp;
+
+/// The code of a request that was not begun, and so can be put to another control plane.
+pub const UNAVAILABLE: &str = "control-unavailable";
+const MAX_BODY_BYTES: usize = 2 << 20;
+/// What only an admin may read.
+const PRIVATE: [&str; 3] = ["/v1/users", "/v1/api-tokens", "/v1/audit"];
+/// What anyone may change.
+const OWN_SESSION: &str = "/v1/session";
+
+pub async fn require_caller(
+    plane: Shared,
+    Extension(peer): Extension<Peer>,
+    route: MatchedPath,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Fault> {
+    require_current(&plane).await?;
+    let caller = plane.store.state().caller(&bearer(request.headers())).ok_or_else(|| {
+        Fault::needs_operator("bad-token", "the token is unknown, expired or revoked").with_advice(
+            "Run `sqlflow login`, or set SQLFLOW_CONTEXT to the admin.toml in the control plane's state folder.",
+        )
+    })?;
+    let (route, is_reading) = (route.as_str(), [Method::GET, Method::HEAD].contains(request.method()));
+    let is_allowed = caller.role == Role::Admin
+        || route.starts_with(OWN_SESSION)
+        || (is_reading && !PRIVATE.iter().any(|private| route.starts_with(private)));
+    let actor = format!("{} {}", if caller.is_user { "user" } else { "token" }, caller.name);
+    let action = format!("{} {:.300}", request.method(), request.uri().path_and_query().map_or("", |it| it.as_str()));
+    request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(BodyLimit(MAX_BODY_BYTES));
+    if is_allowed && is_reading {
+        return Ok(next.run(request).await);
+    }
+
+    // Recorded first, so that nothing is done that the log lacks.
+    let audit = Audit::begin(&peer, actor, action);
+    audit.record(&plane, None).await?;
+    let response = match is_allowed {
+        true => next.run(request).await,
+        false => Fault::needs_operator("forbidden", "this needs the admin role").into_response(),
+    };
+    audit.finish(&plane, response.extensions().get()).await;
+    Ok(response)
+}
+
+/// Makes sure that what another control plane has just stored is known here.
+pub async fn require_current(plane: &Plane) -> Result<(), Fault> {
+    require_store(plane)?;
+    plane.store.sync().await.map_err(unavailable)
+}
+
+pub fn require_store(plane: &Plane) -> Result<(), Fault> {
+    plane.watching_since().map(drop).map_err(unavailable)
+}
+
+/// A stranger is not told why: the cause may name the store's host and user.
+pub fn unavailable(_cause: Fault) -> Fault {
+    Fault::transient(UNAVAILABLE, "the control plane cannot reach its store").with_advice("Its log says why.")
+}
+
+pub struct Audit {
+    id: u64,
+    entry: AuditEntry,
+}
+
+impl Audit {
+    pub fn begin(peer: &Peer, actor: String, action: String) -> Audit {
+        let entry =
+            AuditEntry { at: Timestamp::now(), actor, address: peer.address.to_string(), action, outcome: None };
+        Audit { id: rand::random(), entry }
+    }
+
+    pub async fn finish(self, plane: &Plane, fault: Option<&Fault>) {
+        let outcome = fault.map_or("ok", |fault| &fault.code);
+        let AuditEntry { actor, address, action, .. } = &self.entry;
+        tracing::info!(actor, address, outcome, "{action}");
+        if let Err(fault) = self.record(plane, Some(outcome.to_owned())).await {
+            tracing::error!("the audit log lacks that outcome: {fault}");
+        }
+    }
+
+    async fn record(&self, plane: &Plane, outcome: Option<String>) -> Result<(), Fault> {
+        plane.store.audit(self.id, AuditEntry { outcome, ..self.entry.clone() }).await
+    }
+}

@@ -1,0 +1,233 @@
+//! Creating a pipeline and changing its connections. Only what has changed is restarted.
+//!
+//! A command drafts the pipeline, asking agents as it goes, and stores the draft if nobody has come between.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{agents_for, superseded};
+use crate::api::admin::{Outcome, Side};
+use crate::api::agent::{Generation, Goal, Intent, Request};
+use crate::server::plane::Plane;
+use crate::server::records::{Connection, Pipeline, Target};
+use crate::server::store::State;
+use crate::spec::{DatabaseUrl, MAX_TARGETS, PipelineName, PipelineSpec, SourceSpec, TargetSpec};
+use crate::status::{Event, EventKind, Fault};
+use crate::time::Timestamp;
+
+struct Draft<'a> {
+    plane: &'a Plane,
+    state: &'a State,
+    present: Option<&'a Pipeline>,
+    pipeline: Pipeline,
+    events: Vec<Event>,
+}
+
+impl Plane {
+    /// Makes the pipeline as `spec` has it, and starts whatever of it does not run well.
+    pub async fn apply(&self, spec: PipelineSpec) -> Result<Outcome, Fault> {
+        let (state, runs_on) = (self.store.state(), spec.capture_agent()?);
+        let mut draft = Draft::of(self, &state, &spec.name, runs_on);
+        if draft.present.is_none_or(|present| present.runs_on != runs_on) {
+            state.working_agent(runs_on)?;
+            draft.pipeline.runs_on = runs_on.to_owned();
+            draft.pipeline.pass_capture_to(runs_on);
+        }
+        let dropped = |name: &String| spec.targets.iter().all(|target| target.name != *name);
+        let mut dropped: BTreeMap<_, _> = draft.pipeline.targets.extract_if(.., |name, _| dropped(name)).collect();
+        draft.set_source(&spec.source).await?;
+        for target in &spec.targets {
+            draft.set_target(target).await?;
+            // Under another name, the same database keeps its checkpoint.
+            dropped.retain(|_, old| !is_same_database(old, &draft.pipeline.targets[&target.name]));
+        }
+        if draft.pipeline.intent != Intent::Run {
+            draft.pipeline.set_intent(Intent::Run);
+            draft.record(None, EventKind::Started, "started by an operator");
+        }
+        for (name, target) in &mut draft.pipeline.targets {
+            if draft.present.is_some_and(|present| !self.runs_well(present, name, target)) {
+                target.generation = Generation::fresh();
+            }
+        }
+        for (name, target) in &dropped {
+            let leaving = Target { is_leaving: true, generation: Generation::fresh(), ..target.clone() };
+            draft.pipeline.targets.insert(name.clone(), leaving);
+        }
+        let mut outcome = draft.carry_out().await?;
+        for name in dropped.keys() {
+            let Outcome { status, notes } = self.remove_target(&spec.name, name, false).await?;
+            outcome.notes.extend(notes.into_iter().chain([format!("Target {name} is removed. It keeps its tables.")]));
+            outcome.status = status;
+        }
+        Ok(outcome)
+    }
+
+    pub async fn set_source(&self, name: &PipelineName, source: SourceSpec) -> Result<Outcome, Fault> {
+        let state = self.store.state();
+        let mut draft = Draft::of(self, &state, name, &state.pipeline(name)?.runs_on);
+        draft.set_source(&source).await?;
+        draft.carry_out().await
+    }
+
+    /// Adds the target, or changes the one of that name.
+    pub async fn set_target(&self, name: &PipelineName, target: TargetSpec) -> Result<Outcome, Fault> {
+        let state = self.store.state();
+        let mut draft = Draft::of(self, &state, name, &state.pipeline(name)?.runs_on);
+        draft.set_target(&target).await?;
+        draft.carry_out().await
+    }
+}
+
+impl<'a> Draft<'a> {
+    fn of(plane: &'a Plane, state: &'a State, name: &PipelineName, runs_on: &str) -> Draft<'a> {
+        let present = state.pipelines.get(name.as_str());
+        let pipeline = present.cloned().unwrap_or_else(|| Pipeline {
+            name: name.clone(),
+            runs_on: runs_on.to_owned(),
+            captured_by: runs_on.to_owned(),
+            term: Timestamp::now().unix_millis,
+            intent: Intent::Run,
+            generation: Generation::fresh(),
+            lineage: None,
+            source: Connection::default(),
+            targets: BTreeMap::new(),
+            all_agents: BTreeSet::new(),
+        });
+        let events = present
+            .is_none()
+            .then(|| Event::now(name, None, EventKind::Created, format!("created on agent {runs_on}")));
+        Draft { plane, state, present, pipeline, events: events.into_iter().collect() }
+    }
+
+    async fn set_source(&mut self, spec: &SourceSpec) -> Result<(), Fault> {
+        let (source, is_changed) =
+            self.connect(Side::Source, None, &spec.url, spec, Some(&self.pipeline.source)).await?;
+        if is_changed && self.present.is_some() {
+            self.pipeline.set_intent(self.pipeline.intent);
+            self.record(
+                None,
+                EventKind::Changed,
+                &format!("the source is now {} on agent {}", source.url, self.pipeline.captured_by),
+            );
+        }
+        self.pipeline.source = source;
+        Ok(())
+    }
+
+    async fn set_target(&mut self, spec: &TargetSpec) -> Result<(), Fault> {
+        let apply_on = spec.apply_on.clone().filter(|agent| *agent != self.pipeline.runs_on);
+        let present = self.pipeline.targets.get(&spec.name).filter(|target| !target.is_leaving).cloned();
+        let unmoved = present.as_ref().filter(|target| target.apply_on == apply_on).map(|target| &target.connection);
+        if let Some(apply) = apply_on.as_ref().filter(|_| unmoved.is_none()) {
+            self.state.working_agent(apply)?;
+            self.state.require_verified(&self.pipeline.captured_by, apply)?;
+        }
+        let (connection, is_changed) =
+            self.connect(Side::Target, apply_on.as_deref(), &spec.url, spec, unmoved).await?;
+        let generation = present.as_ref().filter(|_| !is_changed).map_or_else(Generation::fresh, |it| it.generation);
+        let has_started = present.as_ref().is_some_and(|target| target.has_started);
+        let target = Target { connection, apply_on, generation, has_started, is_leaving: false };
+        if is_changed && self.present.is_some() {
+            let kind = if present.is_some() { EventKind::Changed } else { EventKind::TargetAdded };
+            self.record(Some(&spec.name), kind, &format!("{} on agent {}", spec.url, self.pipeline.agent_of(&target)));
+        }
+        self.pipeline.targets.insert(spec.name.clone(), target);
+        Ok(())
+    }
+
+    /// Seals `spec` for the agents that may use it, and says whether it differs from `present`. Only its agent can tell.
+    async fn connect(
+        &self,
+        side: Side,
+        apply_on: Option<&str>,
+        url: &DatabaseUrl,
+        spec: &impl Serialize,
+        present: Option<&Connection>,
+    ) -> Result<(Connection, bool), Fault> {
+        let agent = self.state.approved_agent(apply_on.unwrap_or(&self.pipeline.captured_by))?;
+        self.state.require_connector(&agent.name, url.scheme())?;
+        let mut sealed = agent.sealing_key.seal(spec);
+        let mut is_changed = true;
+        if let Some(old) = present.and_then(|present| present.sealed.get(&agent.name))
+            && self.plane.ask(&agent.name, Request::Compare(old.clone(), sealed.clone())).await?
+        {
+            (sealed, is_changed) = (old.clone(), false);
+        }
+        // A mistake must neither stop a pipeline that works, nor make its source keep log for a target that never will.
+        if is_changed && self.present.is_some_and(|present| present.targets.values().any(|target| target.has_started)) {
+            let tested = self.plane.ask::<()>(&agent.name, Request::Connect(side, sealed.clone())).await;
+            tested.map_err(|fault| fault.with_more_advice("The pipeline is as it was."))?;
+        }
+        let partner = self.state.partner(&self.pipeline).filter(|_| apply_on.is_none());
+        let copies = partner.map(|partner| (partner.name.clone(), partner.sealing_key.seal(spec)));
+        let sealed = copies.into_iter().chain([(agent.name.clone(), sealed)]).collect();
+        Ok((
+            Connection { url: url.to_string(), scheme: url.scheme().to_owned(), location: url.location(), sealed },
+            is_changed,
+        ))
+    }
+
+    fn record(&mut self, target: Option<&str>, kind: EventKind, message: &str) {
+        self.events.push(Event::now(&self.pipeline.name, target, kind, message));
+    }
+
+    async fn carry_out(self) -> Result<Outcome, Fault> {
+        let Draft { plane, present, mut pipeline, events, .. } = self;
+        check_targets(&pipeline)?;
+        let agents: Vec<_> = pipeline.agents().into_iter().map(str::to_owned).collect();
+        pipeline.all_agents.extend(agents);
+        let generation_of =
+            |pipeline: &Pipeline, name: &str| pipeline.targets.get(name).map(|target| target.generation);
+        let is_restarted =
+            |name: &str| present.is_none_or(|it| generation_of(it, name) != generation_of(&pipeline, name));
+        let is_idle = !pipeline.active_targets().any(|(name, _)| is_restarted(name));
+        plane.until_online(&agents_for(&pipeline, is_restarted)).await?;
+
+        let store = |state: &mut State| {
+            let now = state.pipelines.get(pipeline.name.as_str());
+            let generations =
+                |it: &Pipeline| (it.generation, it.targets.values().map(|it| it.generation).collect::<Vec<_>>());
+            if now.map(generations) != present.map(generations) || pipeline.intent == Intent::Remove {
+                return Err(superseded(&Pipeline {
+                    intent: now.map_or(Intent::Run, |it| it.intent),
+                    ..pipeline.clone()
+                }));
+            }
+            let lineage = now.and_then(|now| now.lineage.clone());
+            let mut restarted = pipeline.active_targets().filter(|(name, _)| is_restarted(name));
+            restarted.try_for_each(|(_, target)| state.check_target(&pipeline, target))?;
+            state.events.clone_from(&events);
+            Ok(state.pipelines.insert(pipeline.name.as_str(), Pipeline { lineage, ..pipeline.clone() }))
+        };
+        plane.store.edit(store).await?;
+        if pipeline.intent != Intent::Run || is_idle {
+            return Ok(Outcome { status: plane.status(&pipeline.name)?, notes: Vec::new() });
+        }
+        plane.reach(&pipeline, Goal::Started, is_restarted).await
+    }
+}
+
+fn check_targets(pipeline: &Pipeline) -> Result<(), Fault> {
+    if pipeline.active_targets().count() > MAX_TARGETS {
+        return Err(Fault::bad_request(format!("a pipeline has at most {MAX_TARGETS} targets")));
+    }
+    for (name, one) in &pipeline.targets {
+        if let Some((other, _)) = pipeline.targets.iter().find(|(other, it)| *other < name && is_same_database(one, it))
+        {
+            return Err(Fault::needs_operator(
+                "same-target",
+                format!("targets {other} and {name} are the same database"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A local address names another database on each agent.
+fn is_same_database(one: &Target, other: &Target) -> bool {
+    let location = &one.connection.location;
+    let is_local = [":", "localhost:", "127.", "::1:"].iter().any(|start| location.starts_with(start));
+    *location == other.connection.location && (one.apply_on == other.apply_on || !is_local)
+}

@@ -1,0 +1,94 @@
+//! Looking at a pipeline without changing anything. Each step runs on the machine that connects to its database.
+
+use sqlflow_control::api::admin::{Checkup, Plan, TableInfo, TargetCheckup};
+use sqlflow_control::status::Fault;
+
+use super::checkpoint::{Checkpoint, Stage};
+use super::folder::Side;
+use super::{SourceDatabase, TargetDatabase, estimate, needs};
+use crate::sandbox::model::{self, Catalog};
+
+pub async fn tables(source: &SourceDatabase) -> Result<Vec<TableInfo>, Fault> {
+    let leaves = source.open().await?.discover().await?.tables.into_iter().filter(|table| !table.partitioned);
+    let describe = |table: model::Table| TableInfo {
+        key: table.key.iter().filter_map(|place| Some(table.columns.get(usize::from(*place))?.name.clone())).collect(),
+        schema: table.schema,
+        name: table.name,
+        estimated_rows: table.estimated_rows,
+    };
+    Ok(leaves.map(describe).collect())
+}
+
+/// What Prepare would do on the source, and the catalog that a new target would get.
+pub async fn preview_source(database: &SourceDatabase, lineage: Option<&str>) -> Result<(Checkup, Catalog), Fault> {
+    let mut source = database.open().await?;
+    let catalog = source.discover().await?;
+    let mut plan = for_api(source.preview(&catalog, lineage).await?);
+    plan.notes.extend(catalog.notes.iter().cloned());
+    // A role that lacks grants may not be able to read.
+    let estimate = if plan.problems.is_empty() { Some(estimate::of_load(&mut source, &catalog).await?) } else { None };
+    let tables = catalog.tables.iter().filter(|table| !table.partitioned).count() as u64;
+    let source = database.spec.url.to_string();
+    Ok((Checkup { source, plan: Some(plan), tables: Some(tables), estimate, targets: Vec::new() }, catalog))
+}
+
+/// With no `catalog`, a target that has not begun gets no plan.
+pub async fn preview_target(database: &TargetDatabase, catalog: Option<&Catalog>) -> Result<TargetCheckup, Fault> {
+    let mut target = database.open().await?;
+    let stage = Checkpoint::read(target.checkpoint().await?)?.stage;
+    let plan = match catalog.filter(|_| stage == Stage::Preparing) {
+        Some(catalog) => Some(for_api(target.preview(catalog, database.replaces_rows()).await?)),
+        None => None,
+    };
+    let (name, url) = (database.spec.name.clone(), database.spec.url.to_string());
+    Ok(TargetCheckup { name, url, plan, is_loaded: matches!(stage, Stage::Whole { .. }) })
+}
+
+/// For a pipeline that runs in one process. It also tests that the memory suffices, and that there is no gap.
+pub async fn check(source: &SourceDatabase, targets: &[TargetDatabase]) -> Result<Checkup, Fault> {
+    let about = |target: &TargetDatabase, fault: Fault| {
+        if targets.len() > 1 { fault.of_target(&target.spec.name) } else { fault }
+    };
+    source.open().await?;
+    let (mut checkpoints, mut shares) = (Vec::new(), Vec::new());
+    for target in targets {
+        let share = source.another();
+        checkpoints.push(look_at(&share, target).await.map_err(|fault| about(target, fault))?);
+        shares.push(share);
+    }
+
+    let mut checkup = Checkup { source: source.spec.url.to_string(), ..Checkup::default() };
+    let mut catalog = None;
+    if checkpoints.iter().any(|checkpoint| checkpoint.stage == Stage::Preparing) {
+        let furthest = checkpoints.iter().max_by_key(|it| (it.stage != Stage::Preparing, it.lineage.is_some()));
+        let (preview, discovered) = preview_source(source, furthest.and_then(|it| it.lineage.as_deref())).await?;
+        (checkup, catalog) = (preview, Some(discovered));
+    }
+    for target in targets {
+        checkup.add(preview_target(target, catalog.as_ref()).await.map_err(|fault| about(target, fault))?);
+    }
+    Ok(checkup)
+}
+
+async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<Checkpoint, Fault> {
+    let mut target = database.open().await?;
+    let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+    for (side, memory) in [(Side::Capture, &source.memory), (Side::Apply, &database.memory)] {
+        needs::reserve_for_stream(side, memory)?;
+        if checkpoint.stage <= Stage::Loading {
+            needs::reserve_for_load(side, memory, &source.site)?;
+        }
+    }
+    if checkpoint.stage != Stage::Preparing
+        && let Err(fault) = source.open().await?.verify(&checkpoint.catalog(), &checkpoint.applied.position).await
+        // A pipeline that is running may have released that position since it was read.
+        && Checkpoint::read(target.checkpoint().await?)?.applied == checkpoint.applied
+    {
+        return Err(fault);
+    }
+    Ok(checkpoint)
+}
+
+fn for_api(model::Plan { statements, problems, notes }: model::Plan) -> Plan {
+    Plan { statements, problems, notes }
+}
