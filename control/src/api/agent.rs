@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use sqlflow_relay::identity::{BadFingerprint, Fingerprint};
 use utoipa::ToSchema;
 
-use crate::api::admin::Side;
+use crate::api::admin::{Pins, Side};
 use crate::sealing::{Sealed, SealingKey};
 use crate::spec::{PipelineName, Rate};
 use crate::status::{Event, Fault, PipelineState, Progress};
@@ -139,7 +139,7 @@ pub struct CaptureOrder {
 pub enum RouteOrder {
     Local(Sealed),
     Relay {
-        peer: RelayKey,
+        pins: Pins,
         host: String,
         port: u16,
     },

@@ -9,7 +9,7 @@ use super::store::State;
 use crate::api::admin::{
     ApiTokenInfo, ApiTokenRequest, Caller, IssuedToken, Login, PasswordChange, UserInfo, UserRequest,
 };
-use crate::spec::check_name;
+use crate::spec::{check_name, check_user_name, shown_name};
 use crate::status::Fault;
 use crate::time::Timestamp;
 use crate::token::Token;
@@ -35,7 +35,8 @@ impl Plane {
             if let Some(oldest) = oldest.filter(|_| sessions.len() >= MAX_SESSIONS) {
                 state.grants.remove(&oldest);
             }
-            Ok(state.grants.insert(token.hash(), session.clone()))
+            state.grants.insert(token.hash(), session.clone());
+            Ok(())
         };
         self.store.edit(open).await?;
         Ok(IssuedToken { token: token.0, expires_at: session.expires_at })
@@ -43,7 +44,7 @@ impl Plane {
 
     pub async fn log_out(&self, caller: &Caller, token: &Token) -> Result<(), Fault> {
         require_user(caller)?;
-        self.store.edit(|state| Ok(drop(state.grants.remove(&token.hash())))).await
+        self.store.edit(|state| Ok(state.grants.remove(&token.hash()))).await.map(drop)
     }
 
     pub async fn change_password(&self, address: IpAddr, caller: &Caller, change: PasswordChange) -> Result<(), Fault> {
@@ -64,7 +65,7 @@ impl Plane {
 
     /// A new password ends the user's sessions.
     pub async fn set_user(&self, name: &str, UserRequest { role, password }: UserRequest) -> Result<UserInfo, Fault> {
-        check_name(&name.replace(['@', '+'], "-"))
+        check_user_name(name)
             .map_err(|error| Fault::bad_request(format!("{error}; a user's may also have `@` and `+`")))?;
         let new_hash = match password {
             Some(password) => Some(self.doorkeeper.hash(password).await?),
@@ -112,10 +113,11 @@ impl Plane {
                 return Err(Fault::needs_operator("name-taken", format!("there is already a token named {name}"))
                     .with_advice("Give another name, or revoke that one."));
             }
-            Ok(state.grants.insert(
+            state.grants.insert(
                 token.hash(),
                 Grant { name: name.to_owned(), role: Some(request.role), created_at, expires_at },
-            ))
+            );
+            Ok(())
         };
         self.store.edit(create).await?;
         Ok(IssuedToken { token: token.0, expires_at })
@@ -124,7 +126,8 @@ impl Plane {
     pub async fn revoke_api_token(&self, name: &str) -> Result<(), Fault> {
         let revoke = |state: &mut State| {
             state.grants.values().find(|grant| grant.is_api_token(name)).ok_or_else(|| no_such("token", name))?;
-            Ok(state.grants.retain(|grant| !grant.is_api_token(name)))
+            state.grants.retain(|grant| !grant.is_api_token(name));
+            Ok(())
         };
         self.store.edit(revoke).await
     }
@@ -162,5 +165,5 @@ fn require_user(caller: &Caller) -> Result<(), Fault> {
 }
 
 pub fn no_such(kind: &str, name: &str) -> Fault {
-    Fault::needs_operator(&format!("no-such-{kind}"), format!("there is no {kind} named {name:.100}"))
+    Fault::needs_operator(&format!("no-such-{kind}"), format!("there is no {kind} named {}", shown_name(name)))
 }

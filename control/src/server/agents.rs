@@ -7,7 +7,7 @@ use super::records::Agent;
 use super::store::State;
 use crate::api::admin::{AgentInfo, AgentState, Approval, IssuedToken};
 use crate::api::agent::{Facts, Generation, Intent, Join, REVOKED};
-use crate::spec::check_name;
+use crate::spec::{check_name, shown_name};
 use crate::status::Fault;
 use crate::time::Timestamp;
 use crate::tls::{AgentCertificate, CertificateRequest};
@@ -23,7 +23,11 @@ impl Plane {
         }
         let token = JoinToken { ca: self.ca, secret: Token::generate() };
         let expires_at = Timestamp::now() + Duration::from_secs(valid_seconds);
-        self.store.edit(|state| Ok(state.join_tokens.insert(token.secret.hash(), expires_at))).await?;
+        let issue = |state: &mut State| {
+            state.join_tokens.insert(token.secret.hash(), expires_at);
+            Ok(())
+        };
+        self.store.edit(issue).await?;
         Ok(IssuedToken { token: token.reveal(), expires_at: Some(expires_at) })
     }
 
@@ -129,7 +133,10 @@ impl Plane {
     pub async fn approve(&self, name: &str) -> Result<AgentInfo, Fault> {
         let approve = |state: &mut State| match state.agent_mut(name)? {
             Agent { approval: Approval::Revoked, .. } => Err(revoked(name)),
-            agent => Ok(agent.approval = Approval::Approved),
+            agent => {
+                agent.approval = Approval::Approved;
+                Ok(())
+            }
         };
         self.store.edit(approve).await?;
         self.describe_agent(name)
@@ -150,7 +157,8 @@ impl Plane {
                 let applied = pipeline.targets.values_mut().filter(|it| it.apply_on.as_deref() == Some(name));
                 applied.for_each(|target| target.generation = Generation::fresh());
             });
-            Ok(state.withdraw_secrets(name))
+            state.withdraw_secrets(name);
+            Ok(())
         };
         self.store.edit(revoke).await?;
         let state = self.store.state();
@@ -179,7 +187,8 @@ impl Plane {
             }
             state.agents.update(|agent| agent.standby_for.as_deref() == Some(name), |agent| agent.standby_for = None);
             state.pipelines.update(|it| it.all_agents.contains(name), |it| it.all_agents.retain(|agent| agent != name));
-            Ok(drop(state.agents.remove(name)))
+            state.agents.remove(name);
+            Ok(())
         };
         self.store.edit(forget).await
     }
@@ -241,7 +250,7 @@ pub fn check_facts(facts: &Facts) -> Result<(), Fault> {
 }
 
 fn no_such_agent(name: &str) -> Fault {
-    Fault::needs_operator("no-such-agent", format!("no agent named {name:.100} has joined"))
+    Fault::needs_operator("no-such-agent", format!("no agent named {} has joined", shown_name(name)))
         .with_advice("`sqlflow agents list` shows those that have.")
 }
 

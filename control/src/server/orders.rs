@@ -60,7 +60,7 @@ impl Plane {
         let record = state.agent(agent)?;
         if record.facts != report.facts {
             check_facts(&report.facts)?;
-            self.store.edit(|state| Ok(state.agent_mut(agent)?.facts.clone_from(&report.facts))).await?;
+            self.store.edit(|state| state.agent_mut(agent).map(|agent| agent.facts.clone_from(&report.facts))).await?;
         }
         if record.approval != Approval::Approved {
             report = Report { memory_free_bytes: report.memory_free_bytes, ..Report::default() };
@@ -148,7 +148,7 @@ fn assignment(state: &State, pipeline: &Pipeline, agent: &str) -> Assignment {
 fn relay_route(state: &State, capture: &str, apply: &str) -> Result<RouteOrder, Fault> {
     state.approved_agent(apply)?;
     let route = state.pairing(capture, apply).and_then(|pairing| {
-        Some(RouteOrder::Relay { peer: pairing.pins?.apply, host: pairing.endpoint.clone()?, port: pairing.dial_port })
+        Some(RouteOrder::Relay { pins: pairing.pins?, host: pairing.endpoint.clone()?, port: pairing.dial_port })
     });
     route.ok_or_else(|| super::pairing::not_verified(capture, apply))
 }

@@ -22,7 +22,8 @@ impl Plane {
         let link = |state: &mut State| {
             state.check_link(standby, primary)?;
             state.pairings.retain(|pairing| pairing.apply != standby);
-            Ok(state.agent_mut(standby)?.standby_for = Some(primary.to_owned()))
+            state.agent_mut(standby)?.standby_for = Some(primary.to_owned());
+            Ok(())
         };
         self.store.edit(link).await?;
 

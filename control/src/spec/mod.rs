@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 
 pub use self::file::SpecError;
 pub(crate) use self::file::without_values;
-pub use self::name::{NameError, PipelineName, check_name};
+pub use self::name::{NameError, PipelineName, check_name, check_user_name, shown_name};
 pub use self::size::{Rate, SizeError, parse_size};
 pub use self::url::{DatabaseUrl, UrlError};
 use crate::status::Fault;

@@ -19,6 +19,16 @@ pub fn check_name(name: &str) -> Result<(), NameError> {
     if valid { Ok(()) } else { Err(NameError) }
 }
 
+/// Users' names may also be mail addresses.
+pub fn check_user_name(name: &str) -> Result<(), NameError> {
+    check_name(&name.replace(['@', '+'], "-"))
+}
+
+/// What was given as a name may be a URL with its password, typed in the wrong place.
+pub fn shown_name(name: &str) -> &str {
+    check_user_name(name).map_or("***", |()| name)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(try_from = "String")]
 pub struct PipelineName(pub(super) String);

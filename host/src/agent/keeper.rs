@@ -114,13 +114,13 @@ impl Keeper {
         Ok(match order {
             RouteOrder::Local(target) => Route::Local(self.target(target)?.spec),
             RouteOrder::Halted(fault) => Route::Halted(fault.clone()),
-            RouteOrder::Relay { peer, host, port } => Route::Relay(Peer {
+            RouteOrder::Relay { pins, host, port } => Route::Relay(Peer {
                 identity: self.agent.identity()?,
-                key: peer.0,
+                key: pins.apply.0,
                 host: host.clone(),
                 port: *port,
                 generation: generation.0,
-                pace: self.agent.paces.to(peer.0),
+                pace: self.agent.paces.to(pins.apply.0),
             }),
         })
     }

@@ -44,7 +44,7 @@ pub async fn reset(
 /// Touches only the set-up of the pipeline's own lineage, since another control plane may have one of the same name.
 /// Returns the SQL that ran.
 pub async fn clean_source(source: &SourceDatabase, lineage: Option<String>) -> Result<Vec<String>, Fault> {
-    match source.site.folder(&source.pipeline).lineage()?.or(lineage) {
+    match lineage.or(source.site.folder(&source.pipeline).lineage()?) {
         Some(lineage) => source.open().await?.teardown(Some(&lineage)).await,
         None => Ok(Vec::new()),
     }

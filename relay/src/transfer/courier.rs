@@ -38,7 +38,7 @@ struct Consignment {
 enum Stage {
     Closed,
     Opening,
-    Open { reader: SpoolReader, next: Option<Record> },
+    Open { reader: SpoolReader, next: Option<Box<Record>> },
 }
 
 impl Courier {
@@ -118,7 +118,7 @@ impl Courier {
                     return Some((Shipment::Open { ticket: *ticket, term }, None));
                 }
                 Stage::Open { reader, next: next @ None } => match reader.try_next() {
-                    Ok(record) => *next = record,
+                    Ok(record) => *next = record.map(Box::new),
                     Err(error) => consignment.fail(error),
                 },
                 Stage::Opening | Stage::Open { .. } => {}
@@ -167,7 +167,7 @@ impl Courier {
 
 impl Consignment {
     fn next(&self) -> Option<&Record> {
-        if let Stage::Open { next, .. } = &self.stage { next.as_ref() } else { None }
+        if let Stage::Open { next, .. } = &self.stage { next.as_deref() } else { None }
     }
 
     fn open_at(&mut self, tail: Point) {

@@ -28,6 +28,9 @@ fn a_password_is_in_no_file_reply_log_or_metric() {
     start_relayed(&fleet, &pipeline);
     fleet.command(&["pipeline", "pause", "shop"]).assert_success();
 
+    fleet.command(&["pipeline", "remove-target", "shop", &pipeline.target.url()]).assert_fault("no-such-target", &[]);
+    fleet.command(&["agents", "approve", &pipeline.source.url()]).assert_fault("no-such-agent", &[]);
+
     let admin = Api::as_admin(&fleet);
     let paths = ["/v1/pipelines", "/v1/pipelines/shop/events", "/v1/agents", "/v1/audit", "/metrics"];
     let mut seen = paths.map(|path| admin.text(&format!("GET {path}"), "").1).concat();

@@ -93,3 +93,15 @@ fn a_fault_on_the_apply_side_fails_that_pipeline_alone() {
     assert_eq!(fleet.status(name)["fault"]["code"], "target-diverged");
     sync_relayed(&fleet, &healthy);
 }
+
+#[test]
+fn capture_moves_to_another_agent_with_no_reload() {
+    let (fleet, pipeline) = (Fleet::start(), Pipeline::new(ITEMS));
+    start_relayed(&fleet, &pipeline);
+    let first_copy = pipeline.target.sql("SELECT xmin FROM item WHERE id = 1");
+    fleet.with_file("apply", &format!("runs_on = \"apply\"\n{}", pipeline.file.to_toml())).assert_success();
+    pipeline.source.sql("INSERT INTO item VALUES (3)");
+    sync_relayed(&fleet, &pipeline);
+    assert_eq!(pipeline.target.sql("SELECT xmin FROM item WHERE id = 1"), first_copy);
+    eventually("the old agent to drop its spool", || !fleet.spool_dir(Member::Capture, "shop").exists());
+}

@@ -62,6 +62,7 @@ fn a_new_key_fails_verify_until_the_agents_are_paired_again(agent: sqlflow_tests
     fleet
         .command(&["relay", "verify", "capture", "apply"])
         .assert_fault("identity", &["step identity", "relay pair capture apply"]);
+    fleet.wait_until(&pipeline.file.name, "caught-up").assert_fault("identity", &["key"]);
     assert_eq!(pipeline.target.count("item"), 2);
     fleet.command(&["relay", "pair", "capture", "apply"]).assert_success();
     sync_relayed(&fleet, &pipeline);

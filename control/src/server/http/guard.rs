@@ -10,12 +10,14 @@ use super::extract::{BodyLimit, bearer};
 use super::{Peer, Shared};
 use crate::api::admin::{AuditEntry, Role};
 use crate::server::plane::Plane;
+use crate::spec::shown_name;
 use crate::status::Fault;
 use crate::time::Timestamp;
 
 /// The code of a request that was not begun, and so can be put to another control plane.
 pub const UNAVAILABLE: &str = "control-unavailable";
 const MAX_BODY_BYTES: usize = 2 << 20;
+const MAX_ACTION_PARTS: usize = 16;
 /// What only an admin may read.
 const PRIVATE: [&str; 3] = ["/v1/users", "/v1/api-tokens", "/v1/audit"];
 /// What anyone may change.
@@ -39,7 +41,7 @@ pub async fn require_caller(
         || route.starts_with(OWN_SESSION)
         || (is_reading && !PRIVATE.iter().any(|private| route.starts_with(private)));
     let actor = format!("{} {}", if caller.is_user { "user" } else { "token" }, caller.name);
-    let action = format!("{} {:.300}", request.method(), request.uri().path_and_query().map_or("", |it| it.as_str()));
+    let action = action(&request);
     request.extensions_mut().insert(caller);
     request.extensions_mut().insert(BodyLimit(MAX_BODY_BYTES));
     if is_allowed && is_reading {
@@ -55,6 +57,16 @@ pub async fn require_caller(
     };
     audit.finish(&plane, response.extensions().get()).await;
     Ok(response)
+}
+
+/// Hides each part of the path and the query that is no name.
+fn action(request: &Request) -> String {
+    let target = request.uri().path_and_query().map_or("", |it| it.as_str());
+    let parts = target.split_inclusive(['/', '?', '&', '=']).take(MAX_ACTION_PARTS).map(|part| {
+        let (name, separator) = part.split_at(part.trim_end_matches(['/', '?', '&', '=']).len());
+        format!("{}{separator}", if name.is_empty() { name } else { shown_name(name) })
+    });
+    format!("{} {}", request.method(), parts.collect::<String>())
 }
 
 /// Makes sure that what another control plane has just stored is known here.

@@ -49,7 +49,8 @@ impl Plane {
                 (other.port, other.dial_port, other.endpoint) = (pairing.port, dial_port, None);
                 (other.verdict, other.verifying_until) = (None, None);
             });
-            Ok(state.pairings.insert(key(capture, apply), pairing))
+            state.pairings.insert(key(capture, apply), pairing);
+            Ok(())
         };
         self.store.edit(pin).await
     }
@@ -57,7 +58,10 @@ impl Plane {
     pub async fn unpair(&self, capture: &str, apply: &str) -> Result<PairingInfo, Fault> {
         let unpair = |state: &mut State| match names(state.users_of(capture, apply)) {
             Some(users) => Err(pinned(&format!("the pairing of {capture} with {apply} cannot be removed"), &users)),
-            None => Ok(drop(state.pairings.remove(&key(capture, apply)))),
+            None => {
+                state.pairings.remove(&key(capture, apply));
+                Ok(())
+            }
         };
         self.store.edit(unpair).await?;
         self.describe_pairing(capture, apply)

@@ -57,7 +57,9 @@ impl Plane {
         let until = Some(Timestamp::now() + VERIFYING_LIMIT);
         let begin = |state: &mut State| {
             let pairing = state.pairings.get_mut(name).filter(|pairing| pairing.pins.is_some());
-            Ok(pairing.map(|pairing| (pairing.verifying_until = until, pairing.clone()).1))
+            let Some(pairing) = pairing else { return Ok(None) };
+            pairing.verifying_until = until;
+            Ok(Some(pairing.clone()))
         };
         let Some(pairing) = self.store.edit(begin).await? else { return Ok(()) };
         let dials = self.dial(&pairing, pairing.pins.expect("it was chosen for having them")).await;
@@ -73,7 +75,8 @@ impl Plane {
                 }
                 Err(_) => {}
             }
-            Ok(state.pairings.insert(name, pairing))
+            state.pairings.insert(name, pairing);
+            Ok(())
         };
         self.store.edit(conclude).await?;
         dials.err().filter(|fault| fault.code != "listen").map_or(Ok(()), Err)

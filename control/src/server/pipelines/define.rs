@@ -199,7 +199,8 @@ impl<'a> Draft<'a> {
             let mut restarted = pipeline.active_targets().filter(|(name, _)| is_restarted(name));
             restarted.try_for_each(|(_, target)| state.check_target(&pipeline, target))?;
             state.events.clone_from(&events);
-            Ok(state.pipelines.insert(pipeline.name.as_str(), Pipeline { lineage, ..pipeline.clone() }))
+            state.pipelines.insert(pipeline.name.as_str(), Pipeline { lineage, ..pipeline.clone() });
+            Ok(())
         };
         plane.store.edit(store).await?;
         if pipeline.intent != Intent::Run || is_idle {

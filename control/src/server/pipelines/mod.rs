@@ -12,7 +12,7 @@ use super::records::{Pipeline, Target};
 use super::store::State;
 use crate::api::admin::Outcome;
 use crate::api::agent::{Generation, Goal, Intent, PipelineReport, Request};
-use crate::spec::PipelineName;
+use crate::spec::{PipelineName, shown_name};
 use crate::status::{Event, EventKind, Fault, FaultClass};
 
 const SUPERSEDED: &str = "superseded";
@@ -195,6 +195,6 @@ fn no_such_pipeline(name: &PipelineName) -> Fault {
 }
 
 fn no_such_target(pipeline: &PipelineName, target: &str) -> Fault {
-    Fault::needs_operator("no-such-target", format!("pipeline {pipeline} has no target named {target:.100}"))
+    Fault::needs_operator("no-such-target", format!("pipeline {pipeline} has no target named {}", shown_name(target)))
         .with_advice(format!("`sqlflow pipeline status {pipeline}` shows its targets."))
 }

@@ -38,7 +38,8 @@ impl Plane {
         };
         let forget = |state: &mut State| {
             state.events.push(Event::now(name, Some(target), EventKind::TargetRemoved, "removed by an operator"));
-            Ok(state.pipeline_mut(name)?.targets.retain(|other, record| other != target || !record.is_leaving))
+            state.pipeline_mut(name)?.targets.retain(|other, record| other != target || !record.is_leaving);
+            Ok(())
         };
         self.store.edit(forget).await?;
         let notes = left_behind.map(|fault| format!("Its checkpoint may be left behind: {fault}"));

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use sqlflow_control::status::{EventKind, Fault};
 use sqlflow_relay::link::Link;
-use sqlflow_relay::net::{Purpose, dial};
+use sqlflow_relay::net::{DialStep, Purpose, dial};
 use sqlflow_relay::spool::Spool;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::feed::Feed;
@@ -26,6 +26,8 @@ use crate::pipeline::messages::{self, CONTROL_LANE, Inbox, Notice, STREAM_LANE};
 use crate::pipeline::setback::{Setback, bug, out_of_step};
 use crate::pipeline::{Apply, needs};
 
+/// After a new pairing, one agent may have the new keys a moment before the other.
+const PINNING_WAIT: Duration = Duration::from_secs(5);
 const COMPANY_WAIT: Duration = Duration::from_secs(3);
 
 pub enum Way {
@@ -102,11 +104,21 @@ impl Runner {
                 Ok(near)
             }
             Way::Halted(fault) => Err(fault.clone().into()),
-            Way::Relay(Peer { identity, key, host, port, generation, .. }) => {
-                let (pipeline, target) = (self.source.pipeline.to_string(), self.monitor.target.clone());
-                let purpose = Purpose::Target { pipeline, target, generation: *generation };
-                let link = dial(identity, *key, host, *port, purpose, self.monitor.traffic.clone()).await;
-                link.map_err(|error| Setback::Outage(error.message))
+            Way::Relay(peer) => self.dial(peer).await,
+        }
+    }
+
+    async fn dial(&self, Peer { identity, key, host, port, generation, .. }: &Peer) -> Result<Link, Setback> {
+        let (pipeline, target) = (self.source.pipeline.to_string(), self.monitor.target.clone());
+        let (purpose, began) = (Purpose::Target { pipeline, target, generation: *generation }, Instant::now());
+        loop {
+            match dial(identity, *key, host, *port, purpose.clone(), self.monitor.traffic.clone()).await {
+                Ok(link) => return Ok(link),
+                Err(error) if error.step != DialStep::Identity => return Err(Setback::Outage(error.message)),
+                Err(error) if began.elapsed() > PINNING_WAIT => {
+                    return Err(Fault::needs_operator("identity", error).into());
+                }
+                Err(_) => sleep(PINNING_WAIT / 10).await,
             }
         }
     }

@@ -1,11 +1,13 @@
 //! Runs SQLFlow and its peers side by side, checks that every target equals the source, and prints the ratios.
 
 mod drain;
+mod fleet;
 mod footprint;
 mod latency;
 mod load;
 mod meter;
 mod report;
+mod simulated;
 mod stage;
 
 use clap::{Parser, ValueEnum};
@@ -50,6 +52,8 @@ enum Part {
     Tables,
     /// A 2 GB transaction, a 40 MB value and a stalled target under --memory-limit 512MiB
     Memory,
+    /// 200 simulated agents and 1,000 pipelines on one control plane
+    Fleet,
 }
 
 fn main() {
@@ -68,6 +72,7 @@ fn main() {
             Part::Idle => footprint::idle(&stage),
             Part::Tables => load::many_tables(&stage),
             Part::Memory => footprint::under_a_limit(&stage),
+            Part::Fleet => fleet::measure_control_plane(&stage),
         }
     }
 }
