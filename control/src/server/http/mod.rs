@@ -17,7 +17,7 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use self::extract::Json;
@@ -40,7 +40,7 @@ pub struct Peer {
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "SQLFlow", description = "The control plane's API. The read-only role may GET, but for who has access."),
+    info(title = "SQLFlow", description = "The control plane's API. The read-only role may GET all but users, API tokens and the audit log."),
     components(schemas(Fault, Notice)),
     security(("token" = []))
 )]
@@ -80,6 +80,9 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
         ResponseBuilder::new().description("Why it was refused, or failed").content("application/json", fault).build();
     for item in document.paths.paths.values_mut() {
         for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
+            if let Some(RefOr::T(success)) = operation.responses.responses.get_mut("200") {
+                success.description = "Done".into();
+            }
             operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
         }
     }

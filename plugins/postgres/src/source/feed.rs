@@ -33,10 +33,8 @@ const MAX_REREAD_BYTES: u64 = 1 << 30;
 /// Moving the real slot reads its log once more, so in bulk it moves in steps.
 const RELEASE_STEP_BYTES: u64 = 1 << 30;
 
-/// Large transactions decode almost three times faster while they need not spill to disk. A value that an operator has
-/// chosen stays.
-const DECODING_MEMORY: &str = "
-    SELECT set_config(name, '256MB', false) FROM pg_settings WHERE name = 'logical_decoding_work_mem' AND source = 'default'";
+/// Large transactions decode almost three times faster while they need not spill to disk.
+const DECODING_MEMORY: (&str, &str) = ("logical_decoding_work_mem", "256MB");
 
 /// How a stream stands to the pipeline's slot.
 #[derive(Clone, Copy)]
@@ -224,7 +222,7 @@ impl Feed {
     fn copy_slot(&self, connection: &mut Connection, position: Lsn) -> Result<(Connection, String)> {
         let mut session = Connection::open(&self.settings)?;
         slot::require_same_server(&mut session, connection)?;
-        session.run(DECODING_MEMORY)?;
+        session.set_unless_configured(DECODING_MEMORY)?;
         let slot = slot::copy(&mut session, &self.name)?;
         slot::verify(&mut session, &slot, position)?;
         if slot::span(&mut session, &slot)?.confirmed < position {
@@ -276,7 +274,7 @@ impl Feed {
 
     fn start_walsender(&mut self, connection: &mut Connection, position: Lsn) -> Result<()> {
         let Mode::Walsender(session) = &mut self.mode else { unreachable!("the session was just opened") };
-        session.run(DECODING_MEMORY)?;
+        session.set_unless_configured(DECODING_MEMORY)?;
         self.access.assert(connection, &self.name)?;
         let slot = if self.access.is_main {
             slot::wait_until_free(connection, &self.name).map(|_| self.name.clone())

@@ -18,17 +18,24 @@ use crate::wire::{BINARY_HEADER, BINARY_TRAILER, Block, Connection, Copied, malf
 
 const CHUNK_BYTES: u64 = 32 << 20;
 
+/// Both are zero for a table that is gone, which reading it explains.
+#[derive(Deserialize)]
+pub struct Size {
+    pub pages: u64,
+    /// With the large values that lie outside the pages.
+    pub bytes: u64,
+}
+
+pub fn size(connection: &mut Connection, table: &Table) -> Result<Size> {
+    let sql = "SELECT coalesce(pg_relation_size($1::oid), 0) / current_setting('block_size')::int AS pages,
+                      coalesce(pg_table_size($1::oid), 0) AS bytes";
+    connection.query_one(sql, &[&table.id.to_string()])
+}
+
 /// A chunk is `FIRST..END` in pages. The last is open-ended.
 pub fn split(connection: &mut Connection, table: &Table) -> Result<Vec<String>> {
-    #[derive(Deserialize)]
-    struct Size {
-        pages: Option<u64>,
-        bytes: Option<u64>,
-    }
-    let sql = "SELECT pg_relation_size($1::oid) / current_setting('block_size')::int AS pages, pg_table_size($1::oid) AS bytes";
-    let size: Size = connection.query_one(sql, &[&table.id.to_string()])?;
-    let pages = size.pages.unwrap_or(0);
-    let count = size.bytes.unwrap_or(0).div_ceil(CHUNK_BYTES).clamp(1, pages.max(1));
+    let Size { pages, bytes } = size(connection, table)?;
+    let count = bytes.div_ceil(CHUNK_BYTES).clamp(1, pages.max(1));
     let edge = |index: u64| if index == count { String::new() } else { (pages * index / count).to_string() };
     Ok((0..count).map(|index| format!("{}..{}", edge(index), edge(index + 1))).collect())
 }

@@ -19,10 +19,8 @@ use sqlflow_sdk::*;
 use crate::wire::{Connection, Settings};
 use writer::Writer;
 
-/// The host already builds several indexes at once. A parallel build costs half as much again in all, which only a large
-/// table repays. A value that an operator has chosen stays.
-const BUILD_SMALL_INDEXES_ALONE: &str = "
-    SELECT set_config(name, '512MB', false) FROM pg_settings WHERE name = 'min_parallel_table_scan_size' AND source = 'default'";
+/// The host already builds several indexes at once, so only a large table repays parallel workers of its own.
+const PARALLEL_BUILD_FROM: (&str, &str) = ("min_parallel_table_scan_size", "512MB");
 
 /// One connection, and what every part of the target needs to know about it.
 pub struct Session {
@@ -48,7 +46,7 @@ impl PostgresTarget {
     pub fn open(settings: TargetSettings) -> Result<Self> {
         let mut connection = Connection::open(&Settings::new(settings.endpoint)?)?;
         let replica_role = connection.attempt(|server| server.run("SET session_replication_role = replica"))?.is_ok();
-        connection.run(BUILD_SMALL_INDEXES_ALONE)?;
+        connection.set_unless_configured(PARALLEL_BUILD_FROM)?;
         guard::prepare(&mut connection)?;
         Ok(Self { session: Session { connection, pipeline: settings.pipeline, replica_role }, writer: None })
     }

@@ -64,6 +64,12 @@ impl Connection {
         Ok(self.finish()?.cells)
     }
 
+    /// For this session. A value that an operator has chosen stays.
+    pub fn set_unless_configured(&mut self, (name, value): (&'static str, &'static str)) -> Result<()> {
+        let unconfigured = format!("pg_settings WHERE name = '{name}' AND source = 'default'");
+        self.run(&format!("SELECT set_config(name, '{value}', false) FROM {unconfigured}")).map(drop)
+    }
+
     /// As [`run`](Self::run), but calls `watch` at each `interval` in which the server says nothing.
     pub fn run_watched(
         &mut self,
