@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod enrolment;
 mod http;
 mod live;
 mod orders;

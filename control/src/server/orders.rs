@@ -6,15 +6,17 @@ use std::mem;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
-use super::agents::{check_facts, revoked};
+use super::agents::revoked;
+use super::enrolment::check_facts;
 use super::plane::{OnDrop, Plane};
 use super::records::{Connection, Pipeline, Target};
 use super::store::{Snapshot, State};
 use crate::api::admin::Approval;
 use crate::api::agent::{
-    ApplyOrder, Assignment, Assignments, CaptureOrder, Intent, Orders, POLL_TIME, PipelineReport, Report, RouteOrder,
+    ApplyOrder, Assignment, Assignments, CaptureOrder, Facts, Intent, Orders, POLL_TIME, PipelineReport, Report,
+    RouteOrder,
 };
-use crate::status::{Fault, PipelineState};
+use crate::status::{Event, Fault, PipelineState};
 
 impl Plane {
     pub async fn poll(&self, agent: &str, known: Option<String>) -> Result<Orders, Fault> {
@@ -56,32 +58,38 @@ impl Plane {
     }
 
     pub async fn take_report(&self, agent: &str, mut report: Report) -> Result<(), Fault> {
-        let state = self.store.state();
-        let record = state.agent(agent)?;
-        if record.facts != report.facts {
-            check_facts(&report.facts)?;
-            self.store.edit(|state| state.agent_mut(agent).map(|agent| agent.facts.clone_from(&report.facts))).await?;
+        if self.store.state().agent(agent)?.approval != Approval::Approved {
+            report = Report { facts: report.facts, memory_free_bytes: report.memory_free_bytes, ..Report::default() };
         }
-        if record.approval != Approval::Approved {
-            report = Report { memory_free_bytes: report.memory_free_bytes, ..Report::default() };
-        }
-        let (mut events, report) = (mem::take(&mut report.events), Report { facts: Default::default(), ..report });
-        events.retain(|event| {
-            state.pipelines.get(event.pipeline.as_str()).is_some_and(|it| it.all_agents.contains(agent))
-        });
+        // Stored first, so that a command that this report ends finds it there. The agent is alive even if that fails.
+        let (facts, events) = (mem::take(&mut report.facts), mem::take(&mut report.events));
+        let stored = self.store_news(agent, facts, events, &report).await;
+        self.live.note_report(agent, report);
+        stored
+    }
 
-        // Stored first, so that a command that this report ends finds it there.
+    async fn store_news(
+        &self,
+        agent: &str,
+        facts: Facts,
+        mut events: Vec<Event>,
+        report: &Report,
+    ) -> Result<(), Fault> {
+        let state = self.store.state();
+        if state.agent(agent)?.facts != facts {
+            check_facts(&facts)?;
+            self.store.edit(|state| state.agent_mut(agent).map(|agent| agent.facts.clone_from(&facts))).await?;
+        }
         for (name, news) in &report.pipelines {
             let learn_from = |state: &State| learn(state.pipelines.get(name.as_str())?, agent, news);
             if learn_from(&state).is_some() {
                 let edit =
-                    |state: &mut State| Ok(learn_from(state).map(|wiser| state.pipelines.insert(name.as_str(), wiser)));
+                    |state: &mut State| Ok(learn_from(state).map(|it| state.pipelines.insert(name.as_str(), it)));
                 self.store.edit(edit).await?;
             }
         }
-        self.store.add_events(events).await?;
-        self.live.note_report(agent, report);
-        Ok(())
+        events.retain(|event| state.pipelines_of(agent).any(|pipeline| pipeline.name == event.pipeline));
+        self.store.add_events(events).await
     }
 }
 

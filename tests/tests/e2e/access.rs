@@ -26,6 +26,8 @@ fn operations(fleet: &Fleet) -> Vec<(String, bool)> {
     let paths = document["paths"].as_object().unwrap().iter();
     let operations = paths.flat_map(|(path, item)| item.as_object().unwrap().iter().map(move |it| (path, it)));
     let describe = |(path, (method, operation)): (&String, (&String, &Value))| {
+        let in_path = operation["parameters"].as_array().into_iter().flatten().filter(|it| it["in"] == "path");
+        assert_eq!(in_path.count(), path.matches('{').count(), "{method} {path}");
         assert!(operation["responses"]["200"]["description"].is_string(), "OpenAPI 3.1 requires it: {method} {path}");
         (format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], "")), operation["security"].is_null())
     };

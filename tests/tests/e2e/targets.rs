@@ -145,6 +145,34 @@ cases! { a_stalled_target_falls_back_and_rejoins;
 }
 
 #[test]
+fn killed_agents_and_a_cut_link_never_unbalance_any_of_three_targets() {
+    let ((mut fleet, link), pipeline) = (Fleet::behind_proxy(), Pipeline::new(""));
+    let (bank, [second, local]) = (Bank::open(&pipeline), [(); 2].map(|()| another_target(&pipeline)));
+    let all = [("a", &pipeline.target, "apply"), ("b", &second, "apply"), ("c", &local, "capture")];
+    fleet.with_file("apply", &file(&pipeline, &all)).assert_success();
+    fleet.wait_until("shop", "loaded").assert_success();
+    let mut gate = Gate::on(&second, "transfer", "true");
+    for agent in [Capture, Apply, Capture] {
+        // One target is left behind, and what it lacks is lost from both its spools.
+        gate.close();
+        eventually("its transaction to be held", || gate.waiting() == 1);
+        bank.audit_until_new_transfers_arrive();
+        link.cut();
+        fleet.take(agent).kill_9();
+        std::fs::remove_dir_all(fleet.state_dir(agent).join("spool/shop/b")).unwrap();
+        gate.open();
+        link.restore();
+        fleet.start_member(agent);
+        let goal = pipeline.source.count("transfer") + 100;
+        all.iter().for_each(|(name, database, _)| eventually(name, || bank::audit(database) >= goal));
+    }
+    wait_for_one_reader(&fleet, &pipeline);
+    bank.close();
+    fleet.wait_until("shop", "caught-up").assert_success();
+    all.iter().for_each(|(_, database, _)| compare::assert_equal(&pipeline.source, database));
+}
+
+#[test]
 fn the_log_is_kept_for_a_target_that_is_unheard_of_after_a_restart() {
     let (mut fleet, pipeline) = (Fleet::start(), Pipeline::new(ITEMS));
     let absent = Database::target(&Server::start(ServerOptions::default()));

@@ -30,7 +30,7 @@ async fn list_pipelines(plane: Shared) -> Reply<Vec<PipelineStatus>> {
 
 /// Show a pipeline's state and figures
 #[utoipa::path(get, path = "/v1/pipelines/{name}", responses((status = OK, body = PipelineStatus)))]
-async fn show_pipeline(plane: Shared, Path(name): Path<PipelineName>) -> Reply<PipelineStatus> {
+async fn show_pipeline(plane: Shared, Path((name,)): Path<(PipelineName,)>) -> Reply<PipelineStatus> {
     plane.status(&name).map(Json)
 }
 
@@ -40,7 +40,7 @@ async fn show_pipeline(plane: Shared, Path(name): Path<PipelineName>) -> Reply<P
 #[utoipa::path(put, path = "/v1/pipelines/{name}", responses((status = OK, body = Outcome)))]
 async fn apply_pipeline(
     plane: Shared,
-    Path(name): Path<PipelineName>,
+    Path((name,)): Path<(PipelineName,)>,
     Json(spec): Json<PipelineSpec>,
 ) -> Reply<Outcome> {
     require_same(name.as_str(), spec.name.as_str())?;
@@ -51,7 +51,7 @@ async fn apply_pipeline(
 #[utoipa::path(delete, path = "/v1/pipelines/{name}", params(DeleteRequest), responses((status = OK, body = Deleted)))]
 async fn delete_pipeline(
     plane: Shared,
-    Path(name): Path<PipelineName>,
+    Path((name,)): Path<(PipelineName,)>,
     Query(query): Query<DeleteRequest>,
 ) -> Reply<Deleted> {
     plane.delete(&name, query.force).await.map(Json)
@@ -63,7 +63,7 @@ async fn delete_pipeline(
 #[utoipa::path(post, path = "/v1/pipelines/{name}/check", responses((status = OK, body = Checkup)))]
 async fn check_pipeline(
     plane: Shared,
-    Path(name): Path<PipelineName>,
+    Path((name,)): Path<(PipelineName,)>,
     Json(spec): Json<PipelineSpec>,
 ) -> Reply<Checkup> {
     require_same(name.as_str(), spec.name.as_str())?;
@@ -72,13 +72,13 @@ async fn check_pipeline(
 
 /// Start a paused pipeline, or its failed targets
 #[utoipa::path(post, path = "/v1/pipelines/{name}/start", responses((status = OK, body = Outcome)))]
-async fn start_pipeline(plane: Shared, Path(name): Path<PipelineName>) -> Reply<Outcome> {
+async fn start_pipeline(plane: Shared, Path((name,)): Path<(PipelineName,)>) -> Reply<Outcome> {
     plane.start(&name).await.map(Json)
 }
 
 /// Stop capture and apply
 #[utoipa::path(post, path = "/v1/pipelines/{name}/pause", responses((status = OK, body = Outcome)))]
-async fn pause_pipeline(plane: Shared, Path(name): Path<PipelineName>) -> Reply<Outcome> {
+async fn pause_pipeline(plane: Shared, Path((name,)): Path<(PipelineName,)>) -> Reply<Outcome> {
     plane.pause(&name).await.map(Json)
 }
 
@@ -86,7 +86,7 @@ async fn pause_pipeline(plane: Shared, Path(name): Path<PipelineName>) -> Reply<
 #[utoipa::path(get, path = "/v1/pipelines/{name}/wait", params(WaitRequest), responses((status = OK, body = Outcome)))]
 async fn wait_for_pipeline(
     plane: Shared,
-    Path(name): Path<PipelineName>,
+    Path((name,)): Path<(PipelineName,)>,
     Query(query): Query<WaitRequest>,
 ) -> Reply<Outcome> {
     plane.pursue(&name, query.until.into(), query.target.as_deref()).await.map(Json)
@@ -96,7 +96,7 @@ async fn wait_for_pipeline(
 #[utoipa::path(post, path = "/v1/pipelines/{name}/cutover", params(CutoverRequest), responses((status = OK, body = Outcome)))]
 async fn cut_over(
     plane: Shared,
-    Path(name): Path<PipelineName>,
+    Path((name,)): Path<(PipelineName,)>,
     Query(query): Query<CutoverRequest>,
 ) -> Reply<Outcome> {
     plane.pursue(&name, crate::api::agent::Goal::Cutover, query.target.as_deref()).await.map(Json)
@@ -104,14 +104,22 @@ async fn cut_over(
 
 /// Read a pipeline's history
 #[utoipa::path(get, path = "/v1/pipelines/{name}/events", params(Page), responses((status = OK, body = Vec<Event>)))]
-async fn list_events(plane: Shared, Path(name): Path<PipelineName>, Query(page): Query<Page>) -> Reply<Vec<Event>> {
+async fn list_events(
+    plane: Shared,
+    Path((name,)): Path<(PipelineName,)>,
+    Query(page): Query<Page>,
+) -> Reply<Vec<Event>> {
     plane.store.state().pipeline(&name)?;
     plane.store.events(&name, page).await.map(Json)
 }
 
 /// Change the source's settings, with no reload
 #[utoipa::path(put, path = "/v1/pipelines/{name}/source", responses((status = OK, body = Outcome)))]
-async fn set_source(plane: Shared, Path(name): Path<PipelineName>, Json(source): Json<SourceSpec>) -> Reply<Outcome> {
+async fn set_source(
+    plane: Shared,
+    Path((name,)): Path<(PipelineName,)>,
+    Json(source): Json<SourceSpec>,
+) -> Reply<Outcome> {
     plane.set_source(&name, source).await.map(Json)
 }
 

@@ -1,0 +1,73 @@
+//! What agents and the control plane say to each other. An agent long-polls for [`Orders`] and posts [`Report`]s.
+
+mod orders;
+mod report;
+mod requests;
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sqlflow_relay::identity::{BadFingerprint, Fingerprint};
+use utoipa::ToSchema;
+
+pub use self::orders::*;
+pub use self::report::*;
+pub use self::requests::*;
+use crate::sealing::SealingKey;
+
+/// How long a poll is held when the orders do not change.
+pub const POLL_TIME: Duration = Duration::from_secs(25);
+/// The code with which a revoked agent is turned away.
+pub const REVOKED: &str = "agent-revoked";
+/// The code with which an agent is told to renew its certificate before anything else.
+pub const CERTIFICATE_EXPIRED: &str = "certificate-expired";
+
+/// Sent with a join token as the bearer. It may be repeated until its certificate has been used.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Join {
+    pub name: String,
+    pub certificate_request: String,
+    pub sealing_key: SealingKey,
+    pub facts: Facts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Facts {
+    pub version: String,
+    pub host_names: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    pub addresses: Vec<Ipv4Addr>,
+    pub plugins: Vec<Plugin>,
+    pub memory_limit_bytes: u64,
+    pub load_workers: u32,
+    /// It is made when the agent is first paired.
+    pub relay_key: Option<RelayKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Plugin {
+    pub name: String,
+    pub version: String,
+    pub schemes: Vec<String>,
+}
+
+/// The SHA-256 of a public key.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schema(value_type = String)]
+pub struct RelayKey(pub Fingerprint);
+
+impl TryFrom<String> for RelayKey {
+    type Error = BadFingerprint;
+
+    fn try_from(text: String) -> Result<RelayKey, BadFingerprint> {
+        text.parse().map(RelayKey)
+    }
+}
+
+impl From<RelayKey> for String {
+    fn from(key: RelayKey) -> String {
+        key.0.to_string()
+    }
+}

@@ -1,0 +1,72 @@
+//! What an agent is asked on an operator's behalf.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Generation, RelayKey};
+use crate::api::admin::Side;
+use crate::sealing::{Sealed, SealingKey};
+use crate::spec::PipelineName;
+use crate::status::Fault;
+
+pub type RequestId = u64;
+pub type Answer = Result<serde_json::Value, Fault>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    /// Answered once the assigned listener is up and serves all of this.
+    Listening {
+        port: u16,
+        peer: RelayKey,
+        names: Vec<String>,
+    },
+    /// Answered with a [`Dial`] for each of `hosts`.
+    Verify {
+        peer: RelayKey,
+        hosts: Vec<String>,
+        port: u16,
+    },
+    /// Answered once these targets are there, with notes for the operator.
+    Reach {
+        pipeline: PipelineName,
+        targets: BTreeMap<String, Generation>,
+        goal: Goal,
+    },
+    /// Answered with whether the two hold the same.
+    Compare(Sealed, Sealed),
+    /// Answered with the same contents, sealed for that key.
+    Reseal(Vec<Sealed>, SealingKey),
+    Connect(Side, Sealed),
+    ListTables(Sealed),
+    /// Answered with a checkup and a catalog, which only agents read.
+    PreviewSource {
+        pipeline: PipelineName,
+        source: Sealed,
+        lineage: Option<String>,
+    },
+    PreviewTarget {
+        pipeline: PipelineName,
+        target: Sealed,
+        catalog: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Goal {
+    Started,
+    Loaded,
+    CaughtUp,
+    Cutover,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Dial {
+    pub host: String,
+    pub has_answered: bool,
+    /// Its code is the step that failed. A dial that was cut short by another's success may have none.
+    pub failure: Option<Fault>,
+}
