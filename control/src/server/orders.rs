@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::agents::revoked;
 use super::enrolment::check_facts;
 use super::plane::{OnDrop, Plane};
-use super::records::{Connection, Pipeline, Target};
+use super::records::{Connection, Departure, Pipeline, Target};
 use super::store::{Snapshot, State};
 use crate::api::admin::Approval;
 use crate::api::agent::{
@@ -129,8 +129,10 @@ fn assignment(state: &State, pipeline: &Pipeline, agent: &str) -> Assignment {
     for (name, target) in &pipeline.targets {
         let (name, generation) = (name.clone(), target.generation);
         let own = sealed(&target.connection).filter(|_| pipeline.agent_of(target) == agent);
-        if target.is_leaving || pipeline.intent == Intent::Remove {
+        if target.departure == Some(Departure::Cleaning) || pipeline.intent == Intent::Remove {
             leaving.extend(own.map(|target| (name, (generation, target))));
+        } else if target.departure.is_some() {
+            continue;
         } else if pipeline.captured_by == agent {
             let route = match &target.apply_on {
                 Some(apply) => relay_route(state, agent, apply),

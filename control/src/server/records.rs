@@ -67,7 +67,15 @@ pub struct Target {
     pub generation: Generation,
     /// Whether it was ever seen loading or streaming.
     pub has_started: bool,
-    pub is_leaving: bool,
+    pub departure: Option<Departure>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Departure {
+    /// It keeps its checkpoint until the pipeline's new targets have started, since one may be the same database.
+    Stopped,
+    Cleaning,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -84,7 +92,7 @@ pub struct Connection {
 impl Pipeline {
     /// Those that are not leaving.
     pub fn active_targets(&self) -> impl Iterator<Item = (&String, &Target)> {
-        self.targets.iter().filter(|(_, target)| !target.is_leaving)
+        self.targets.iter().filter(|(_, target)| target.departure.is_none())
     }
 
     pub fn agent_of<'a>(&'a self, target: &'a Target) -> &'a str {

@@ -36,7 +36,7 @@ pub struct PipelineSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a [source] section with a `url`")]
+#[serde(deny_unknown_fields, expecting = "a source with a `url`")]
 pub struct SourceSpec {
     pub url: DatabaseUrl,
     pub capture: Option<CaptureMode>,
@@ -51,7 +51,7 @@ pub struct SourceSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a [[target]] section with a `url`")]
+#[serde(deny_unknown_fields, expecting = "a target with a `url`")]
 pub struct TargetSpec {
     #[serde(default = "default_target_name", deserialize_with = "name")]
     pub name: String,

@@ -14,6 +14,8 @@ pub use self::event::{Event, EventKind};
 pub use self::fault::{Fault, FaultClass};
 pub use self::metrics::{Bottleneck, Metrics};
 
+const MAX_LINE_CHARS: usize = 200;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PipelineState {
@@ -119,15 +121,16 @@ impl fmt::Display for Progress {
             write!(f, "; {waiting}")?;
         }
         if let Some(outage) = &self.link_outage {
-            write!(f, "; the link is down: {}", first_line(outage))?;
+            write!(f, "; the link is down: {}", one_line(outage))?;
         }
         if let Some(fault) = &self.fault {
-            write!(f, "; {} [{}]", first_line(&fault.message), fault.code)?;
+            write!(f, "; {} [{}]", one_line(&fault.message), fault.code)?;
         }
         self.next_restart_seconds.iter().try_for_each(|seconds| write!(f, "; next try in {seconds} s"))
     }
 }
 
-fn first_line(text: &str) -> &str {
-    text.lines().next().unwrap_or_default()
+fn one_line(text: &str) -> String {
+    let line = text.replace('\n', " ");
+    if line.chars().count() > MAX_LINE_CHARS { format!("{line:.MAX_LINE_CHARS$}...") } else { line }
 }

@@ -9,6 +9,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use sqlflow_control::api::admin::{self, ApiTokenRequest, Login, PasswordChange, UserInfo, UserRequest};
 use sqlflow_control::client::Client;
 use sqlflow_control::context::Context;
+use sqlflow_control::status::Fault;
 use sqlflow_control::tls::CaPin;
 use sqlflow_control::token::Token;
 
@@ -109,7 +110,10 @@ pub async fn users(remote: Remote<UsersCommand>) -> anyhow::Result<()> {
     let (client, json) = remote.access.open()?;
     let (name, request) = match remote.command {
         UsersCommand::Add { name, role } => {
-            ensure!(client.users().await?.iter().all(|user| user.name != name), "there is already a user named {name}");
+            ensure!(
+                client.users().await?.iter().all(|user| user.name != name),
+                Fault::needs_operator("name-taken", format!("there is already a user named {name}"))
+            );
             (name, UserRequest { role: Some(role.into()), password: Some(read_new_password()?) })
         }
         UsersCommand::Role { name, role } => (name, UserRequest { role: Some(role.into()), password: None }),

@@ -132,8 +132,14 @@ pub async fn check(arguments: PipelineArguments) -> anyhow::Result<()> {
     Ok(checkup.verdict()?)
 }
 
-pub async fn reset(arguments: PipelineArguments) -> anyhow::Result<()> {
+pub async fn reset(arguments: PipelineArguments, only_target: Option<String>) -> anyhow::Result<()> {
     let (source, targets) = arguments.open().await?;
+    if let Some(name) = only_target {
+        let target =
+            targets.iter().find(|target| target.spec.name == name).context("the pipeline has no such target")?;
+        upkeep::reset_target(target).await?;
+        return Ok(print(format_args!("Target {name} is reset. It keeps its tables and rows."))?);
+    }
     let (ran, forgotten) = upkeep::reset(&source, &targets).await?;
     let nothing = ran.is_empty().then(|| "The source holds nothing of this pipeline.".to_owned());
     upkeep::ran_on_the_source(&ran).chain(nothing).try_for_each(print)?;

@@ -57,7 +57,13 @@ enum Command {
     /// Catch up, then ready the target to take over
     Cutover(local::PipelineArguments),
     /// Remove what the pipeline made on the source, and its state. The target's tables stay
-    Reset(local::PipelineArguments),
+    Reset {
+        #[command(flatten)]
+        pipeline: local::PipelineArguments,
+        /// Only remove this target's checkpoint, so that it is loaded again
+        #[arg(long)]
+        target: Option<String>,
+    },
     /// Run the control plane
     Control(services::ControlArguments),
     /// Run an agent
@@ -153,7 +159,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Run { pipeline, until } => local::run(pipeline, until).await,
         Command::Check(pipeline) => local::check(pipeline).await,
         Command::Cutover(pipeline) => local::cutover(pipeline).await,
-        Command::Reset(pipeline) => local::reset(pipeline).await,
+        Command::Reset { pipeline, target } => local::reset(pipeline, target).await,
         Command::Control(arguments) => services::control(arguments).await,
         Command::Agent(arguments) => services::agent(arguments).await,
         Command::Agents(remote) => agents::agents(remote).await,

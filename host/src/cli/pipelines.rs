@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
 use sqlflow_control::api::admin::{Deleted, Outcome, WaitRequest};
 use sqlflow_control::spec::{ExistingRows, PipelineName, PipelineSpec, TargetSpec, check_name};
+use sqlflow_control::status::Fault;
 use tokio::time::timeout;
 
 use super::connections::DatabaseArguments;
@@ -96,10 +97,9 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
             check_name(&target).context("the target's name is not valid")?;
             let (url, password_secret) = database.parse()?;
             let is_new = client.status(&name).await?.targets.iter().all(|present| present.name != target);
-            ensure!(
-                is_new,
-                "pipeline {name} already has a target named {target}; `sqlflow pipeline apply` changes one"
-            );
+            let taken =
+                Fault::needs_operator("name-taken", format!("pipeline {name} already has a target named {target}"));
+            ensure!(is_new, taken.with_advice("`sqlflow pipeline apply` changes one."));
             let existing_rows = if existing_rows == "replace" { ExistingRows::Replace } else { ExistingRows::Refuse };
             client
                 .set_target(&name, &TargetSpec { name: target, url, existing_rows, apply_on, password_secret })
@@ -108,10 +108,13 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
         PipelineCommand::RemoveTarget { name, target, force } => client.remove_target(&name, &target, force).await?,
         PipelineCommand::Wait { name, until, target, timeout: seconds } => {
             let limit = seconds.map_or(Duration::MAX, Duration::from_secs);
-            let overdue = |_| anyhow!("pipeline {name} is not there after {} seconds, and goes on", limit.as_secs());
-            timeout(limit, client.wait(&name, &WaitRequest { until: until.into(), target }))
-                .await
-                .map_err(overdue)??
+            let Ok(outcome) = timeout(limit, client.wait(&name, &WaitRequest { until: until.into(), target })).await
+            else {
+                let progress = client.status(&name).await?.progress;
+                let message = format!("gave up after {} seconds; pipeline {name} is {progress}", limit.as_secs());
+                bail!(Fault::transient("wait-timeout", message));
+            };
+            outcome?
         }
         PipelineCommand::Check { file } => {
             let spec = PipelineSpec::read(&file)?;

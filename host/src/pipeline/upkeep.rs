@@ -41,6 +41,14 @@ pub async fn reset(
     Ok((ran, forgotten.and_then(|()| folder.remove())))
 }
 
+/// Has the next start load this target again. The source and the other targets stay as they are.
+pub async fn reset_target(database: &TargetDatabase) -> Result<(), Fault> {
+    let folder = database.site.folder(&database.pipeline);
+    let _lock = folder.lock()?;
+    database.open().await?.forget().await?;
+    folder.sweep(|name| name != database.spec.name)
+}
+
 /// Touches only the set-up of the pipeline's own lineage, since another control plane may have one of the same name.
 /// Returns the SQL that ran.
 pub async fn clean_source(source: &SourceDatabase, lineage: Option<String>) -> Result<Vec<String>, Fault> {

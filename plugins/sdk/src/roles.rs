@@ -89,7 +89,8 @@ pub trait Target {
     /// Changes nothing. Empty for a pipeline that this target has not seen.
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>>;
 
-    /// Changes nothing. A table that holds rows is a problem unless `replace_rows` is set.
+    /// Changes nothing. A table that holds rows is a problem unless `replace_rows` is set, and one that another
+    /// pipeline feeds always is.
     fn preview(&mut self, catalog: Catalog, replace_rows: bool) -> Result<Plan>;
 
     /// Raises the pipeline's epoch and makes the edits, atomically. No older epoch can commit afterwards.

@@ -157,3 +157,23 @@ cases! { altering_the_target_under_the_stream_stops_it;
         "CREATE TRIGGER late BEFORE UPDATE ON price FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
         "late"),
 }
+
+#[test]
+fn a_table_that_another_pipeline_feeds_is_refused_until_that_is_reset() {
+    let mut first =
+        Pipeline::new(&format!(r#"{ITEMS} CREATE TABLE "Key'less" (v int); INSERT INTO "Key'less" VALUES (1)"#));
+    let mut second = Pipeline::between(&first.source, &first.target);
+    (first.file.tables, second.file.name, second.file.replace_existing_rows) = (vec!["Key*"], "second".into(), true);
+    first.try_catch_up().assert_success();
+    for refusal in [second.command("check"), second.try_catch_up()] {
+        refusal.assert_fault("target-not-ready", &["Pipeline shop already feeds", "Key'less"]);
+    }
+    assert_eq!(first.target.count(r#""Key'less""#), 1);
+
+    second.file.tables = vec!["item"];
+    second.sync();
+    second.command("reset").assert_success();
+    first.command("reset").assert_success();
+    second.file.tables.clear();
+    second.sync();
+}

@@ -251,9 +251,11 @@ fn a_target_is_renamed_or_moved_with_no_reload_and_replaced_with_one() {
     start_relayed(&fleet, &pipeline);
     let loaded_row = || pipeline.target.sql("SELECT xmin FROM item WHERE id = 1");
     let first_copy = loaded_row();
-    for (id, agent) in [(3, "apply"), (4, "capture")] {
+    for (id, name, agent) in
+        [(3, "both", "capture"), (4, "both", "apply"), (5, "renamed", "apply"), (6, "renamed", "capture")]
+    {
         pipeline.source.sql(&format!("INSERT INTO item VALUES ({id})"));
-        fleet.with_file("apply", &file(&pipeline, &[("renamed", &pipeline.target, agent)])).assert_success();
+        fleet.with_file("apply", &file(&pipeline, &[(name, &pipeline.target, agent)])).assert_success();
         sync_relayed(&fleet, &pipeline);
     }
     assert_eq!(loaded_row(), first_copy);
@@ -263,6 +265,45 @@ fn a_target_is_renamed_or_moved_with_no_reload_and_replaced_with_one() {
     fleet.with_file("apply", &file(&pipeline, &[("successor", &successor, "apply")])).assert_success();
     catch_up(&fleet, "successor");
     compare::assert_equal(&pipeline.source, &successor);
+}
+
+#[test]
+fn a_mistake_in_a_targets_url_or_name_is_undone_with_no_reload() {
+    let (fleet, pipeline) = (Fleet::start(), Pipeline::new(ITEMS));
+    let ([second, empty], first) = ([(); 2].map(|()| another_target(&pipeline)), &pipeline.target);
+    let apply = |a, b| fleet.with_file("apply", &file(&pipeline, &[("a", a, "apply"), ("b", b, "apply")]));
+    apply(first, &second).assert_success();
+    sync_relayed(&fleet, &pipeline);
+    apply(&second, first).assert_fault("same-target", &["First give b a new name"]);
+
+    apply(first, &empty).assert_fault("checkpoint-missing", &["target b", "Correct the URL", "The change is stored"]);
+    for id in 3..6 {
+        pipeline.source.sql(&format!("INSERT INTO item VALUES ({id})"));
+        catch_up(&fleet, "a");
+    }
+    assert_eq!(empty.count("pg_tables WHERE tablename = 'item'"), 0);
+    apply(first, &second).assert_success();
+    sync_relayed(&fleet, &pipeline);
+    compare::assert_equal(&pipeline.source, &second);
+}
+
+#[test]
+fn a_target_that_was_left_out_is_loaded_again_alone() {
+    let mut pipeline = Pipeline::new(ITEMS);
+    let second = another_target(&pipeline);
+    pipeline.file.replace_existing_rows = true;
+    let one = pipeline.file.to_toml();
+    let both = format!("{one}[[target]]\nname = 'b'\nexisting_rows = 'replace'\nurl = '{}'\n", second.url());
+    let run = |file: &str| pipeline.sqlflow_with_file(&["run", "--until", "caught-up"], file).finish();
+    run(&both).assert_success();
+    let first_copy = pipeline.target.sql("SELECT xmin FROM item WHERE id = 1");
+    pipeline.source.sql("INSERT INTO item VALUES (3)");
+    run(&one).assert_success();
+    run(&both).assert_fault("slot-ahead", &["target b", "--target NAME"]);
+    pipeline.sqlflow_with_file(&["reset", "--target", "b"], &both).finish().assert_success();
+    run(&both).assert_success();
+    compare::assert_equal(&pipeline.source, &second);
+    assert_eq!(pipeline.target.sql("SELECT xmin FROM item WHERE id = 1"), first_copy);
 }
 
 #[test]

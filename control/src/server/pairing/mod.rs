@@ -57,7 +57,8 @@ impl Plane {
 
     pub async fn unpair(&self, capture: &str, apply: &str) -> Result<PairingInfo, Fault> {
         let unpair = |state: &mut State| match names(state.users_of(capture, apply)) {
-            Some(users) => Err(pinned(&format!("the pairing of {capture} with {apply} cannot be removed"), &users)),
+            Some(users) => Err(Fault::needs_operator("pinned", format!("pipelines use this pairing: {users}"))
+                .with_advice("Delete them, or move their targets, first.")),
             None => {
                 state.pairings.remove(&key(capture, apply));
                 Ok(())

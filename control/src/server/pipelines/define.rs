@@ -10,7 +10,7 @@ use super::{agents_for, superseded};
 use crate::api::admin::{Outcome, Side};
 use crate::api::agent::{Generation, Goal, Intent, Request};
 use crate::server::plane::Plane;
-use crate::server::records::{Connection, Pipeline, Target};
+use crate::server::records::{Connection, Departure, Pipeline, Target};
 use crate::server::store::State;
 use crate::spec::{DatabaseUrl, MAX_TARGETS, PipelineName, PipelineSpec, SourceSpec, TargetSpec};
 use crate::status::{Event, EventKind, Fault};
@@ -39,8 +39,14 @@ impl Plane {
         draft.set_source(&spec.source).await?;
         for target in &spec.targets {
             draft.set_target(target).await?;
-            // Under another name, the same database keeps its checkpoint.
-            dropped.retain(|_, old| !is_same_database(old, &draft.pipeline.targets[&target.name]));
+            let new = draft.pipeline.targets[&target.name].clone();
+            for (old_name, _) in dropped.extract_if(.., |_, old| is_same_database(old, &new)) {
+                draft.record(
+                    Some(&target.name),
+                    EventKind::Changed,
+                    &format!("it is the target that was named {old_name}"),
+                );
+            }
         }
         if draft.pipeline.intent != Intent::Run {
             draft.pipeline.set_intent(Intent::Run);
@@ -52,7 +58,8 @@ impl Plane {
             }
         }
         for (name, target) in &dropped {
-            let leaving = Target { is_leaving: true, generation: Generation::fresh(), ..target.clone() };
+            let leaving =
+                Target { departure: Some(Departure::Stopped), generation: Generation::fresh(), ..target.clone() };
             draft.pipeline.targets.insert(name.clone(), leaving);
         }
         let mut outcome = draft.carry_out().await?;
@@ -118,17 +125,19 @@ impl<'a> Draft<'a> {
 
     async fn set_target(&mut self, spec: &TargetSpec) -> Result<(), Fault> {
         let apply_on = spec.apply_on.clone().filter(|agent| *agent != self.pipeline.runs_on);
-        let present = self.pipeline.targets.get(&spec.name).filter(|target| !target.is_leaving).cloned();
+        let present = self.pipeline.targets.get(&spec.name).filter(|target| target.departure.is_none()).cloned();
         let unmoved = present.as_ref().filter(|target| target.apply_on == apply_on).map(|target| &target.connection);
         if let Some(apply) = apply_on.as_ref().filter(|_| unmoved.is_none()) {
             self.state.working_agent(apply)?;
             self.state.require_verified(&self.pipeline.captured_by, apply)?;
         }
-        let (connection, is_changed) =
-            self.connect(Side::Target, apply_on.as_deref(), &spec.url, spec, unmoved).await?;
+        let (connection, is_changed) = self
+            .connect(Side::Target, apply_on.as_deref(), &spec.url, spec, unmoved)
+            .await
+            .map_err(|it| it.of_target(&spec.name))?;
         let generation = present.as_ref().filter(|_| !is_changed).map_or_else(Generation::fresh, |it| it.generation);
         let has_started = present.as_ref().is_some_and(|target| target.has_started);
-        let target = Target { connection, apply_on, generation, has_started, is_leaving: false };
+        let target = Target { connection, apply_on, generation, has_started, departure: None };
         if is_changed && self.present.is_some() {
             let kind = if present.is_some() { EventKind::Changed } else { EventKind::TargetAdded };
             self.record(Some(&spec.name), kind, &format!("{} on agent {}", spec.url, self.pipeline.agent_of(&target)));
@@ -175,7 +184,7 @@ impl<'a> Draft<'a> {
 
     async fn carry_out(self) -> Result<Outcome, Fault> {
         let Draft { plane, present, mut pipeline, events, .. } = self;
-        check_targets(&pipeline)?;
+        check_targets(&pipeline, present)?;
         let agents: Vec<_> = pipeline.agents().into_iter().map(str::to_owned).collect();
         pipeline.all_agents.extend(agents);
         let generation_of =
@@ -206,21 +215,35 @@ impl<'a> Draft<'a> {
         if pipeline.intent != Intent::Run || is_idle {
             return Ok(Outcome { status: plane.status(&pipeline.name)?, notes: Vec::new() });
         }
-        plane.reach(&pipeline, Goal::Started, is_restarted).await
+        plane.reach(&pipeline, Goal::Started, is_restarted).await.map_err(|fault| {
+            fault.with_more_advice("The change is stored. Mend the cause and start the pipeline, or undo the change.")
+        })
     }
 }
 
-fn check_targets(pipeline: &Pipeline) -> Result<(), Fault> {
+fn check_targets(pipeline: &Pipeline, present: Option<&Pipeline>) -> Result<(), Fault> {
     if pipeline.active_targets().count() > MAX_TARGETS {
         return Err(Fault::bad_request(format!("a pipeline has at most {MAX_TARGETS} targets")));
     }
-    for (name, one) in &pipeline.targets {
-        if let Some((other, _)) = pipeline.targets.iter().find(|(other, it)| *other < name && is_same_database(one, it))
-        {
+    for (name, one) in pipeline.active_targets() {
+        let twin_in = |pipeline: &Pipeline| {
+            let mut others = pipeline.active_targets().filter(|(other, _)| *other != name);
+            others.find(|(_, other)| is_same_database(one, other)).map(|(other, _)| other.clone())
+        };
+        if let Some(other) = twin_in(pipeline) {
             return Err(Fault::needs_operator(
                 "same-target",
-                format!("targets {other} and {name} are the same database"),
+                format!("targets {name} and {other} are the same database"),
             ));
+        }
+        // Its checkpoint would name a target that still runs.
+        if let Some(other) =
+            present.and_then(twin_in).filter(|other| pipeline.active_targets().any(|(it, _)| it == other))
+        {
+            let message = format!("target {name} would get the database of {other}, while that name stays in use");
+            return Err(
+                Fault::needs_operator("same-target", message).with_advice(format!("First give {other} a new name."))
+            );
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use super::no_such_target;
 use crate::api::admin::{Deleted, Outcome};
 use crate::api::agent::{Generation, Intent};
 use crate::server::plane::Plane;
-use crate::server::records::Pipeline;
+use crate::server::records::{Departure, Pipeline};
 use crate::server::store::State;
 use crate::spec::PipelineName;
 use crate::status::{Event, EventKind, Fault};
@@ -23,7 +23,7 @@ impl Plane {
                 )
                 .with_advice("Add another first, or delete the pipeline."));
             }
-            (record.is_leaving, record.generation) = (true, Generation::fresh());
+            (record.departure, record.generation) = (Some(Departure::Cleaning), Generation::fresh());
             Ok(pipeline.clone())
         };
         let pipeline = self.store.edit(mark).await?;
@@ -38,7 +38,7 @@ impl Plane {
         };
         let forget = |state: &mut State| {
             state.events.push(Event::now(name, Some(target), EventKind::TargetRemoved, "removed by an operator"));
-            state.pipeline_mut(name)?.targets.retain(|other, record| other != target || !record.is_leaving);
+            state.pipeline_mut(name)?.targets.retain(|other, record| other != target || record.departure.is_none());
             Ok(())
         };
         self.store.edit(forget).await?;

@@ -27,7 +27,7 @@ impl Plane {
             url: target.connection.url.clone(),
         };
         let targets: Vec<_> = pipeline.targets.iter().map(describe).collect();
-        let active = targets.iter().filter(|target| !pipeline.targets[&target.name].is_leaving);
+        let active = targets.iter().filter(|target| pipeline.targets[&target.name].departure.is_none());
         let standby = state.partner(pipeline).map(|partner| StandbyStatus {
             agent: partner.name.clone(),
             obstacle: self.obstacle(state, pipeline, &partner.name).map(|fault| fault.message),
@@ -61,7 +61,7 @@ impl Plane {
             Some((PipelineState::Paused, Some(fault.with_advice(format!("Run `sqlflow pipeline {command}` again.")))))
         };
         let overruled = match (agents.iter().find_map(|agent| state.approved_agent(agent).err()), pipeline.intent) {
-            _ if target.is_leaving => unfinished("target", "remove-target"),
+            _ if target.departure.is_some() => unfinished("target", "remove-target"),
             (Some(revoked), _) => Some((PipelineState::Failed, Some(revoked))),
             (None, Intent::Pause) => Some((PipelineState::Paused, absent)),
             (None, Intent::Remove) => unfinished("pipeline", "delete"),

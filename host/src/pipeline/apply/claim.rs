@@ -45,7 +45,9 @@ impl Claimant {
         }
         if let Some(other) = checkpoint.target.as_ref().filter(|owner| siblings.contains(owner)) {
             return Err(Fault::needs_operator("same-target", format!("this database is already the target {other}"))
-                .with_advice("Correct the URL, or remove this target."));
+                .with_advice(
+                    "Correct the URL, or remove this target. To reuse a name, first rename the target that has it.",
+                ));
         }
         // Otherwise two copies would take the target from each other at every restart.
         if self.has_claimed && checkpoint.writer.as_ref() != Some(&self.name) {

@@ -9,6 +9,7 @@ use sqlflow_relay::transfer::Ticket;
 
 use super::Mode;
 use super::load::Pass;
+use super::recovery::RELOAD_ALONE;
 use super::runner::Runner;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::require_ready;
@@ -54,7 +55,10 @@ impl Runner {
             };
             self.feed.close();
             self.pass = None;
-            self.monitor.update(|view| (view.standing, view.is_unbegun) = (None, checkpoint.stage == Stage::Preparing));
+            // If it has lost its checkpoint, this may be a mistake in its URL, and the right database still needs the log.
+            let is_lost = self.origin.is_some() && checkpoint.lineage.is_none();
+            let is_unbegun = checkpoint.stage == Stage::Preparing && !is_lost;
+            self.monitor.update(|view| (view.standing, view.is_unbegun) = (None, is_unbegun));
             lineage = if checkpoint.stage == Stage::Preparing {
                 let (lineage, pass) = self.prepare(checkpoint.lineage, commands, notices).await?;
                 self.pass = Some(pass);
@@ -123,10 +127,13 @@ impl Runner {
         catalog: &Catalog,
         earlier_lineage: Option<String>,
     ) -> Result<(Option<String>, Plan), Fault> {
-        // A sole target that has lost its checkpoint may be a mistake in a URL, which must not cost the right one its log.
-        let is_added = self.origin.is_none() || !self.trunk.siblings(&self.monitor).is_empty();
-        let lineage = self.trunk.lineage().filter(|_| is_added).or(earlier_lineage);
+        let lineage = self.trunk.lineage().filter(|_| self.origin.is_none()).or(earlier_lineage);
         match source.preview(catalog, lineage.as_deref()).await {
+            Err(fault) if lineage.is_none() && self.origin.is_some() && fault.code == NAME_IN_USE => {
+                let message = "this target had begun to load, but the database at its URL has no checkpoint";
+                Err(Fault::needs_operator("checkpoint-missing", message)
+                    .with_advice(format!("Correct the URL. {RELOAD_ALONE}")))
+            }
             Err(fault) if lineage.is_none() && self.may_have_begun_sibling() && fault.code == NAME_IN_USE => {
                 let lineage = self.trunk.await_lineage(LINEAGE_WAIT).await.ok_or(fault)?;
                 *source = self.source.open().await?;

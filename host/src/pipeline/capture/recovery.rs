@@ -22,6 +22,9 @@ const STEADY_AFTER: Duration = Duration::from_secs(30);
 const PASS_KEPT_FOR: Duration = Duration::from_secs(600);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
+pub const RELOAD_ALONE: &str = "To load this target again, remove it and add one with existing_rows = \"replace\"; with \
+                                `sqlflow run`, use `sqlflow reset FILE --target NAME`.";
+
 pub struct Recovery {
     restarts: Restarts<(u128, u64, bool)>,
     redials: usize,
@@ -62,6 +65,10 @@ impl Recovery {
             let view = monitor.view();
             (view.phase, view.standing.as_ref().map(|it| (view.applied_order(), it.rows_committed, it.is_whole)))
         };
+        // The source's own advice is for the whole pipeline.
+        if fault.code == "slot-ahead" && !runner.trunk.siblings(&monitor).is_empty() {
+            return Err(fault.with_advice(RELOAD_ALONE));
+        }
         if fault.class != FaultClass::Transient || (runner.trunk.mode != Mode::Service && phase == Phase::Starting) {
             return Err(fault);
         }
@@ -105,12 +112,13 @@ impl Recovery {
 }
 
 impl Runner {
-    fn note_outage(&self, why: String) {
+    fn note_outage(&mut self, why: String) {
         let known = self.monitor.view().link_outage.clone();
         if known.as_ref() != Some(&why) {
             tracing::warn!("the link is down: {why}");
         }
-        if known.is_none() {
+        // A link that ends and is made again at once, as when the apply agent has new orders, is not worth an event.
+        if known.is_some() && !std::mem::replace(&mut self.is_outage_recorded, true) {
             self.monitor.record(EventKind::LinkDown, &why);
         }
         self.monitor.update(|view| view.link_outage = Some(why));

@@ -54,6 +54,7 @@ pub struct Runner {
     pub pass: Option<Arc<Pass>>,
     /// The load ran out of memory, and now takes one chunk at a time.
     pub is_cramped: bool,
+    pub is_outage_recorded: bool,
     way: Arc<Way>,
     cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
 }
@@ -68,7 +69,18 @@ impl Runner {
     ) -> Runner {
         let source = trunk.source.another();
         let feed = Feed::new(source.clone(), monitor.clone(), trunk.roster.clone(), tasks);
-        Runner { trunk, source, monitor, feed, origin: None, pass: None, is_cramped: false, way, cutovers }
+        Runner {
+            trunk,
+            source,
+            monitor,
+            feed,
+            origin: None,
+            pass: None,
+            is_cramped: false,
+            is_outage_recorded: false,
+            way,
+            cutovers,
+        }
     }
 
     /// Returns the fault that no restart would mend.
@@ -125,8 +137,10 @@ impl Runner {
 
     async fn run_link(&mut self) -> Result<Infallible, Setback> {
         let link = self.connect().await?;
-        if self.monitor.view().link_outage.is_some() {
+        if std::mem::take(&mut self.is_outage_recorded) {
             self.monitor.record(EventKind::LinkUp, "the link is up");
+        }
+        if self.monitor.view().link_outage.is_some() {
             self.trunk.link_restored.notify_waiters();
         }
         self.monitor.update(|view| view.link_outage = None);

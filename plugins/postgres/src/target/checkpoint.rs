@@ -2,18 +2,21 @@
 
 use sqlflow_sdk::{Edit, Fault, Result};
 
-use super::Session;
+use super::{Session, ownership};
 use crate::native;
 use crate::sql::literal;
 use crate::wire::{Connection, Parameter, malformed};
 
 pub const CREATE_SCHEMA: &str = "CREATE SCHEMA _sqlflow";
 
-pub const CREATE_TABLES: [&str; 3] = [
-    "CREATE TABLE _sqlflow.pipelines (name text PRIMARY KEY, epoch bigint NOT NULL)",
-    "CREATE TABLE _sqlflow.checkpoint (pipeline text, key text, value text NOT NULL, PRIMARY KEY (pipeline, key))",
-    "CREATE TABLE _sqlflow.waiting_foreign_keys (pipeline text NOT NULL, on_table text, name text, \
-     definition text NOT NULL, PRIMARY KEY (on_table, name))",
+const TABLES: [(&str, &str); 4] = [
+    ("pipelines", "name text PRIMARY KEY, epoch bigint NOT NULL"),
+    ("checkpoint", "pipeline text, key text, value text NOT NULL, PRIMARY KEY (pipeline, key)"),
+    ("fed_tables", "fed regclass PRIMARY KEY, pipeline text NOT NULL"),
+    (
+        "waiting_foreign_keys",
+        "pipeline text NOT NULL, on_table text, name text, definition text NOT NULL, PRIMARY KEY (on_table, name)",
+    ),
 ];
 
 const WRITE_EDITS: &str = "
@@ -33,16 +36,20 @@ const END_EARLIER_WRITERS: &str = "
 
 /// The statements that are needed before a checkpoint can be stored.
 pub fn missing_store(connection: &mut Connection) -> Result<Vec<String>> {
-    let tables = "SELECT FROM pg_tables WHERE (schemaname, tablename) = ('_sqlflow', 'pipelines')";
-    if connection.exists(tables, &[])? {
-        return Ok(Vec::new());
-    }
+    let present: Vec<String> =
+        connection.values("SELECT tablename FROM pg_tables WHERE schemaname = '_sqlflow'", &[])?;
     let has_schema = connection.exists("SELECT FROM pg_namespace WHERE nspname = '_sqlflow'", &[])?;
-    Ok((!has_schema).then_some(CREATE_SCHEMA).into_iter().chain(CREATE_TABLES).map(String::from).collect())
+    let missing = TABLES.iter().filter(|(name, _)| !present.iter().any(|it| it == name));
+    let tables = missing.map(|(name, columns)| format!("CREATE TABLE _sqlflow.{name} ({columns})"));
+    Ok((!has_schema).then(|| CREATE_SCHEMA.to_owned()).into_iter().chain(tables).collect())
+}
+
+pub fn has_table(connection: &mut Connection, name: &str) -> Result<bool> {
+    connection.exists("SELECT FROM pg_tables WHERE schemaname = '_sqlflow' AND tablename = $1", &[name])
 }
 
 pub fn read(Session { connection, pipeline, .. }: &mut Session) -> Result<Vec<(String, String)>> {
-    if !missing_store(connection)?.is_empty() {
+    if !has_table(connection, "checkpoint")? {
         return Ok(Vec::new());
     }
     let sql = "SELECT ARRAY[key, value] FROM _sqlflow.checkpoint WHERE pipeline = $1";
@@ -59,27 +66,29 @@ pub fn read(Session { connection, pipeline, .. }: &mut Session) -> Result<Vec<(S
 }
 
 pub fn claim(session: &mut Session, edits: &[Edit]) -> Result<u64> {
-    let connection = &mut session.connection;
-    // Two pipelines may be the first at once.
-    connection.run("SELECT pg_advisory_lock(hashtext('sqlflow'), 0)")?;
-    let statements = missing_store(connection)?;
-    connection.atomically(&statements)?;
-    connection.run("SELECT pg_advisory_unlock(hashtext('sqlflow'), 0)")?;
     raise_epoch(session, |session| write(session, edits))
 }
 
 /// Returns whether there was a store. The epoch stays, so that no earlier writer's can come round again.
 pub fn forget(session: &mut Session) -> Result<bool> {
-    if !missing_store(&mut session.connection)?.is_empty() {
+    if !has_table(&mut session.connection, "checkpoint")? {
         return Ok(false);
     }
-    let sql = "DELETE FROM _sqlflow.checkpoint WHERE pipeline = $1";
-    raise_epoch(session, |session| session.connection.execute(sql, &[Parameter::Text(&session.pipeline)]).map(drop))?;
+    raise_epoch(session, |session| {
+        let sql = "DELETE FROM _sqlflow.checkpoint WHERE pipeline = $1";
+        session.connection.execute(sql, &[Parameter::Text(&session.pipeline)])?;
+        ownership::release(session)
+    })?;
     Ok(true)
 }
 
 fn raise_epoch(session: &mut Session, and: impl FnOnce(&mut Session) -> Result<()>) -> Result<u64> {
     let Session { connection, pipeline, .. } = session;
+    // Two pipelines may be the first at once.
+    connection.run("SELECT pg_advisory_lock(hashtext('sqlflow'), 0)")?;
+    let statements = missing_store(connection)?;
+    connection.atomically(&statements)?;
+    connection.run("SELECT pg_advisory_unlock(hashtext('sqlflow'), 0)")?;
     connection.execute(END_EARLIER_WRITERS, &[Parameter::Text(pipeline)])?;
     let epoch = connection.run(&format!(
         "BEGIN; INSERT INTO _sqlflow.pipelines AS p VALUES ({}, 1)

@@ -8,6 +8,7 @@ mod finish;
 mod foreign_keys;
 mod guard;
 mod inventory;
+mod ownership;
 mod plan;
 mod readiness;
 mod transpose;
@@ -70,7 +71,8 @@ impl Target for PostgresTarget {
     }
 
     fn prepare(&mut self, catalog: Catalog) -> Result<()> {
-        plan::Planner::for_catalog(&mut self.session, &catalog)?.run(&mut self.session)
+        plan::Planner::for_catalog(&mut self.session, &catalog)?.run(&mut self.session)?;
+        ownership::take(&mut self.session, &catalog)
     }
 
     fn join(&mut self, epoch: u64, catalog: Catalog) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use sqlflow_sdk::{Catalog, Plan, Result};
 
 use super::plan::Planner;
-use super::{Session, checkpoint, existing, finish, foreign_keys};
+use super::{Session, checkpoint, existing, finish, foreign_keys, ownership};
 use crate::form::Form;
 use crate::native::{self, NativeCatalog, NativeTable};
 use crate::sql::table_name;
@@ -24,6 +24,7 @@ pub fn preview(session: &mut Session, catalog: &Catalog, replace_rows: bool) -> 
     }
     let firing = existing::firing(session, planner.existing.values().map(|table| table.oid), false)?;
     planner.problems.extend(firing);
+    planner.problems.extend(ownership::problems(session, catalog)?);
 
     let connection = &mut session.connection;
     let store = checkpoint::missing_store(connection)?;
