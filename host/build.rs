@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
 use std::{env, fs};
 
+const CONNECTORS: [&str; 2] = ["postgres", "mysql"];
 const GUEST_TARGET: &str = "wasm32-wasip2";
 
 fn main() {
@@ -16,7 +17,8 @@ fn main() {
     let guests = out_dir.ancestors().nth(4).expect("OUT_DIR is TARGET/PROFILE/build/PACKAGE/out").join("guests");
 
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args(["build", "--package", "sqlflow-postgres", "--profile", "guest", "--target", GUEST_TARGET]);
+    cargo.args(["build", "--profile", "guest", "--target", GUEST_TARGET]);
+    cargo.args(CONNECTORS.map(|name| format!("--package=sqlflow-{name}")));
     cargo.arg("--target-dir").arg(&guests);
     for host_setting in ["RUSTFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER"] {
         cargo.env_remove(host_setting);
@@ -24,8 +26,10 @@ fn main() {
     if !cargo.status().expect("cargo runs").success() {
         exit(1);
     }
-    let built = guests.join(GUEST_TARGET).join("guest/sqlflow_postgres.wasm");
-    fs::copy(built, out_dir.join("postgres.wasm")).expect("the component that was just built");
+    for name in CONNECTORS {
+        let built = guests.join(GUEST_TARGET).join(format!("guest/sqlflow_{name}.wasm"));
+        fs::copy(built, out_dir.join(format!("{name}.wasm"))).expect("the component that was just built");
+    }
 }
 
 fn require_guest_target() {

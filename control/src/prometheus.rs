@@ -42,6 +42,10 @@ impl MetricsPage {
         family(&mut self.registry, &mut self.counters, name, help).get_or_create(&owned(labels)).inc_by(value);
     }
 
+    pub fn control_reachable(&mut self, is_reachable: bool) {
+        self.gauge("control_reachable", "1 while the control plane takes its reports", &[], is_reachable.into());
+    }
+
     pub fn target(&mut self, pipeline: &str, target: &str, progress: &Progress) {
         use PipelineState::*;
         let (labels, metrics) = ([("pipeline", pipeline), ("target", target)], &progress.metrics);

@@ -1,7 +1,11 @@
-//! The sandbox, the pipeline, the agent and the command line. Nothing here knows any engine's SQL.
+//! The sandbox, the pipeline, the agent, the log broker and the command line. Nothing here knows any engine's SQL.
 
 mod agent;
+mod broker;
 pub mod cli;
+mod file_access;
+mod log_files;
+mod member;
 mod memory;
 mod pipeline;
 mod sandbox;

@@ -12,3 +12,9 @@ pub async fn until<T, Found>(state: &watch::Sender<T>, mut look: impl FnMut(&T) 
         changes.changed().await.expect("the sender is borrowed");
     }
 }
+
+pub fn replace_if_different<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    if *sender.borrow() != value {
+        sender.send_replace(value);
+    }
+}

@@ -29,18 +29,28 @@ const DIGEST: &str = "$$
 
 const ROWS: &str = "$$ SELECT json_build_array(md5(line), left(line, 400)) FROM (%s) lines $$";
 
-pub fn equal(source: &Database, target: &Database) -> bool {
-    digests(source) == digests(target)
+/// A database of any engine.
+pub trait Comparable: Clone {
+    fn url(&self) -> String;
+
+    /// For each table, text that is the same only for the same rows.
+    fn digests(&self) -> BTreeMap<String, String>;
+
+    fn differing_rows(&self, target: &Self, table: &str) -> String;
+}
+
+pub fn equal<D: Comparable>(source: &D, target: &D) -> bool {
+    source.digests() == target.digests()
 }
 
 /// Describes each table that is missing on one side or differs, with some of the rows that do.
-pub fn differences(source: &Database, target: &Database) -> Vec<String> {
-    let (on_source, on_target) = (digests(source), digests(target));
+pub fn differences<D: Comparable>(source: &D, target: &D) -> Vec<String> {
+    let (on_source, on_target) = (source.digests(), target.digests());
     let tables: BTreeSet<_> = on_source.keys().chain(on_target.keys()).collect();
     let describe = |table: &String| match (on_source.get(table), on_target.get(table)) {
         (Some(left), Some(right)) if left == right => None,
         (Some(left), Some(right)) => {
-            let rows = differing_rows(source, target, table);
+            let rows = source.differing_rows(target, table);
             Some(format!("{table} differs\n  source: {left}\n  target: {right}\n{rows}"))
         }
         (Some(_), None) => Some(format!("{table} is only on the source")),
@@ -50,23 +60,32 @@ pub fn differences(source: &Database, target: &Database) -> Vec<String> {
 }
 
 #[track_caller]
-pub fn assert_equal(source: &Database, target: &Database) {
+pub fn assert_equal<D: Comparable>(source: &D, target: &D) {
     let differences = differences(source, target);
     assert!(differences.is_empty(), "the target differs from the source:\n{}", differences.join("\n"));
 }
 
-fn digests(database: &Database) -> BTreeMap<String, String> {
-    let query = format!("SELECT format({DIGEST}, name, columns, lines) FROM {TABLES}");
-    run_generated(database, &query).into_iter().collect()
+impl Comparable for Database {
+    fn url(&self) -> String {
+        Database::url(self)
+    }
+
+    fn digests(&self) -> BTreeMap<String, String> {
+        let query = format!("SELECT format({DIGEST}, name, columns, lines) FROM {TABLES}");
+        run_generated(self, &query).into_iter().collect()
+    }
+
+    fn differing_rows(&self, target: &Database, table: &str) -> String {
+        let query = format!("SELECT format({ROWS}, lines) FROM {TABLES} WHERE name = '{}'", table.replace('\'', "''"));
+        describe_surplus(run_generated(self, &query), run_generated(target, &query))
+    }
 }
 
-fn differing_rows(source: &Database, target: &Database, table: &str) -> String {
-    let query = format!("SELECT format({ROWS}, lines) FROM {TABLES} WHERE name = '{}'", table.replace('\'', "''"));
+/// Each row is a hash and a text.
+pub(crate) fn describe_surplus(on_source: Vec<(String, String)>, on_target: Vec<(String, String)>) -> String {
     let mut surplus = BTreeMap::<_, i64>::new();
-    for (database, step) in [(source, 1), (target, -1)] {
-        for row in run_generated(database, &query) {
-            *surplus.entry(row).or_default() += step;
-        }
+    for (rows, step) in [(on_source, 1), (on_target, -1)] {
+        rows.into_iter().for_each(|row| *surplus.entry(row).or_default() += step);
     }
     let describe = |((_hash, row), count): ((String, String), i64)| {
         format!("  {} more on the {}: {row}\n", count.abs(), if count > 0 { "source" } else { "target" })

@@ -162,7 +162,7 @@ impl Pgbench {
 }
 
 /// No such name is a prefix of another, so it can be searched for in a message.
-fn unique_name(prefix: &str) -> String {
+pub(crate) fn unique_name(prefix: &str) -> String {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     format!("{prefix}_{:04}", NEXT.fetch_add(1, Ordering::Relaxed))
 }

@@ -243,7 +243,8 @@ impl Fleet {
         let (launch, name) = (self.launches.get(&agent).cloned().unwrap_or_default(), agent.name());
         let address = launch.control_address.unwrap_or_else(|| self.address(Member::Control));
         let mut command = self.command_on(agent);
-        command.args(["agent", "--control", &address, "--name", name, "--state-dir", name]);
+        let role = if matches!(agent, Member::Broker(_)) { "broker" } else { "agent" };
+        command.args([role, "--control", &address, "--name", name, "--state-dir", name]);
         // Or a pairing would also dial this machine's other addresses.
         command.args(launch.host.is_none().then_some("--advertise=127.0.0.1"));
         command.args(launch.options).envs(launch.variables);

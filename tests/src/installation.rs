@@ -19,13 +19,8 @@ impl Version {
 
     /// Looks where `./dev` installs.
     fn bin_dir(self) -> Option<PathBuf> {
-        let cache = if is_root() {
-            PathBuf::from("/var/cache")
-        } else {
-            env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")))?
-        };
         let major = self as u8;
-        [format!("/usr/lib/postgresql/{major}/bin").into(), cache.join(format!("sqlflow/postgres-{major}/bin"))]
+        [format!("/usr/lib/postgresql/{major}/bin").into(), cache_dir()?.join(format!("postgres-{major}/bin"))]
             .into_iter()
             .find(|dir| dir.join("postgres").exists())
     }
@@ -34,6 +29,12 @@ impl Version {
         let dir = self.bin_dir().unwrap_or_else(|| panic!("PostgreSQL {} is missing: run ./dev test", self as u8));
         isolated_command(&dir.join(program))
     }
+}
+
+/// Where `./dev` installs what the distribution lacks.
+pub(crate) fn cache_dir() -> Option<PathBuf> {
+    let own = || env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    Some(if is_root() { PathBuf::from("/var/cache") } else { own()? }.join("sqlflow"))
 }
 
 /// The file that `SQLFLOW_BINARY` names, or else the `sqlflow` built with the same profile as this program.
@@ -53,7 +54,10 @@ pub fn sqlflow_binary() -> PathBuf {
 pub(crate) fn isolated_command(program: &Path) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
-        if ["PG", "SQLFLOW_", "Relay__"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if ["PG", "MYSQL_", "MARIADB_", "SQLFLOW_", "Relay__"]
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             command.env_remove(name);
         }
     }

@@ -1,4 +1,4 @@
-//! Private PostgreSQL servers and `sqlflow` processes, for the end-to-end tests, the demo and the benchmark.
+//! Private database servers and `sqlflow` processes, for the end-to-end tests, the demo and the benchmark.
 //!
 //! Everything listens on loopback, lives in a temporary folder, and is stopped and removed when dropped.
 //! A step that goes wrong panics, and the logs of the processes involved are printed as the panic unwinds.
@@ -10,6 +10,7 @@ mod fleet;
 mod host;
 mod installation;
 mod member;
+pub mod mysql;
 mod pipeline;
 mod port;
 mod process;

@@ -11,6 +11,8 @@ pub enum Member {
     Apply,
     /// Any other agent.
     Agent(&'static str),
+    /// Its options must have `--listen` and `--allow`.
+    Broker(&'static str),
     /// Another control plane, on the same store.
     SecondControl,
 }
@@ -22,7 +24,7 @@ impl Member {
             Member::Control => "control",
             Member::Capture => "capture",
             Member::Apply => "apply",
-            Member::Agent(name) => name,
+            Member::Agent(name) | Member::Broker(name) => name,
             Member::SecondControl => "second-control",
         }
     }

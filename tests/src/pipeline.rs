@@ -4,6 +4,7 @@ use std::fs;
 
 use toml::Value;
 
+use crate::compare::Comparable;
 use crate::workdir::Workdir;
 use crate::{Database, Output, Process, Server, ServerOptions, Version, compare};
 
@@ -15,16 +16,19 @@ pub struct PipelineFile {
     /// Empty for every table.
     pub tables: Vec<&'static str>,
     pub replace_existing_rows: bool,
+    /// More lines for `[source]`.
+    pub source_keys: String,
 }
 
 impl PipelineFile {
-    pub fn between(source: &Database, target: &Database) -> PipelineFile {
+    pub fn between(source: &impl Comparable, target: &impl Comparable) -> PipelineFile {
         PipelineFile {
             name: "shop".into(),
             source_url: source.url(),
             target_url: target.url(),
             tables: Vec::new(),
             replace_existing_rows: false,
+            source_keys: String::new(),
         }
     }
 
@@ -35,6 +39,7 @@ impl PipelineFile {
         if !self.tables.is_empty() {
             text += &format!("tables = {}\n", Value::from(self.tables.clone()));
         }
+        text += &self.source_keys;
         text += &format!("\n[[target]]\nurl = {}\n", Value::from(self.target_url.as_str()));
         if self.replace_existing_rows {
             text += "existing_rows = \"replace\"\n";
@@ -44,11 +49,11 @@ impl PipelineFile {
 }
 
 /// Each `Pipeline` has a state folder of its own.
-pub struct Pipeline {
+pub struct Pipeline<D = Database> {
     pub file: PipelineFile,
     workdir: Workdir,
-    pub source: Database,
-    pub target: Database,
+    pub source: D,
+    pub target: D,
 }
 
 impl Pipeline {
@@ -72,10 +77,18 @@ impl Pipeline {
         source.sql(setup);
         Pipeline::between(&source, &Database::target(&Server::shared_target(Version::default())))
     }
+}
 
-    pub fn between(source: &Database, target: &Database) -> Pipeline {
+impl<D: Comparable> Pipeline<D> {
+    pub fn between(source: &D, target: &D) -> Pipeline<D> {
         let file = PipelineFile::between(source, target);
         Pipeline { file, workdir: Workdir::create(), source: source.clone(), target: target.clone() }
+    }
+
+    /// With these lines in `[source]`.
+    pub fn with(mut self, source_keys: &str) -> Self {
+        self.file.source_keys += &format!("{source_keys}\n");
+        self
     }
 
     /// Starts `sqlflow ARGS` with this pipeline's state folder.

@@ -21,7 +21,16 @@ fn to_days(year: i64, month: i64, day: i64) -> i64 {
     days_before_year(year) + days_before_month((month + 9) % 12) + day - 1 - MARCH_OF_YEAR_0_TO_1970
 }
 
-fn from_days(days: i64) -> (i64, i64, i64) {
+/// None for a day that does not exist, such as MySQL's 2021-06-00, or that is before the year 1.
+#[inline]
+pub fn days_since_1970(year: i64, month: i64, day: i64) -> Option<i64> {
+    let days = to_days(year, month, day);
+    let is_plain = (1..=12).contains(&month) && (1..=28).contains(&day);
+    (year > 0 && (is_plain || calendar_date(days) == (year, month, day))).then_some(days)
+}
+
+/// The year, the month and the day.
+pub fn calendar_date(days: i64) -> (i64, i64, i64) {
     let days = days + MARCH_OF_YEAR_0_TO_1970;
     let mut year = (days * 400).div_euclid(DAYS_PER_400_YEARS) + 1;
     while days_before_year(year) > days {
@@ -43,7 +52,7 @@ pub struct TimestampText {
 
 impl Display for TimestampText {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (year, month, day) = from_days(self.days_since_1970);
+        let (year, month, day) = calendar_date(self.days_since_1970);
         let (year, era) = if year > 0 { (year, "") } else { (1 - year, " BC") };
         write!(f, "{year:04}-{month:02}-{day:02}")?;
         if let Some(micros) = self.micros_of_day {
@@ -80,7 +89,7 @@ fn parse_day(text: &str, before_christ: bool) -> Option<i64> {
     let date = (if before_christ { 1 - year } else { year }, number(&[*m1, *m2])?, number(&[*d1, *d2])?);
     let days = to_days(date.0, date.1, date.2);
     // A day that does not exist, such as MySQL's 2021-06-00, must stay text rather than become its neighbour.
-    (from_days(days) == date).then_some(days)
+    (calendar_date(days) == date).then_some(days)
 }
 
 pub(crate) fn parse_date(text: &str) -> Option<i32> {

@@ -15,7 +15,7 @@ mod text;
 mod value;
 
 pub use builder::{ColumnBuilder, RowsBuilder};
-pub use calendar::{MICROS_PER_DAY, TimestampText};
+pub use calendar::{MICROS_PER_DAY, TimestampText, calendar_date, days_since_1970};
 pub use changes::{Changes, ChangesBuilder, Operation, drop_changes_before};
 pub use pack::{pack, unpack};
 pub use reader::{RawCells, RawColumn, RowsReader};

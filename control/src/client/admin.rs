@@ -54,6 +54,22 @@ impl Client {
         self.send(Method::POST, &["agents", agent, "list-tables"], source).await
     }
 
+    pub async fn brokers_of(&self, pipeline: &PipelineName) -> Reply<BrokerList> {
+        self.get(&["pipelines", pipeline.as_str(), "brokers"]).await
+    }
+
+    pub async fn brokers_for(&self, agent: &str, source: &SourceSpec) -> Reply<BrokerList> {
+        self.send(Method::POST, &["agents", agent, "list-brokers"], source).await
+    }
+
+    pub async fn link_broker(&self, pipeline: &PipelineName, broker: &str) -> Reply<Outcome> {
+        self.act(Method::PUT, &["pipelines", pipeline.as_str(), "brokers", broker]).await
+    }
+
+    pub async fn unlink_broker(&self, pipeline: &PipelineName, broker: &str) -> Reply<Outcome> {
+        self.act(Method::DELETE, &["pipelines", pipeline.as_str(), "brokers", broker]).await
+    }
+
     pub async fn pairings(&self) -> Reply<Vec<PairingInfo>> {
         self.get(&["pairings"]).await
     }

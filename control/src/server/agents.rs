@@ -19,9 +19,13 @@ impl Plane {
         self.store.state().agent(name).map(|agent| self.describe(agent))
     }
 
+    pub fn state_of(&self, agent: &Agent) -> AgentState {
+        if agent.approval == Approval::Revoked { AgentState::Offline } else { self.live.state(&agent.name) }
+    }
+
     fn describe(&self, agent: &Agent) -> AgentInfo {
         let Agent { name, approval, facts, certificate_expires_at, standby_for, .. } = agent.clone();
-        let state = if approval == Approval::Revoked { AgentState::Offline } else { self.live.state(&name) };
+        let state = self.state_of(agent);
         let presence = self.live.presence(&name);
         let silent_seconds = presence.as_ref().map(|it| it.reported_at.elapsed().as_secs());
         let memory_free_bytes = presence.filter(|_| state != AgentState::Offline).map(|it| it.report.memory_free_bytes);
@@ -91,6 +95,10 @@ impl Plane {
                 return Err(Fault::needs_operator("agent-in-use", format!("agent {name} has a part in {users}"))
                     .with_advice("Move those to another agent with `sqlflow pipeline apply`, or delete them."));
             }
+            if let Some(users) = super::pipelines::names(state.pipelines_with_broker(name)) {
+                return Err(Fault::needs_operator("agent-in-use", format!("broker {name} is listed by {users}"))
+                    .with_advice("Take it off with `sqlflow brokers unlink`."));
+            }
             state.agents.update(|agent| agent.standby_for.as_deref() == Some(name), |agent| agent.standby_for = None);
             state.pipelines.update(|it| it.all_agents.contains(name), |it| it.all_agents.retain(|agent| agent != name));
             state.agents.remove(name);
@@ -119,9 +127,18 @@ impl State {
         }
     }
 
-    /// An approved agent that is no standby.
+    /// An approved agent.
+    pub fn non_broker(&self, name: &str) -> Result<&Agent, Fault> {
+        let is_broker = || {
+            Fault::needs_operator("not-an-agent", format!("{name} is a log broker, and runs no pipelines"))
+                .with_advice("Name an agent here, and the broker in `brokers`.")
+        };
+        Some(self.approved_agent(name)?).filter(|agent| agent.facts.broker.is_none()).ok_or_else(is_broker)
+    }
+
+    /// One that is no standby either.
     pub fn working_agent(&self, name: &str) -> Result<&Agent, Fault> {
-        let agent = self.approved_agent(name)?;
+        let agent = self.non_broker(name)?;
         let Some(primary) = &agent.standby_for else { return Ok(agent) };
         let message = format!("agent {name} is the standby of {primary}, and runs no work of its own");
         Err(Fault::needs_operator("agent-is-standby", message)
@@ -129,7 +146,7 @@ impl State {
     }
 
     pub fn require_connector(&self, agent: &str, scheme: &str) -> Result<(), Fault> {
-        let plugins = &self.approved_agent(agent)?.facts.plugins;
+        let plugins = &self.non_broker(agent)?.facts.plugins;
         let schemes: Vec<_> = plugins.iter().flat_map(|plugin| &plugin.schemes).map(String::as_str).collect();
         if schemes.contains(&scheme) {
             return Ok(());

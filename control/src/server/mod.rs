@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod brokers;
 mod enrolment;
 mod http;
 mod live;

@@ -24,7 +24,8 @@ impl Plane {
         self.store.sync().await?;
         // An agent that stops or is killed hangs up on its poll, long before its reports would be missed.
         let hang_up = OnDrop::new(|| self.live.note_hang_up(agent));
-        let (deadline, mut snapshots) = (Instant::now() + POLL_TIME, self.store.snapshot.subscribe());
+        let deadline = Instant::now() + POLL_TIME.min(self.settings.lease_time / 3);
+        let mut snapshots = self.store.snapshot.subscribe();
         loop {
             let (requests_changed, state) =
                 (self.live.requests_changed.notified(), snapshots.borrow_and_update().clone());
@@ -46,11 +47,17 @@ impl Plane {
         let orders = match state.agent(agent)?.approval {
             Approval::Revoked => return Err(revoked(agent)),
             Approval::Pending => Orders::default(),
+            Approval::Approved if state.agent(agent)?.facts.broker.is_some() => Orders {
+                approved: true,
+                lease: Some(state.lease(agent, self.settings.lease_time)),
+                ..Orders::default()
+            },
             Approval::Approved => Orders {
                 revision: String::new(),
                 approved: true,
                 assignments: assignments(state, agent),
                 requests: self.live.requests_to(agent),
+                lease: None,
             },
         };
         let json = serde_json::to_vec(&orders).expect("orders are plain data");
@@ -78,6 +85,9 @@ impl Plane {
         let state = self.store.state();
         if state.agent(agent)?.facts != facts {
             check_facts(&facts)?;
+            if state.agent(agent)?.facts.broker.is_some() != facts.broker.is_some() {
+                return Err(Fault::bad_request("it was approved as either an agent or a broker, and stays that"));
+            }
             self.store.edit(|state| state.agent_mut(agent).map(|agent| agent.facts.clone_from(&facts))).await?;
         }
         for (name, news) in &report.pipelines {
@@ -111,12 +121,13 @@ fn learn(pipeline: &Pipeline, agent: &str, report: &PipelineReport) -> Option<Pi
 }
 
 fn assignments(state: &Snapshot, agent: &str) -> Assignments {
+    let reads_through_broker = state.pipelines_of(agent).any(|it| it.captured_by == agent && !it.brokers().is_empty());
     let pipelines = state.pipelines_of(agent).map(|it| (it.name.clone(), assignment(state, it, agent))).collect();
     let dialed = || state.pairings_from(agent);
     let listen = state.listener_of(agent);
     Assignments {
         pipelines,
-        needs_relay_key: listen.is_some() || dialed().next().is_some(),
+        needs_relay_key: listen.is_some() || dialed().next().is_some() || reads_through_broker,
         listen,
         bandwidth_caps: dialed().filter_map(|pairing| Some((pairing.pins?.apply, pairing.bandwidth?))).collect(),
     }
@@ -149,7 +160,12 @@ fn assignment(state: &State, pipeline: &Pipeline, agent: &str) -> Assignment {
         generation: pipeline.generation,
         intent: pipeline.intent,
         lineage: pipeline.lineage.clone(),
-        capture: source.map(|source| CaptureOrder { source, term: pipeline.term, routes }),
+        capture: source.map(|source| CaptureOrder {
+            source,
+            term: pipeline.term,
+            routes,
+            brokers: state.broker_routes(pipeline),
+        }),
         applies,
         leaving,
     }

@@ -57,6 +57,17 @@ pub struct Pipeline {
     pub targets: BTreeMap<String, Target>,
     /// With those that had a part earlier, and may still have files.
     pub all_agents: BTreeSet<String>,
+    /// In the capture mode `log-files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogFiles>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogFiles {
+    /// The log folder, and then the log backup folders.
+    pub folders: Vec<String>,
+    /// The preferred one first.
+    pub brokers: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -12,10 +12,11 @@ use toml::{Table, Value};
 const DAY_SECONDS: u64 = 24 * 3600;
 
 /// Section, key, allowed values and default.
-const KEYS: [(&str, &str, RangeInclusive<u64>, u64); 3] = [
+const KEYS: [(&str, &str, RangeInclusive<u64>, u64); 4] = [
     ("Relay", "ListenPort", 1..=65_535, DEFAULT_PORT as u64),
     ("Certificates", "LifetimeSeconds", 10..=3650 * DAY_SECONDS, 30 * DAY_SECONDS),
     ("Standby", "TakeoverSeconds", 5..=DAY_SECONDS, 30),
+    ("Brokers", "LeaseSeconds", 3..=30 * DAY_SECONDS, DAY_SECONDS),
 ];
 
 pub struct Settings {
@@ -24,13 +25,15 @@ pub struct Settings {
     pub certificate_lifetime: Duration,
     /// How long a capture agent is silent before its standby takes over.
     pub takeover_after: Duration,
+    /// How long a broker serves without the control plane.
+    pub lease_time: Duration,
 }
 
 impl Settings {
     pub fn read(path: Option<&Path>) -> anyhow::Result<Settings> {
         let file = path.map(|path| read_file(path).with_context(|| format!("cannot use {}", path.display())));
         let file = file.transpose()?.unwrap_or_default();
-        let [port, lifetime, takeover] = KEYS.map(|(section, key, allowed, default)| {
+        let [port, lifetime, takeover, lease] = KEYS.map(|(section, key, allowed, default)| {
             let variable = format!("{section}__{key}");
             let (origin, text) = match (env::var_os(&variable), file.get(section).and_then(|keys| keys.get(key))) {
                 (Some(text), _) => (variable, text.to_string_lossy().into_owned()),
@@ -47,6 +50,7 @@ impl Settings {
             relay_port: port? as u16,
             certificate_lifetime: Duration::from_secs(lifetime?),
             takeover_after: Duration::from_secs(takeover?),
+            lease_time: Duration::from_secs(lease?),
         })
     }
 }

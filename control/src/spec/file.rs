@@ -74,9 +74,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<PipelineSpec, SpecError> 
 }
 
 fn explain(message: &str, line: &str) -> String {
-    if message.starts_with("unknown field `brokers`") {
-        "`brokers` needs capture = \"log-files\", which no built-in connector has".to_owned()
-    } else if message.starts_with("invalid type: map") && line == "[target]" {
+    if message.starts_with("invalid type: map") && line == "[target]" {
         "write [[target]], with double brackets".to_owned()
     } else if message == "missing field `target`" {
         "the pipeline has no target; add a [[target]] section with a `url`".to_owned()

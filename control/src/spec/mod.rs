@@ -3,11 +3,10 @@
 mod file;
 mod name;
 mod size;
+mod source;
 #[cfg(test)]
 mod tests;
 mod url;
-
-use std::fmt;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -18,6 +17,7 @@ pub use self::file::SpecError;
 pub(crate) use self::file::without_values;
 pub use self::name::{NameError, PipelineName, check_name, check_user_name, shown_name};
 pub use self::size::{Rate, SizeError, parse_size};
+pub use self::source::{CaptureMode, MAX_BROKERS, SourceSpec, plain_folder};
 pub use self::url::{DatabaseUrl, UrlError};
 use crate::status::Fault;
 
@@ -36,21 +36,6 @@ pub struct PipelineSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a source with a `url`")]
-pub struct SourceSpec {
-    pub url: DatabaseUrl,
-    pub capture: Option<CaptureMode>,
-    /// Patterns; none means every table.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "patterns")]
-    pub tables: Vec<String>,
-    #[serde(default, deserialize_with = "secret_name")]
-    pub password_secret: Option<String>,
-    /// A cap on how fast the load reads.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub load_rate: Option<Rate>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a target with a `url`")]
 pub struct TargetSpec {
     #[serde(default = "default_target_name", deserialize_with = "name")]
@@ -63,21 +48,6 @@ pub struct TargetSpec {
     pub apply_on: Option<String>,
     #[serde(default, deserialize_with = "secret_name")]
     pub password_secret: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum CaptureMode {
-    Log,
-    LogFiles,
-    Trigger,
-    None,
-}
-
-impl fmt::Display for CaptureMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -100,17 +70,11 @@ impl PipelineSpec {
         }
     }
 
-    pub(crate) fn capture_agent(&self) -> Result<&str, Fault> {
+    pub fn capture_agent(&self) -> Result<&str, Fault> {
         self.runs_on.as_deref().ok_or_else(|| {
             Fault::bad_request("the pipeline does not say which agent captures its source")
                 .with_advice("Add runs_on = \"AGENT\" above [source]; `sqlflow agents list` shows the agents.")
         })
-    }
-}
-
-impl SourceSpec {
-    pub fn at(url: DatabaseUrl) -> SourceSpec {
-        SourceSpec { url, capture: None, tables: Vec::new(), password_secret: None, load_rate: None }
     }
 }
 
@@ -143,16 +107,6 @@ fn optional_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<St
 fn secret_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let name = Option::<String>::deserialize(deserializer)?;
     name.as_deref().map_or(Ok(()), check_secret_name).map(|()| name).map_err(D::Error::custom)
-}
-
-fn patterns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let patterns = Vec::<String>::deserialize(deserializer)?;
-    if patterns.is_empty() || patterns.iter().any(String::is_empty) {
-        return Err(D::Error::custom(
-            "`tables` or a pattern in it is empty; name tables, or leave the key out for all",
-        ));
-    }
-    Ok(patterns)
 }
 
 fn targets<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TargetSpec>, D::Error> {

@@ -45,7 +45,7 @@ fn a_misspelt_key_shows_its_line_and_the_valid_keys() {
     assert_eq!(
         error_with("tables", "tabels"),
         "shop.toml, line 7: unknown key `tabels`, expected one of `url`, `capture`, `tables`, `password_secret`, \
-         `load_rate`\n  \
+         `load_rate`, `brokers`, `log_folder`, `log_backup_folders`\n  \
          7 | tabels = [\"public.*\"]"
     );
     assert!(error_with("url", "ulr").ends_with("5 | ulr = ***"));
@@ -57,7 +57,12 @@ fn each_mistake_is_named_with_its_line() {
         ("\"log\"", "\"wal\"", "line 6: wrong value, expected one of `log`, `log-files`, `trigger`, `none`"),
         ("[\"public.*\"]", "[]", "line 7: `tables` or a pattern in it is empty"),
         ("[\"public.*\"]", "\"public.*\"", "line 7: wrong value, expected a list in square brackets"),
-        ("capture = \"log\"", "brokers = [\"a\"]", "line 6: `brokers` needs capture = \"log-files\""),
+        ("capture = \"log\"", "brokers = [\"a\"]", "`brokers` needs capture = \"log-files\""),
+        ("capture = \"log\"", "log_folder = \"/logs\"", "`log_folder` needs capture = \"log-files\""),
+        ("capture = \"log\"", "brokers = [\"a\", \"b\", \"c\", \"d\"]", "line 6: `brokers` has the preferred one and"),
+        ("capture = \"log\"", "brokers = [\"a\", \"a\"]", "line 6: `brokers` names a twice"),
+        ("capture = \"log\"", "log_folder = \"logs\"", "line 6: give a log folder's whole path"),
+        ("capture = \"log\"", "log_backup_folders = [\"/a/../b\"]", "line 6: give a log folder's whole path"),
         ("capture = \"log\"", "password_secret = \"../hunter2\"", "line 6: `password_secret` is the plain name"),
         ("capture = \"log\"", "password = \"hunter2\"", "line 6: unknown key `password`"),
         ("\"shop\"", "\"../shop\"", "line 1: a name is"),

@@ -53,6 +53,7 @@ pub enum EventKind {
     SharedReader,
     Cutover,
     Takeover,
+    Broker,
 }
 
 impl fmt::Display for EventKind {

@@ -66,7 +66,9 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{}]", self.message, self.code)?;
+        // A message of several lines may end in a statement, to be copied.
+        let gap = if self.message.contains('\n') { '\n' } else { ' ' };
+        write!(f, "{}{gap}[{}]", self.message, self.code)?;
         self.advice.iter().try_for_each(|advice| write!(f, "\n{advice}"))
     }
 }

@@ -8,6 +8,7 @@ use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::identity::Identity;
 
+use crate::log_files::Brokers;
 use crate::pipeline::{Apply, Capture};
 
 #[derive(Default)]
@@ -46,7 +47,7 @@ impl Work {
         if let Some(capture) = &self.capture {
             let running = |(name, progress)| Some((self.routes.get(&name)?.0, progress)).map(|it| (name, it));
             report.targets = capture.progress().into_iter().filter_map(running).collect();
-            report.lineage = capture.lineage();
+            (report.lineage, report.broker) = (capture.lineage(), capture.brokers().and_then(Brokers::in_use));
         }
         report
     }

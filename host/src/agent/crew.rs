@@ -12,12 +12,13 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Agent, keeper, listener, requests};
+use crate::watching::replace_if_different;
 
 const FILE: &str = "assignments.json";
 const FILE_VERSION: u32 = 1;
 
 pub struct Crew {
-    pub(super) agent: Arc<Agent>,
+    agent: Arc<Agent>,
     file: PathBuf,
     saved: Assignments,
     keepers: BTreeMap<PipelineName, watch::Sender<Option<Assignment>>>,
@@ -82,11 +83,5 @@ impl Crew {
         let Crew { keepers, listen, standing_tasks, requests, .. } = self;
         drop((keepers, listen, requests));
         standing_tasks.join_all().await;
-    }
-}
-
-fn replace_if_different<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    if *sender.borrow() != value {
-        sender.send_replace(value);
     }
 }

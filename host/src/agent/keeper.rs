@@ -15,7 +15,9 @@ use tokio::time::sleep;
 
 use super::Agent;
 use super::board::Work;
+use crate::log_files::Brokers;
 use crate::pipeline::{Apply, Capture, Mode, Peer, Route, SourceDatabase, TargetDatabase, upkeep};
+use crate::watching::replace_if_different;
 
 /// How often the retained log is measured while no reader does that.
 const GAUGE_INTERVAL: Duration = Duration::from_secs(30);
@@ -106,6 +108,9 @@ impl Keeper {
         });
         let (capture, new): (_, BTreeMap<_, _>) =
             (self.work.capture.as_ref().expect("it was just made"), new.collect());
+        if let Some((brokers, routes)) = capture.brokers().zip(order.brokers.clone()) {
+            replace_if_different(&brokers.routes, routes);
+        }
         capture.retarget(is_kept, new).await;
         self.work.routes = order.routes.clone();
     }
@@ -199,7 +204,12 @@ impl Keeper {
     }
 
     fn source(&self, order: &CaptureOrder) -> Result<SourceDatabase, Fault> {
-        self.agent.source(&self.name, &order.source).map(|source| SourceDatabase { term: Some(order.term), ..source })
+        let brokers = |routes: &Vec<_>| {
+            let identity = self.agent.identity()?;
+            Ok::<_, Fault>(Arc::new(Brokers::new(self.agent.site.clone(), self.name.clone(), identity, routes.clone())))
+        };
+        let brokers = order.brokers.as_ref().map(brokers).transpose()?;
+        Ok(SourceDatabase { term: Some(order.term), brokers, ..self.agent.source(&self.name, &order.source)? })
     }
 
     fn target(&self, sealed: &Sealed) -> Result<TargetDatabase, Fault> {

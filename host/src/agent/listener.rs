@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Agent;
 use super::board::Board;
-use super::facts::local_addresses;
+use crate::member::facts::local_addresses;
 use crate::watching::until;
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -84,7 +84,10 @@ async fn bind(agent: &Agent, listen: &Listen, pinned: &watch::Sender<HashSet<Fin
 /// A pinned peer gets only the targets that it captures for.
 async fn admit(agent: Arc<Agent>, incoming: Incoming) {
     let Purpose::Target { pipeline, target, generation } = &incoming.purpose else {
-        return drop(incoming.accept().await);
+        return match incoming.purpose {
+            Purpose::Verify => drop(incoming.accept().await),
+            _ => incoming.refuse("it is an agent, and no log broker").await,
+        };
     };
     let assigned = |board: &Board| {
         let (order, apply) = board.pipelines.get(&pipeline.parse().ok()?)?.applies.get(target)?;

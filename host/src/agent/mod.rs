@@ -2,14 +2,11 @@
 //! assignments on disk, so data flows while that is away.
 
 mod board;
-mod contact;
 mod crew;
-mod enrolment;
-mod facts;
 mod keeper;
 mod listener;
-mod monitoring;
 mod paces;
+mod reports;
 mod requests;
 mod verify;
 
@@ -17,29 +14,19 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::Context;
+use sqlflow_control::api::agent::Report;
 use sqlflow_control::sealing::{Sealed, UnsealingKey};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::state_file;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::identity::Identity;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::board::Board;
 use self::crew::Crew;
-pub use self::enrolment::Credentials;
-use self::enrolment::Enrolment;
 use self::paces::Paces;
+use crate::member::{Enrolment, Membership, contact, monitoring};
 use crate::pipeline::{Resources, Site, SourceDatabase, TargetDatabase};
-
-pub struct Options {
-    pub credentials: Credentials,
-    pub resources: Resources,
-    /// The hosts to report, in place of the machine's own.
-    pub advertised: Vec<String>,
-    pub metrics_listen: Option<String>,
-}
 
 /// What all of an agent's tasks share.
 struct Agent {
@@ -52,18 +39,19 @@ struct Agent {
 }
 
 /// Runs until `shutdown`, or until the agent is revoked.
-pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { credentials, resources, advertised, metrics_listen } = options;
+pub async fn run(
+    membership: Membership,
+    resources: Resources,
+    shutdown: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let Membership { credentials, advertised, metrics_listen } = membership;
     let (state_dir, mut shutdown) = (resources.state_dir.clone(), pin!(shutdown));
     let site = Site::open(resources).await?;
     let _lock = state_file::lock(&state_dir, "agent")?;
-    let metrics_listener = match &metrics_listen {
-        Some(listen) => Some(TcpListener::bind(listen).await.with_context(|| format!("--metrics-listen {listen}"))?),
-        None => None,
-    };
+    let metrics_listener = monitoring::bind(metrics_listen.as_deref()).await?;
     let identity = Identity::load(&state_dir)?;
     let enrolment = tokio::select! {
-        enrolment = Enrolment::open(credentials, &state_dir, facts::gather(&site, &advertised, None)) => enrolment?,
+        enrolment = Enrolment::open(credentials, &state_dir, reports::facts(&site, &advertised, None)) => enrolment?,
         () = &mut shutdown => return Ok(()),
     };
     let (board, unsealing_key) =
@@ -71,10 +59,20 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> anyhow
     let agent = Arc::new(Agent { site, state_dir, advertised, unsealing_key, board, paces: Paces::default() });
 
     let mut crew = Crew::resume(agent.clone())?;
+    let follow = |orders, is_after_break| {
+        crew.follow(orders);
+        // The control plane may have been restarted, and know nothing of this agent's work.
+        agent.board.send_if_modified(|_| is_after_break);
+    };
+    let note = |board: &mut Board, report: &Report, is_heard| {
+        board.reaches_control = is_heard;
+        agent.site.journal.forget(if is_heard { &report.events } else { &[] });
+    };
+    let shared = agent.clone();
     let outcome = tokio::select! {
-        fault = contact::follow_orders(&enrolment.client, &mut crew) => Err(fault.into()),
-        never = contact::report(&enrolment, &agent) => match never {},
-        Some(Err(error)) = async { Some(monitoring::serve(agent.clone(), metrics_listener?).await) } => Err(error.into()),
+        fault = contact::follow_orders(&enrolment.client, follow) => Err(fault.into()),
+        never = contact::report(&enrolment, &agent.board, |board| reports::compose(&agent, board), note) => match never {},
+        error = monitoring::serve(metrics_listener, move || reports::metrics(&shared)) => Err(error.into()),
         () = shutdown => Ok(()),
     };
     crew.dismiss().await;

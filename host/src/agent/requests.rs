@@ -41,6 +41,7 @@ async fn work_out(agent: &Agent, request: Request) -> Answer {
         Request::Connect(Side::Source, source) => json(agent.source(&no_pipeline(), source)?.open().await.map(drop)?),
         Request::Connect(Side::Target, target) => json(agent.target(&no_pipeline(), target)?.open().await.map(drop)?),
         Request::ListTables(source) => json(checkup::tables(&agent.source(&no_pipeline(), source)?).await?),
+        Request::LogFolder(source) => json(agent.source(&no_pipeline(), source)?.open().await?.log_folder().await?),
         Request::PreviewSource { pipeline, source, lineage } => {
             let (checkup, catalog) =
                 checkup::preview_source(&agent.source(pipeline, source)?, lineage.as_deref()).await?;

@@ -41,7 +41,7 @@ pub async fn dial_all(identity: &Identity, peer: Fingerprint, hosts: &[String], 
             }
             Err(error) => {
                 // To a pairing, a peer of another protocol version is one more way for the handshake to fail.
-                let step = if error.step == DialStep::Refused { DialStep::Tls } else { error.step };
+                let step = if error.step >= DialStep::Refused { DialStep::Tls } else { error.step };
                 dials[place].failure = Some(Fault::needs_operator(&step.to_string(), error));
                 is_given_up[place] = step > DialStep::Tcp || Instant::now() + RETRY_DELAY >= retry_until;
                 if !is_given_up[place] {

@@ -10,13 +10,13 @@ use super::remote::Remote;
 
 #[derive(Subcommand)]
 pub enum AgentsCommand {
-    /// Print a token with which one agent can join
+    /// Print a token with which one agent or broker can join
     Token {
         /// How long the token can be used
         #[arg(long, default_value_t = 60)]
         valid_minutes: u32,
     },
-    /// List the agents that have joined
+    /// List the agents and brokers that have joined
     List,
     /// Show all that an agent reports
     Show { name: String },
@@ -40,7 +40,7 @@ pub enum StandbyCommand {
 
 pub async fn agents(remote: Remote<AgentsCommand>) -> anyhow::Result<()> {
     let (client, json) = remote.access.open()?;
-    let verdict = |agent: &AgentInfo| vec![format!("Agent {} is {}.", agent.name, agent.approval)];
+    let verdict = |agent: &AgentInfo| vec![format!("{} {} is {}.", title(agent), agent.name, agent.approval)];
     match remote.command {
         AgentsCommand::Token { valid_minutes } => {
             show(json, &client.issue_join_token(u64::from(valid_minutes) * 60).await?, |issued| {
@@ -52,9 +52,10 @@ pub async fn agents(remote: Remote<AgentsCommand>) -> anyhow::Result<()> {
                 let AgentInfo { name, approval, state, facts, standby_for, .. } = agent;
                 let (host, standby_for) =
                     (hosts(agent).next().unwrap_or_default(), standby_for.clone().unwrap_or_default());
-                [name.clone(), approval.to_string(), state.to_string(), facts.version.clone(), host, standby_for]
+                let role = title(agent).to_lowercase();
+                [name.clone(), role, approval.to_string(), state.to_string(), facts.version.clone(), host, standby_for]
             });
-            table(["NAME", "APPROVAL", "STATE", "VERSION", "HOST", "STANDBY FOR"], rows)
+            table(["NAME", "ROLE", "APPROVAL", "STATE", "VERSION", "HOST", "STANDBY FOR"], rows)
         }),
         AgentsCommand::Show { name } => show(json, &client.agent(&name).await?, details),
         AgentsCommand::Approve { name } => show(json, &client.approve(&name).await?, verdict),
@@ -84,6 +85,10 @@ pub async fn standby(remote: Remote<StandbyCommand>) -> anyhow::Result<()> {
     }
 }
 
+fn title(agent: &AgentInfo) -> &'static str {
+    if agent.facts.broker.is_some() { "Broker" } else { "Agent" }
+}
+
 fn hosts(agent: &AgentInfo) -> impl Iterator<Item = String> {
     agent.facts.host_names.iter().cloned().chain(agent.facts.addresses.iter().map(ToString::to_string))
 }
@@ -91,7 +96,7 @@ fn hosts(agent: &AgentInfo) -> impl Iterator<Item = String> {
 fn details(agent: &AgentInfo) -> Vec<String> {
     let (AgentInfo { name, approval, state, facts, .. }, mut details) = (agent, Details::default());
     details.line(
-        "Agent",
+        title(agent),
         [
             Some(name.clone()),
             Some(approval.to_string()),
@@ -102,10 +107,15 @@ fn details(agent: &AgentInfo) -> Vec<String> {
         .line("State", [Some(state.to_string()), agent.silent_seconds.map(|seconds| format!("heard {seconds} s ago"))]);
     details.one("Version", &facts.version);
     details.line("Hosts", hosts(agent).map(Some));
-    details.line("Plugins", facts.plugins.iter().map(|plugin| Some(format!("{} {}", plugin.name, plugin.version))));
-    let free = agent.memory_free_bytes.map(|bytes| format!("{} free", ByteSize(bytes)));
-    details.line("Memory", [Some(ByteSize(facts.memory_limit_bytes).to_string()), free]);
-    details.one("Workers", facts.load_workers);
+    if let Some(broker) = &facts.broker {
+        details.one("Listens on", &broker.listen);
+        details.line("Allows", broker.folders.iter().cloned().map(Some));
+    } else {
+        details.line("Plugins", facts.plugins.iter().map(|plugin| Some(format!("{} {}", plugin.name, plugin.version))));
+        let free = agent.memory_free_bytes.map(|bytes| format!("{} free", ByteSize(bytes)));
+        details.line("Memory", [Some(ByteSize(facts.memory_limit_bytes).to_string()), free]);
+        details.one("Workers", facts.load_workers);
+    }
     details.line("Relay key", [facts.relay_key.map(String::from)]);
     details.one("Certificate", format!("until {}", agent.certificate_expires_at));
     details.0

@@ -47,6 +47,11 @@ impl PipelineArguments {
             }
             (file, None) => PipelineSpec::read(&file.expect("clap requires one or the other"))?,
         };
+        anyhow::ensure!(
+            spec.source.brokers.is_empty(),
+            "brokers serve only the agents of a control plane; use `sqlflow pipeline apply`, or take `brokers` out to \
+             read the log files on this machine"
+        );
         let default_dir = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("sqlflow"));
         let state_dir =
             self.state_dir.or_else(default_dir).context("this user has no home folder; give --state-dir")?;

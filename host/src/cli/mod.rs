@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod brokers;
 mod connections;
 mod local;
 mod output;
@@ -68,8 +69,12 @@ enum Command {
     Control(services::ControlArguments),
     /// Run an agent
     Agent(services::AgentArguments),
-    /// Admit and list a control plane's agents
+    /// Run a log broker, which serves a database's log files to agents
+    Broker(services::BrokerArguments),
+    /// Admit and list a control plane's agents and brokers
     Agents(Remote<agents::AgentsCommand>),
+    /// Choose a pipeline's log brokers
+    Brokers(Remote<brokers::BrokersCommand>),
     /// Have one agent take over another's capture when that is gone
     Standby(Remote<agents::StandbyCommand>),
     /// Pair agents over the relay
@@ -162,6 +167,8 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Reset { pipeline, target } => local::reset(pipeline, target).await,
         Command::Control(arguments) => services::control(arguments).await,
         Command::Agent(arguments) => services::agent(arguments).await,
+        Command::Broker(arguments) => services::broker(arguments).await,
+        Command::Brokers(remote) => brokers::run(remote).await,
         Command::Agents(remote) => agents::agents(remote).await,
         Command::Standby(remote) => agents::standby(remote).await,
         Command::Relay(remote) => relay::run(remote).await,

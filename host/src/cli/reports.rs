@@ -40,6 +40,9 @@ pub fn status(status: &PipelineStatus) -> Vec<String> {
     let taken_over = (captured_by != runs_on).then(|| format!("taken over from {runs_on}"));
     let log = progress.metrics.source_log_bytes.map(|bytes| format!("holding {} of log", ByteSize(bytes)));
     details.line("Source", [Some(format!("{source} on {captured_by}")), taken_over, log]);
+    let in_use =
+        |name: &String| if status.broker.as_ref() == Some(name) { format!("{name} (in use)") } else { name.clone() };
+    details.line("Brokers", status.brokers.iter().map(in_use).map(Some));
     details.line(
         "Standby",
         standby.iter().map(|standby| {

@@ -9,7 +9,8 @@ use sqlflow_relay::identity::is_server_name;
 
 use super::resources::ResourceArguments;
 use super::stop_signal;
-use crate::agent::{self, Credentials, Options};
+use crate::member::{Credentials, Membership};
+use crate::{agent, broker};
 
 #[derive(Args)]
 pub struct ControlArguments {
@@ -28,30 +29,63 @@ pub struct ControlArguments {
 }
 
 #[derive(Args)]
-pub struct AgentArguments {
+pub struct MemberArguments {
     /// The control plane, as https://HOST:PORT; several are separated by commas
     #[arg(long, value_name = "URL", required = true)]
     control: Vec<String>,
     /// From `sqlflow agents token`; needed only the first time
     #[arg(long, value_name = "TOKEN", env = "SQLFLOW_JOIN", hide_env_values = true)]
     join: Option<String>,
-    /// What pipeline files call this agent
+    /// What pipeline files call it
     #[arg(long)]
     name: String,
-    /// For the agent's identity, spools and secrets
-    #[arg(long, value_name = "DIR")]
-    state_dir: PathBuf,
-    /// A name or address at which other agents find this one; may be repeated [default: the machine's own]
+    /// A name or address at which agents find it; may be repeated [default: the machine's own]
     #[arg(long, value_name = "HOST", value_parser = host)]
     advertise: Vec<String>,
-    /// A folder whose files pipelines may name; may be repeated [default: only the secrets folder]
-    #[arg(long, value_name = "DIR")]
-    allow: Vec<PathBuf>,
     /// Where to serve /metrics and /healthz, over plain HTTP and to anyone
     #[arg(long, value_name = "HOST:PORT")]
     metrics_listen: Option<String>,
+}
+
+#[derive(Args)]
+pub struct AgentArguments {
+    #[command(flatten)]
+    member: MemberArguments,
+    /// For the agent's identity, spools and secrets
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// A folder whose files pipelines may name; may be repeated [default: only the secrets folder]
+    #[arg(long, value_name = "DIR")]
+    allow: Vec<PathBuf>,
     #[command(flatten)]
     resources: ResourceArguments,
+}
+
+#[derive(Args)]
+pub struct BrokerArguments {
+    #[command(flatten)]
+    member: MemberArguments,
+    /// For the broker's identity
+    #[arg(long, value_name = "DIR")]
+    state_dir: PathBuf,
+    /// Where agents connect
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: String,
+    /// The folders that it may read, and nothing outside them; may be repeated
+    #[arg(long, value_name = "DIR", required = true, num_args = 1..)]
+    allow: Vec<PathBuf>,
+}
+
+impl MemberArguments {
+    fn parse(self) -> anyhow::Result<Membership> {
+        let MemberArguments { control, join, name, advertise, metrics_listen } = self;
+        let join = join.map(|token| token.parse()).transpose()?;
+        Ok(Membership {
+            credentials: Credentials { control: control.join(","), name, join },
+            advertised: advertise,
+            metrics_listen,
+        })
+    }
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
@@ -68,10 +102,11 @@ pub async fn control(ControlArguments { listen, state_dir, store, config }: Cont
     Ok(())
 }
 
-pub async fn agent(arguments: AgentArguments) -> anyhow::Result<()> {
-    let AgentArguments { control, join, name, state_dir, advertise, allow, metrics_listen, resources } = arguments;
-    let credentials =
-        Credentials { control: control.join(","), name, join: join.map(|token| token.parse()).transpose()? };
-    let resources = resources.in_folder(state_dir, Some(allow))?;
-    agent::run(Options { credentials, resources, advertised: advertise, metrics_listen }, stop_signal()?).await
+pub async fn agent(AgentArguments { member, state_dir, allow, resources }: AgentArguments) -> anyhow::Result<()> {
+    agent::run(member.parse()?, resources.in_folder(state_dir, Some(allow))?, stop_signal()?).await
+}
+
+pub async fn broker(BrokerArguments { member, state_dir, listen, allow }: BrokerArguments) -> anyhow::Result<()> {
+    let options = broker::Options { membership: member.parse()?, state_dir, listen, allowed_folders: allow };
+    broker::run(options, stop_signal()?).await
 }

@@ -6,6 +6,7 @@ use sqlflow_control::status::Fault;
 use super::checkpoint::{Checkpoint, Stage};
 use super::folder::Side;
 use super::{SourceDatabase, TargetDatabase, estimate, needs};
+use crate::log_files::protocol::Request;
 use crate::sandbox::model::{self, Catalog};
 
 pub async fn tables(source: &SourceDatabase) -> Result<Vec<TableInfo>, Fault> {
@@ -25,6 +26,10 @@ pub async fn preview_source(database: &SourceDatabase, lineage: Option<&str>) ->
     let catalog = source.discover().await?;
     let mut plan = for_api(source.preview(&catalog, lineage).await?);
     plan.notes.extend(catalog.notes.iter().cloned());
+    if database.spec.reads_log_files() && database.spec.brokers.is_empty() {
+        // No file has this name, but each folder must be there and allowed.
+        database.log_folders(&mut source).await?.answer(Request::List { prefix: "/".to_owned() }).await?;
+    }
     // A role that lacks grants may not be able to read.
     let estimate = if plan.problems.is_empty() { Some(estimate::of_load(&mut source, &catalog).await?) } else { None };
     let tables = catalog.tables.iter().filter(|table| !table.partitioned).count() as u64;

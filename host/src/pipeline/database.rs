@@ -8,6 +8,8 @@ use sqlflow_control::status::{Fault, FaultClass};
 
 use super::Site;
 use super::folder::TargetFolder;
+use crate::file_access::{FileAccess, path_denied};
+use crate::log_files::{Brokers, Folders, LogReader};
 use crate::memory::Allowance;
 use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceSettings, TargetSettings};
 use crate::sandbox::{Connector, Source, Target};
@@ -21,6 +23,8 @@ pub struct SourceDatabase {
     pub spec: SourceSpec,
     /// Only under a control plane.
     pub term: Option<u64>,
+    /// None if log files are read on this machine.
+    pub brokers: Option<Arc<Brokers>>,
     pub memory: Arc<Allowance>,
 }
 
@@ -34,7 +38,7 @@ pub struct TargetDatabase {
 
 impl SourceDatabase {
     pub fn new(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec) -> Self {
-        Self { memory: site.memory.allowance(), site, pipeline, spec, term: None }
+        Self { memory: site.memory.allowance(), site, pipeline, spec, term: None, brokers: None }
     }
 
     /// The same, with a share of the memory of its own.
@@ -45,9 +49,37 @@ impl SourceDatabase {
     pub async fn open(&self) -> Result<Source, Fault> {
         let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
         let capture_mode = capture_mode(&connector, self.spec.capture)?;
-        let (pipeline, tables) = (self.pipeline.to_string(), self.spec.tables.clone());
-        let settings = SourceSettings { endpoint, pipeline, capture_mode, tables, term: self.term };
-        connector.open_source(&settings, self.site.files.clone(), self.memory.clone()).await.map_err(unreachable)
+        let (pipeline, tables, readers) =
+            (self.pipeline.to_string(), self.spec.tables.clone(), self.site.workers.count as u32);
+        let settings = SourceSettings { endpoint, pipeline, capture_mode, tables, term: self.term, readers };
+        let opening = connector.open_source(&settings, self.site.files.clone(), self.memory.clone());
+        let mut source = opening.await.map_err(unreachable)?;
+        if self.spec.reads_log_files() && connector.reads_log_files() {
+            let reader = match &self.brokers {
+                Some(brokers) => LogReader::Brokered(brokers.clone(), None),
+                None => LogReader::Local(self.log_folders(&mut source).await?),
+            };
+            source.grant_log_files(reader);
+        }
+        Ok(source)
+    }
+
+    /// On this machine.
+    pub async fn log_folders(&self, source: &mut Source) -> Result<Folders, Fault> {
+        let (connector, _) = self.site.sandbox.connector_for(self.spec.url.scheme())?;
+        let own = match &self.spec.log_folder {
+            Some(folder) => folder.clone(),
+            // With no list of allowed folders, a plugin could name any.
+            None if matches!(*self.site.files, FileAccess::Anywhere) && !connector.is_built_in() => {
+                return Err(path_denied("a plugin may read only a folder that the pipeline file names".to_owned())
+                    .with_advice("Set `log_folder` in [source]."));
+            }
+            None => source.log_folder().await?,
+        };
+        Ok(Folders::new(
+            [own].into_iter().chain(self.spec.log_backup_folders.clone()).collect(),
+            self.site.files.clone(),
+        ))
     }
 }
 

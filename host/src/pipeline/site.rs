@@ -14,8 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::folder::Folder;
 use super::journal::Journal;
 use super::restarts::Waits;
+use crate::file_access::FileAccess;
 use crate::memory::{self, Budget};
-use crate::sandbox::{FileAccess, Sandbox};
+use crate::sandbox::Sandbox;
 
 const SECRETS_FOLDER: &str = "secrets";
 const WORKERS_VARIABLE: &str = "SQLFLOW_LOAD_WORKERS";

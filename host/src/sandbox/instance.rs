@@ -10,11 +10,14 @@ use wasmtime::Store;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
+use super::Descriptor;
 use super::bindings::{self, ConnectorPre};
+use super::lending::{Shelf, Shelves};
 use super::limits::{self, Usage, Violation};
 use super::model::Endpoint;
 use super::stderr::Stderr;
-use super::{Descriptor, FileAccess};
+use crate::file_access::FileAccess;
+use crate::log_files::LogReader;
 use crate::memory::Allowance;
 
 /// The host's side of an instance.
@@ -24,6 +27,9 @@ pub struct Guest {
     pub usage: Usage,
     pub granted: Option<Grant>,
     pub open_sockets: usize,
+    /// What it has lent, which a later loan replaces.
+    pub shelf: Option<Arc<Shelf>>,
+    pub log_files: Option<LogReader>,
 }
 
 pub struct Grant {
@@ -31,6 +37,7 @@ pub struct Grant {
     pub endpoint: Endpoint,
     /// For the certificates and keys that the endpoint names.
     pub files: Arc<FileAccess>,
+    pub shelves: Arc<Shelves>,
 }
 
 impl WasiView for Guest {
@@ -66,7 +73,15 @@ impl Instance {
         wasi.stderr(witness.stderr.clone()).allow_tcp(false).allow_udp(false).max_random_size(1 << 20);
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(limits::HANDLES);
-        let guest = Guest { wasi: wasi.build(), handles, usage: Usage::new(memory), granted, open_sockets: 0 };
+        let guest = Guest {
+            wasi: wasi.build(),
+            handles,
+            usage: Usage::new(memory),
+            granted,
+            open_sockets: 0,
+            shelf: None,
+            log_files: None,
+        };
 
         let mut store = Store::new(code.engine(), guest);
         store.limiter(|guest| &mut guest.usage);

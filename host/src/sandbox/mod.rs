@@ -1,13 +1,14 @@
 //! Runs connectors as WebAssembly components. This is the only code that names wasmtime.
 //!
-//! An instance has clocks, randomness, a log, and streams to its own database. Whatever else it does, and any limit
+//! An instance has clocks, randomness, a log, streams to its own database, and perhaps that one's log files. Whatever else it does, and any limit
 //! that it passes, ends that instance with a fault that says what happened.
 
 mod bindings;
-mod files;
 mod forbidden;
 mod instance;
+mod lending;
 mod limits;
+mod log_files;
 mod network;
 mod roles;
 mod stderr;
@@ -25,8 +26,8 @@ use wasmtime::{Cache, CacheConfig, Config, Engine, ProfilingStrategy};
 
 use self::bindings::ConnectorPre;
 use self::bindings::exports::sqlflow::connector::about::{Capability, Descriptor};
-pub use self::files::FileAccess;
 use self::instance::{Guest, Instance};
+use self::lending::Shelves;
 pub use self::limits::OUT_OF_MEMORY;
 pub use self::roles::{Role, Source, Target};
 use crate::memory::Allowance;
@@ -45,13 +46,29 @@ pub mod model {
     }
 }
 
-const BUILT_IN: [(&str, &[u8]); 1] = [("postgres", include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm")))];
+const BUILT_IN: [(&str, &[u8]); 2] = [
+    ("postgres", include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm"))),
+    ("mysql", include_bytes!(concat!(env!("OUT_DIR"), "/mysql.wasm"))),
+];
 const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 
 /// A compiled connector.
 pub struct Connector {
     code: ConnectorPre<Guest>,
     pub descriptor: Descriptor,
+    shelves: Arc<Shelves>,
+}
+
+impl Connector {
+    pub fn is_built_in(&self) -> bool {
+        let Descriptor { schemes, .. } = &self.descriptor;
+        // No other connector can take their schemes.
+        schemes.iter().any(|scheme| BUILT_IN.iter().any(|(name, _)| scheme.name == *name))
+    }
+
+    pub fn reads_log_files(&self) -> bool {
+        self.descriptor.capabilities.contains(&Capability::LogFiles)
+    }
 }
 
 pub struct Sandbox {
@@ -100,14 +117,19 @@ impl Sandbox {
             .and_then(|component| ConnectorPre::new(linker.instantiate_pre(&component)?))
             .map_err(|error| bad_plugin(name, format!("it is not a SQLFlow connector of this version: {error:#}")))?;
         let descriptor = Instance::new(&code, name, None, memory.clone()).await?.describe().await?;
-        if let Some(capability) = descriptor.capabilities.iter().find(|asked| **asked != Capability::Network) {
-            return Err(bad_plugin(name, format!("it asks for {capability:?}, and only the network can be granted")));
+        if let Some(capability) =
+            descriptor.capabilities.iter().find(|asked| !matches!(asked, Capability::Network | Capability::LogFiles))
+        {
+            return Err(bad_plugin(
+                name,
+                format!("it asks for {capability:?}, and only the network and log files can be granted"),
+            ));
         }
         // Otherwise a plugin could be handed the passwords meant for another connector.
         if let Some(taken) = descriptor.schemes.iter().find(|scheme| self.connector_for(&scheme.name).is_ok()) {
             return Err(bad_plugin(name, format!("another connector already serves the scheme `{}`", taken.name)));
         }
-        self.connectors.push(Arc::new(Connector { code, descriptor }));
+        self.connectors.push(Arc::new(Connector { code, descriptor, shelves: Arc::default() }));
         Ok(())
     }
 }

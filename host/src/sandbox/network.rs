@@ -11,7 +11,8 @@ use tokio::time::timeout;
 use wasmtime::component::Resource;
 
 use super::bindings::sqlflow::connector::network::{Host, HostSocket, TlsOptions};
-use super::instance::Guest;
+use super::instance::{Grant, Guest};
+use super::lending::{self, Loan, WayBack};
 use super::limits::{SOCKETS, Violation};
 use super::{model, tls};
 
@@ -27,10 +28,12 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 pub struct Socket {
     stream: Box<dyn Stream>,
     buffer: Vec<u8>,
+    /// Of one that is borrowed.
+    way_back: Option<WayBack>,
 }
 
 /// The outer error ends the instance; the inner one is the guest's to handle.
-type Answer<T> = wasmtime::Result<Result<T, model::Fault>>;
+pub type Answer<T> = wasmtime::Result<Result<T, model::Fault>>;
 
 impl Host for Guest {
     async fn connect(&mut self, host: String, port: u16) -> Answer<Resource<Socket>> {
@@ -38,9 +41,7 @@ impl Host for Guest {
         if !own.is_some_and(|own| own.host.as_ref() == Some(&host) && own.port == Some(port)) {
             return Err(Violation::Denied(format!("the address {host:.200}:{port}")).into());
         }
-        if self.open_sockets == SOCKETS {
-            return Err(Violation::Denied(format!("more than {SOCKETS} connections")).into());
-        }
+        self.require_room()?;
         let stream = match dial(&host, port).await {
             Ok(stream) => Box::new(stream),
             Err(error) => {
@@ -49,8 +50,57 @@ impl Host for Guest {
                 return Ok(Err(fault.into()));
             }
         };
+        self.hand_over(stream, None)
+    }
+
+    async fn lend(&mut self, sockets: Vec<Resource<Socket>>) -> wasmtime::Result<String> {
+        let streams = sockets.into_iter().map(|socket| Ok(self.take_back(socket)?.stream));
+        let streams = streams.collect::<wasmtime::Result<_>>()?;
+        let (name, shelf) = self.grant()?.shelves.lend(streams);
+        self.shelf = Some(shelf);
+        Ok(name)
+    }
+
+    async fn borrow_socket(&mut self, name: String) -> Answer<Resource<Socket>> {
+        self.require_room()?;
+        let shelves = self.grant()?.shelves.clone();
+        match shelves.borrow(&name).await {
+            Some(Loan { stream, way_back }) => self.hand_over(stream, Some(way_back)),
+            None => {
+                Ok(Err(Fault::transient("snapshot-lost", "the connections that held the snapshot are gone").into()))
+            }
+        }
+    }
+
+    async fn give_back(&mut self, socket: Resource<Socket>) -> wasmtime::Result<()> {
+        let Socket { stream, way_back, .. } = self.take_back(socket)?;
+        if let Some(way_back) = way_back {
+            lending::give_back(stream, way_back);
+        }
+        Ok(())
+    }
+}
+
+impl Guest {
+    fn grant(&self) -> Result<&Grant, Violation> {
+        self.granted.as_ref().ok_or_else(|| Violation::Denied("the network".to_owned()))
+    }
+
+    fn require_room(&self) -> Result<(), Violation> {
+        if self.open_sockets < SOCKETS {
+            Ok(())
+        } else {
+            Err(Violation::Denied(format!("more than {SOCKETS} connections")))
+        }
+    }
+
+    fn hand_over(&mut self, stream: Box<dyn Stream>, way_back: Option<WayBack>) -> Answer<Resource<Socket>> {
         self.open_sockets += 1;
-        Ok(Ok(self.handles.push(Socket { stream, buffer: Vec::with_capacity(READ_BYTES) })?))
+        Ok(Ok(self.handles.push(Socket { stream, buffer: Vec::with_capacity(READ_BYTES), way_back })?))
+    }
+
+    fn take_back(&mut self, socket: Resource<Socket>) -> wasmtime::Result<Socket> {
+        Ok(self.handles.delete(socket).inspect(|_| self.open_sockets -= 1)?)
     }
 }
 
@@ -64,7 +114,7 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 impl HostSocket for Guest {
     async fn read(&mut self, socket: Resource<Socket>, wait_ms: Option<u32>) -> Answer<Option<Vec<u8>>> {
         self.usage.restart_compute_clock();
-        let Socket { stream, buffer } = self.handles.get_mut(&socket)?;
+        let Socket { stream, buffer, .. } = self.handles.get_mut(&socket)?;
         buffer.clear();
         let read = match wait_ms {
             None => Ok(stream.read_buf(buffer).await),
@@ -103,9 +153,7 @@ impl HostSocket for Guest {
     }
 
     async fn drop(&mut self, socket: Resource<Socket>) -> wasmtime::Result<()> {
-        self.handles.delete(socket)?;
-        self.open_sockets -= 1;
-        Ok(())
+        self.take_back(socket).map(drop)
     }
 }
 

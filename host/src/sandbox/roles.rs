@@ -10,7 +10,9 @@ use super::model::{
     Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rows, Sample, Snapshot,
     SourceSettings, Table, TableId, TargetSettings, Transaction,
 };
-use super::{Capability, Connector, FileAccess};
+use super::{Capability, Connector};
+use crate::file_access::FileAccess;
+use crate::log_files::LogReader;
 use crate::memory::{Allowance, MIB};
 
 const SWOLLEN_BYTES: u64 = 24 * MIB;
@@ -26,6 +28,12 @@ pub trait Role {
 
 pub struct Source(Instance);
 pub struct Target(Instance);
+
+impl Source {
+    pub fn grant_log_files(&mut self, reader: LogReader) {
+        self.0.store.data_mut().log_files = Some(reader);
+    }
+}
 
 impl Connector {
     pub async fn open_source(
@@ -54,11 +62,11 @@ impl Connector {
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Instance, Fault> {
-        let granted = self
-            .descriptor
-            .capabilities
-            .contains(&Capability::Network)
-            .then(|| Grant { endpoint: endpoint.clone(), files });
+        let granted = self.descriptor.capabilities.contains(&Capability::Network).then(|| Grant {
+            endpoint: endpoint.clone(),
+            files,
+            shelves: self.shelves.clone(),
+        });
         Instance::new(&self.code, &self.descriptor.name, granted, memory).await
     }
 }
@@ -90,13 +98,14 @@ macro_rules! calls {
 calls! { Source, "source", sqlflow_connector_source:
     BRIEF open = call_open(settings: &SourceSettings) -> ();
     LENGTHY discover = call_discover() -> Catalog;
+    ROUTINE log_folder = call_log_folder() -> String;
     LENGTHY preview = call_preview(catalog: &Catalog, lineage: Option<&str>) -> Plan;
     LENGTHY prepare = call_prepare(catalog: &Catalog, lineage: &str) -> (Snapshot, Vec<String>);
     LENGTHY join = call_join(catalog: &Catalog, lineage: &str) -> Option<Snapshot>;
     ROUTINE verify = call_verify(catalog: &Catalog, start: &Position) -> ();
     LENGTHY new_snapshot = call_new_snapshot() -> Snapshot;
     LENGTHY split = call_split(table: &Table) -> Vec<String>;
-    LENGTHY open_chunk = call_open_chunk(snapshot: &Snapshot, table: &Table, chunk: &str) -> ();
+    LENGTHY open_chunk = call_open_chunk(snapshot: &Snapshot, table: &Table, chunk: &str) -> Order;
     LENGTHY next_rows = call_next_rows() -> Option<Rows>;
     ROUTINE open_stream = call_open_stream(catalog: &Catalog, start: &Position, is_main: bool) -> ();
     ROUTINE next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;

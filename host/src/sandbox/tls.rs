@@ -12,10 +12,10 @@ use sqlflow_control::tls::database::{self, channel_binding};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::FileAccess;
 use super::bindings::sqlflow::connector::network::{TlsOptions, Verification};
 use super::instance::Grant;
 use super::network::Stream;
+use crate::file_access::FileAccess;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -37,7 +37,7 @@ pub async fn start(
     Ok((Box::new(stream), binding))
 }
 
-fn config(Grant { endpoint, files }: &Grant, options: &TlsOptions) -> Result<ClientConfig, Fault> {
+fn config(Grant { endpoint, files, .. }: &Grant, options: &TlsOptions) -> Result<ClientConfig, Fault> {
     let file = |parameter: &Option<String>| {
         let (name, path) = endpoint.parameters.iter().rfind(|(name, _)| Some(name) == parameter.as_ref())?;
         Some(NamedFile { parameter: name, path, files })

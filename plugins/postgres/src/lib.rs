@@ -24,7 +24,7 @@ impl Connector for Postgres {
                 .map(|name| Scheme { name: name.into(), default_port: Some(5432) })
                 .into(),
             capture_modes: vec![CaptureMode::Log],
-            settings_schema: wire::settings_schema(),
+            settings_schema: wire::PARAMETERS.schema(),
             capabilities: vec![Capability::Network],
         }
     }

@@ -40,13 +40,14 @@ impl<C: Connector> source::Guest for Adapter<C> {
 
     forward! { SOURCE:
         fn discover() -> Catalog;
+        fn log_folder() -> String;
         fn preview(catalog: Catalog, lineage: Option<String>) -> Plan;
         fn prepare(catalog: Catalog, lineage: String) -> (Snapshot, Vec<String>);
         fn join(catalog: Catalog, lineage: String) -> Option<Snapshot>;
         fn verify(catalog: Catalog, start: Position) -> ();
         fn new_snapshot() -> Snapshot;
         fn split(table: Table) -> Vec<String>;
-        fn open_chunk(snapshot: Snapshot, table: Table, chunk: String) -> ();
+        fn open_chunk(snapshot: Snapshot, table: Table, chunk: String) -> Order;
         fn next_rows() -> Option<Rows>;
         fn open_stream(catalog: Catalog, start: Position, is_main: bool) -> ();
         fn sample_rows(table: Table) -> Sample;

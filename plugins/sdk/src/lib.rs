@@ -2,13 +2,17 @@
 //! and build a `cdylib` for `wasm32-wasip2`.
 
 mod adapter;
+mod batcher;
 mod fault;
 mod fold;
+pub mod log_files;
 mod model;
 mod net;
+mod parameters;
 mod patterns;
 mod roles;
 
+pub use batcher::{Batcher, Boundary};
 pub use bindings::exports::sqlflow::connector::about::{Capability, Descriptor, Scheme};
 pub use bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceSettings};
 pub use bindings::exports::sqlflow::connector::target::{Edit, TargetSettings};
@@ -16,6 +20,7 @@ pub use bindings::sqlflow::connector::network::{TlsOptions, Verification};
 pub use bindings::sqlflow::connector::types::*;
 pub use fold::{Fold, NetChanges, NetRow, Update};
 pub use net::Socket;
+pub use parameters::UrlParameters;
 pub use patterns::TablePatterns;
 pub use roles::{Connector, Source, Target};
 pub use sqlflow_batch as batch;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::batch::{CellType, Value};
+use crate::batch::{CellType, ColumnBuilder, RowsBuilder, RowsReader, Value};
 use crate::{Digits, Endpoint, LogicalType, Table};
 
 impl LogicalType {
@@ -40,12 +40,27 @@ impl Table {
 
     /// Names a row for messages by its key, or by all of its columns if the table has none.
     pub fn row_label<'a>(&self, cell: impl Fn(usize) -> Option<Value<'a>>) -> String {
-        let in_key = |index: &usize| self.key.is_empty() || self.key.contains(&(*index as u16));
-        let cells = (0..self.columns.len()).filter(in_key).filter_map(|index| {
+        let cells = (0..self.columns.len()).filter(|index| self.identifies_by(*index)).filter_map(|index| {
             let text = cell(index)?.to_string();
             Some(format!("{} = {text:.80}", self.columns[index].name))
         });
         format!("table {}, row ({})", self.label(), cells.collect::<Vec<_>>().join(", "))
+    }
+
+    /// The same for a row that could not be read whole. `read` pushes one cell, or gives None if it cannot.
+    #[cold]
+    pub fn unread_row_label(&self, read: impl Fn(usize, &mut ColumnBuilder) -> Option<()>) -> String {
+        let read_alone = |(index, cell_type): (usize, CellType)| {
+            let mut builder = RowsBuilder::new([cell_type]);
+            self.identifies_by(index).then(|| read(index, &mut builder.add_row()[0]))??;
+            RowsReader::decode(builder.finish().ok()?, &[cell_type]).ok()
+        };
+        let cells: Vec<_> = self.cell_types().into_iter().enumerate().map(read_alone).collect();
+        self.row_label(|index| cells[index].as_ref().map(|reader| reader.get(0, 0)))
+    }
+
+    fn identifies_by(&self, column: usize) -> bool {
+        self.key.is_empty() || self.key.contains(&(column as u16))
     }
 }
 

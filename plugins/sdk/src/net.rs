@@ -22,6 +22,20 @@ impl Socket {
         bytes.chunks(4 << 20).try_for_each(|piece| self.0.write(piece))
     }
 
+    /// Leaves the sockets for other instances to [`borrow`](Self::borrow) while this one lives, by the name returned.
+    pub fn lend(sockets: Vec<Self>) -> String {
+        network::lend(sockets.into_iter().map(|socket| socket.0).collect())
+    }
+
+    /// Waits while all are borrowed. One that is dropped and not given back is lost to all.
+    pub fn borrow(name: &str) -> Result<Self> {
+        network::borrow_socket(name).map(Self)
+    }
+
+    pub fn give_back(self) {
+        network::give_back(self.0);
+    }
+
     /// Encrypts the rest of the stream, and returns its `tls-server-end-point` channel binding if it has one.
     pub fn start_tls(&mut self, options: &TlsOptions) -> Result<Option<Vec<u8>>> {
         self.0.start_tls(options)

@@ -23,6 +23,11 @@ pub trait Connector {
 pub trait Source {
     fn discover(&mut self) -> Result<Catalog>;
 
+    /// Where the server writes its log files, for the capture mode `log-files`.
+    fn log_folder(&mut self) -> Result<String> {
+        Err(Fault::needs_operator("bad-capture-mode", "this source has no log files"))
+    }
+
     /// Changes nothing. `lineage` is the random id that ties a source's set-up to its targets' checkpoints.
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan>;
 
@@ -47,7 +52,8 @@ pub trait Source {
     /// One or more chunks that together hold each row of the snapshot once.
     fn split(&mut self, table: Table) -> Result<Vec<String>>;
 
-    fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<()>;
+    /// Returns the order as of which the rows are read: the snapshot's, or a later one for a table of one chunk.
+    fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<Order>;
 
     /// None ends the chunk.
     fn next_rows(&mut self) -> Result<Option<Rows>>;

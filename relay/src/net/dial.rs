@@ -31,6 +31,8 @@ pub enum DialStep {
     Identity,
     /// The peer is the right one, but it declined or speaks another protocol version.
     Refused,
+    /// It is the right one, and may accept later.
+    NotReady,
 }
 
 impl fmt::Display for DialStep {
@@ -41,6 +43,7 @@ impl fmt::Display for DialStep {
             DialStep::Tls => "tls",
             DialStep::Identity => "identity",
             DialStep::Refused => "refused",
+            DialStep::NotReady => "not-ready",
         })
     }
 }
@@ -49,7 +52,17 @@ impl fmt::Display for DialStep {
 #[error("{message}")]
 pub struct DialError {
     pub step: DialStep,
+    /// With advice for a pairing.
     pub message: String,
+    pub cause: String,
+    /// The handshake met no objection, but the connection ended or stalled.
+    pub is_cut_off: bool,
+}
+
+impl DialError {
+    pub fn new(step: DialStep, cause: impl fmt::Display) -> DialError {
+        DialError { step, message: cause.to_string(), cause: cause.to_string(), is_cut_off: false }
+    }
 }
 
 /// Makes one attempt, of at most 30 seconds, to link with the agent whose key is `peer`.
@@ -62,15 +75,15 @@ pub async fn dial(
     traffic: Arc<Traffic>,
 ) -> Result<Link, DialError> {
     let addresses = within(DNS_TIMEOUT, lookup_host((host, port))).await.map_err(|error| DialError {
-        step: DialStep::Dns,
         message: format!("cannot resolve {host}: {error}; check the name, or pair with an address"),
+        ..DialError::new(DialStep::Dns, error)
     })?;
     let socket = connect(addresses.collect(), &traffic).await.map_err(|error| DialError {
-        step: DialStep::Tcp,
         message: format!(
             "cannot connect to {host} port {port}: {error}; check that the apply agent is running and that firewalls \
              allow this port"
         ),
+        ..DialError::new(DialStep::Tcp, error)
     })?;
     let handshake = async {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
@@ -78,12 +91,18 @@ pub async fn dial(
         greeting::write(&mut stream, &purpose).await?;
         Ok((greeting::read(&mut stream).await?, stream))
     };
-    let (step, problem) = match within(HANDSHAKE_TIMEOUT, handshake).await {
+    let put_off = |step, reason: String| (format!("refused the link: {reason}"), DialError::new(step, reason));
+    let (problem, error) = match within(HANDSHAKE_TIMEOUT, handshake).await {
         Ok((Answer::Accepted, stream)) => return Ok(Link::over(stream, traffic)),
-        Ok((Answer::Refused(reason), _)) => (DialStep::Refused, format!("refused the link: {reason}")),
-        Err(error) => explain(&error),
+        Ok((Answer::Refused(reason), _)) => put_off(DialStep::Refused, reason),
+        Ok((Answer::NotReady(reason), _)) => put_off(DialStep::NotReady, reason),
+        Err(error) => {
+            let (step, problem) = explain(&error);
+            let is_cut_off = matches!(&error, GreetingError::Io(error) if error.kind() != io::ErrorKind::InvalidData);
+            (problem, DialError { is_cut_off, ..DialError::new(step, error) })
+        }
     };
-    Err(DialError { step, message: format!("{host} port {port} {problem}") })
+    Err(DialError { message: format!("{host} port {port} {problem}"), ..error })
 }
 
 async fn connect(addresses: Vec<SocketAddr>, traffic: &Arc<Traffic>) -> io::Result<Socket> {

@@ -10,12 +10,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub const MAGIC: &[u8; 8] = b"SQLFLINK";
 /// Covers the greeting, the frames and the transfer messages.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Accepted,
     Refused(String),
+    NotReady(String),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -16,6 +16,7 @@ use tokio_rustls::server::TlsStream;
 
 use super::greeting::{self, Answer, GreetingError};
 use super::socket::Socket;
+use super::tls::Pinned;
 use super::{HANDSHAKE_TIMEOUT, Purpose, tls};
 use crate::identity::{Fingerprint, Identity};
 use crate::link::{Link, LinkError};
@@ -29,7 +30,7 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Listener {
     socket: TcpListener,
     acceptor: TlsAcceptor,
-    pinned: watch::Receiver<HashSet<Fingerprint>>,
+    pinned: Pinned,
     handshakes: JoinSet<Option<Incoming>>,
     oldest_first: VecDeque<AbortHandle>,
 }
@@ -41,6 +42,15 @@ impl Listener {
         identity: &Identity,
         pinned: watch::Receiver<HashSet<Fingerprint>>,
     ) -> io::Result<Listener> {
+        Listener::bind_for(address, identity, Pinned(Some(pinned))).await
+    }
+
+    /// For a caller that itself decides by [`Incoming::peer`], and must tell a peer why it is turned away.
+    pub async fn bind_for_any_key(address: SocketAddr, identity: &Identity) -> io::Result<Listener> {
+        Listener::bind_for(address, identity, Pinned(None)).await
+    }
+
+    async fn bind_for(address: SocketAddr, identity: &Identity, pinned: Pinned) -> io::Result<Listener> {
         // tokio sets SO_REUSEADDR, so the connections of a killed predecessor do not hold the port.
         let socket = TcpListener::bind(address).await?;
         let acceptor = tls::acceptor(identity, pinned.clone());
@@ -58,7 +68,7 @@ impl Listener {
                 biased;
                 Some(finished) = self.handshakes.join_next() => {
                     // The peer may have been unpinned since its certificate was checked.
-                    if let Ok(Some(incoming)) = finished && self.pinned.borrow().contains(&incoming.peer) {
+                    if let Ok(Some(incoming)) = finished && self.pinned.admits(incoming.peer) {
                         return incoming;
                     }
                 }
@@ -103,7 +113,7 @@ async fn handshake(acceptor: TlsAcceptor, stream: TcpStream) -> Result<Incoming,
         Ok(purpose) => Ok(Incoming { peer, purpose, stream: Box::new(stream) }),
         Err(error) => {
             // Any answer shows the dialer this side's protocol version.
-            refuse(stream, "the greeting was not understood").await;
+            decline(stream, Answer::Refused("the greeting was not understood".to_owned())).await;
             Err(error)
         }
     }
@@ -125,12 +135,16 @@ impl Incoming {
 
     /// Fails the dial with `DialStep::Refused` and `reason`.
     pub async fn refuse(self, reason: &str) {
-        refuse(*self.stream, reason).await;
+        decline(*self.stream, Answer::Refused(reason.to_owned())).await;
+    }
+
+    /// The same with `DialStep::NotReady`.
+    pub async fn put_off(self, reason: &str) {
+        decline(*self.stream, Answer::NotReady(reason.to_owned())).await;
     }
 }
 
-async fn refuse(mut stream: TlsStream<Socket>, reason: &str) {
-    let answer = Answer::Refused(reason.to_owned());
+async fn decline(mut stream: TlsStream<Socket>, answer: Answer) {
     if let Ok(Ok(())) = timeout(FAREWELL_TIMEOUT, greeting::write(&mut stream, &answer)).await {
         hang_up(stream).await;
     }

@@ -26,4 +26,6 @@ pub enum Purpose {
     Verify,
     /// To feed one target of a pipeline. Both agents must have the same `generation` of its orders.
     Target { pipeline: String, target: String, generation: u64 },
+    /// To read a pipeline's log files from a broker.
+    Log { pipeline: String },
 }

@@ -164,7 +164,7 @@ async fn another_protocol_version_is_refused_by_either_side() {
 
     let socket = TcpListener::bind(ANY_PORT).await.unwrap();
     let newer_listener = async {
-        let acceptor = tls::acceptor(&pairing.apply, pairing.pins.subscribe());
+        let acceptor = tls::acceptor(&pairing.apply, tls::Pinned(Some(pairing.pins.subscribe())));
         let mut stream = acceptor.accept(socket.accept().await.unwrap().0).await.unwrap();
         stream.write_all(&newer_greeting).await.unwrap();
         stream

@@ -25,19 +25,29 @@ use crate::identity::{Fingerprint, Identity, crypto_provider};
 /// The error for a key that is not pinned. Its owner is sent the alert `AccessDenied`.
 pub const NOT_PINNED: CertificateError = CertificateError::ApplicationVerificationFailure;
 
+/// None admits any key whose holder proves it.
+#[derive(Clone, Debug)]
+pub struct Pinned(pub Option<watch::Receiver<HashSet<Fingerprint>>>);
+
+impl Pinned {
+    pub fn admits(&self, key: Fingerprint) -> bool {
+        self.0.as_ref().is_none_or(|keys| keys.borrow().contains(&key))
+    }
+}
+
 pub fn connector(identity: &Identity, peer: Fingerprint) -> TlsConnector {
     let (_, pinned) = watch::channel(HashSet::from([peer]));
     let mut config = ClientConfig::builder_with_provider(crypto_provider().into())
         .with_protocol_versions(&[&TLS13])
         .expect("ring supports TLS 1.3")
         .dangerous()
-        .with_custom_certificate_verifier(PinnedKeys::new(pinned))
+        .with_custom_certificate_verifier(PinnedKeys::new(Pinned(Some(pinned))))
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key.clone())));
     config.resumption = Resumption::disabled();
     Arc::new(config).into()
 }
 
-pub fn acceptor(identity: &Identity, pinned: watch::Receiver<HashSet<Fingerprint>>) -> TlsAcceptor {
+pub fn acceptor(identity: &Identity, pinned: Pinned) -> TlsAcceptor {
     let mut config = ServerConfig::builder_with_provider(crypto_provider().into())
         .with_protocol_versions(&[&TLS13])
         .expect("ring supports TLS 1.3")
@@ -50,18 +60,18 @@ pub fn acceptor(identity: &Identity, pinned: watch::Receiver<HashSet<Fingerprint
 
 #[derive(Debug)]
 struct PinnedKeys {
-    pinned: watch::Receiver<HashSet<Fingerprint>>,
+    pinned: Pinned,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl PinnedKeys {
-    fn new(pinned: watch::Receiver<HashSet<Fingerprint>>) -> Arc<PinnedKeys> {
+    fn new(pinned: Pinned) -> Arc<PinnedKeys> {
         Arc::new(PinnedKeys { pinned, algorithms: crypto_provider().signature_verification_algorithms })
     }
 
     fn check(&self, certificate: &CertificateDer<'_>) -> Result<(), Error> {
         let fingerprint = Fingerprint::of(certificate)?;
-        if self.pinned.borrow().contains(&fingerprint) { Ok(()) } else { Err(NOT_PINNED.into()) }
+        if self.pinned.admits(fingerprint) { Ok(()) } else { Err(NOT_PINNED.into()) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The real `sqlflow` binary against real PostgreSQL servers, with no superuser on either side.
+//! The real `sqlflow` binary against real database servers, with no superuser on either side.
 
 /// Makes one test of each `name: (arguments)`, which calls `$check` with those arguments.
 macro_rules! cases {
@@ -29,6 +29,7 @@ mod folding;
 mod harness;
 mod load;
 mod monitoring;
+mod mysql;
 mod networks;
 mod pacing;
 mod pairing;
@@ -47,8 +48,11 @@ mod targets;
 mod tls;
 mod values;
 
+use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 
+use sqlflow_tests::compare::Comparable;
 use sqlflow_tests::{Database, Fleet, Launch, Member, Pipeline, Proxy};
 
 /// A small table for tests in which the data hardly matters.
@@ -60,16 +64,26 @@ fn skipped(reason: &str) {
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+/// A file from `../shared`, beside the checkout.
+fn read_shared(path: &str) -> Option<String> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(path);
+    if !path.exists() {
+        skipped(&format!("{} is absent", path.display()));
+        return None;
+    }
+    Some(fs::read_to_string(path).unwrap())
+}
+
 /// `Pipeline::sync` for a pipeline that a fleet runs.
 #[track_caller]
-fn sync_relayed(fleet: &Fleet, pipeline: &Pipeline) {
+fn sync_relayed(fleet: &Fleet, pipeline: &Pipeline<impl Comparable>) {
     fleet.wait_until(&pipeline.file.name, "caught-up").assert_success();
     pipeline.assert_equal();
 }
 
 /// Hands a pipeline to a fleet and waits until it streams.
 #[track_caller]
-fn start_relayed(fleet: &Fleet, pipeline: &Pipeline) {
+fn start_relayed(fleet: &Fleet, pipeline: &Pipeline<impl Comparable>) {
     fleet.apply(&pipeline.file).assert_success();
     fleet.wait_for(&pipeline.file.name, "the load to end", |status| status["state"] == "streaming");
 }

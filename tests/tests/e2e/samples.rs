@@ -1,12 +1,9 @@
 //! Databases that were written elsewhere. They are read from `../shared`, beside the checkout.
 
-use std::fs;
-use std::path::Path;
-
 use sqlflow_tests::Version::{self, Pg15, Pg18};
 use sqlflow_tests::{Fleet, Pipeline};
 
-use crate::{skipped, start_relayed, sync_relayed};
+use crate::{read_shared, start_relayed, sync_relayed};
 use Route::{Local, Relayed};
 
 const PAGILA_CHANGES: &str = "
@@ -21,15 +18,6 @@ const PAGILA_CHANGES: &str = "
 enum Route {
     Local,
     Relayed,
-}
-
-fn read_shared(path: &str) -> Option<String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared").join(path);
-    if !path.exists() {
-        skipped(&format!("{} is absent", path.display()));
-        return None;
-    }
-    Some(fs::read_to_string(path).unwrap())
 }
 
 fn arrives_equal(pipeline: &Pipeline, route: Route, changes: &str) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod brokers;
 mod checkup;
 mod pairings;
 mod pipelines;
@@ -9,6 +10,7 @@ mod webhooks;
 
 pub use self::access::*;
 pub use self::agents::*;
+pub use self::brokers::*;
 pub use self::checkup::*;
 pub use self::pairings::*;
 pub use self::pipelines::*;

@@ -19,6 +19,8 @@ pub struct PipelineStatus {
     pub source: String,
     /// The log broker in use.
     pub broker: Option<String>,
+    /// The preferred broker, then its standbys.
+    pub brokers: Vec<String>,
     pub targets: Vec<TargetStatus>,
 }
 

@@ -18,6 +18,7 @@ use crate::sealing::SealingKey;
 
 /// How long a poll is held when the orders do not change.
 pub const POLL_TIME: Duration = Duration::from_secs(25);
+pub const DEFAULT_BROKER_PORT: u16 = 7421;
 /// The code with which a revoked agent is turned away.
 pub const REVOKED: &str = "agent-revoked";
 /// The code with which an agent is told to renew its certificate before anything else.
@@ -43,6 +44,30 @@ pub struct Facts {
     pub load_workers: u32,
     /// It is made when the agent is first paired.
     pub relay_key: Option<RelayKey>,
+    /// None for an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broker: Option<BrokerFacts>,
+}
+
+impl Facts {
+    /// Its names and then its addresses, without those that would lead `dialer` to itself.
+    pub fn hosts_for(&self, dialer: &Facts) -> impl Iterator<Item = String> {
+        let is_one_machine = self.host_names == dialer.host_names && self.addresses == dialer.addresses;
+        let has_only_loopback = self.addresses.iter().all(|address| address.is_loopback());
+        let addresses =
+            self.addresses.iter().filter(move |it| !it.is_loopback() || is_one_machine || has_only_loopback);
+        self.host_names.iter().cloned().chain(addresses.map(ToString::to_string))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct BrokerFacts {
+    /// The address that it has bound.
+    pub listen: String,
+    pub port: u16,
+    pub state_dir: String,
+    /// Those that it allows.
+    pub folders: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

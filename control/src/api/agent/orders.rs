@@ -1,6 +1,7 @@
 //! What an agent is to run.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,21 @@ pub struct Orders {
     pub assignments: Assignments,
     /// Each stays here until it is answered or nobody waits for the answer any more.
     pub requests: BTreeMap<RequestId, Request>,
+    /// All the orders of an approved broker.
+    pub lease: Option<Lease>,
+}
+
+/// What a broker may serve. Each reply to a poll renews it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lease {
+    pub lasts: Duration,
+    pub logs: BTreeMap<PipelineName, LeasedLog>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LeasedLog {
+    pub reader: RelayKey,
+    pub folders: Vec<String>,
 }
 
 /// The standing part of the orders, which an agent keeps on disk.
@@ -73,6 +89,16 @@ pub struct CaptureOrder {
     /// Rises whenever capture passes to another agent.
     pub term: u64,
     pub routes: BTreeMap<String, (Generation, RouteOrder)>,
+    /// The preferred one first. The list may change within a generation. None if it reads through none.
+    pub brokers: Option<Vec<BrokerRoute>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BrokerRoute {
+    pub name: String,
+    pub key: RelayKey,
+    pub hosts: Vec<String>,
+    pub port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,6 +41,8 @@ pub enum Request {
     Reseal(Vec<Sealed>, SealingKey),
     Connect(Side, Sealed),
     ListTables(Sealed),
+    /// Answered with where that source's server writes its log files.
+    LogFolder(Sealed),
     /// Answered with a checkup and a catalog, which only agents read.
     PreviewSource {
         pipeline: PipelineName,

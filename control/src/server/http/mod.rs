@@ -2,6 +2,7 @@
 
 mod access;
 mod agents;
+mod brokers;
 mod extract;
 mod for_agents;
 mod guard;
@@ -47,9 +48,16 @@ pub struct Peer {
 struct Outline;
 
 fn guarded_routes() -> Routes {
-    [agents::routes(), pairings::routes(), pipelines::routes(), access::routes(), monitoring::routes()]
-        .into_iter()
-        .fold(Routes::new(), Routes::merge)
+    [
+        agents::routes(),
+        brokers::routes(),
+        pairings::routes(),
+        pipelines::routes(),
+        access::routes(),
+        monitoring::routes(),
+    ]
+    .into_iter()
+    .fold(Routes::new(), Routes::merge)
 }
 
 fn open_routes() -> Routes {
@@ -96,8 +104,8 @@ impl IntoResponse for Fault {
             "bad-request" => StatusCode::BAD_REQUEST,
             "bad-token" | "bad-login" | CERTIFICATE_EXPIRED => StatusCode::UNAUTHORIZED,
             "forbidden" | REVOKED => StatusCode::FORBIDDEN,
-            "no-such-route" | "no-such-agent" | "no-such-pipeline" | "no-such-target" | "no-such-user"
-            | "no-such-token" | "no-such-webhook" => StatusCode::NOT_FOUND,
+            "no-such-route" | "no-such-agent" | "no-such-broker" | "no-such-pipeline" | "no-such-target"
+            | "no-such-user" | "no-such-token" | "no-such-webhook" => StatusCode::NOT_FOUND,
             "too-large" => StatusCode::PAYLOAD_TOO_LARGE,
             "too-many-logins" => StatusCode::TOO_MANY_REQUESTS,
             "store-failed" => StatusCode::INTERNAL_SERVER_ERROR,

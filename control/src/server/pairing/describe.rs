@@ -51,11 +51,7 @@ impl State {
 
     /// The relay host, the apply agent's names, and its addresses.
     pub(super) fn candidates(&self, pairing: &Pairing) -> Vec<String> {
-        let (own, dialers) = (self.facts(&pairing.apply), self.facts(&pairing.capture));
-        let is_one_machine = own.host_names == dialers.host_names && own.addresses == dialers.addresses;
-        let has_only_loopback = own.addresses.iter().all(|address| address.is_loopback());
-        let addresses = own.addresses.iter().filter(|it| !it.is_loopback() || is_one_machine || has_only_loopback);
-        let reported = own.host_names.iter().cloned().chain(addresses.map(ToString::to_string));
+        let reported = self.facts(&pairing.apply).hosts_for(self.facts(&pairing.capture));
         // An endpoint stays a candidate even if the agent no longer reports it.
         let mut seen = HashSet::new();
         pairing
@@ -68,28 +64,40 @@ impl State {
             .collect()
     }
 
-    pub(super) fn firewall_rule(&self, pairing: &Pairing) -> FirewallRule {
-        let Pairing { capture, apply, port, dial_port, .. } = pairing;
-        let own = self.facts(apply);
+    pub(super) fn pairing_rule(&self, Pairing { capture, apply, host, port, dial_port, .. }: &Pairing) -> FirewallRule {
+        let mut rule = self.firewall_rule(apply, *port, capture);
+        if dial_port != port {
+            let outside = host.as_deref().unwrap_or(&rule.on_host);
+            rule.text =
+                format!("{}, and forward port {dial_port} of {outside} to it.", rule.text.trim_end_matches('.'));
+        }
+        rule
+    }
+
+    pub fn firewall_rule(&self, listener: &str, port: u16, dialer: &str) -> FirewallRule {
+        let own = self.facts(listener);
         let on_host = own.host_names.first().cloned().or(own.addresses.first().map(ToString::to_string));
-        let on_host = on_host.unwrap_or_else(|| apply.clone());
-        let dialers = self.facts(capture).addresses.iter();
+        let (on_host, role) =
+            (on_host.unwrap_or(listener.to_owned()), if own.broker.is_some() { "broker" } else { "agent" });
+        let dialers = self.facts(dialer).addresses.iter();
         let has_only_loopback = dialers.clone().all(|address| address.is_loopback());
         let from_addresses: Vec<_> =
             dialers.filter(|it| !it.is_loopback() || has_only_loopback).map(ToString::to_string).collect();
         let from = if from_addresses.is_empty() { String::new() } else { format!(" ({})", from_addresses.join(", ")) };
-        let mut text = format!("Allow inbound TCP port {port} on {on_host} (agent {apply}) from agent {capture}{from}");
-        if dial_port != port {
-            let outside = pairing.host.as_deref().unwrap_or(&on_host);
-            text += &format!(", and forward port {dial_port} of {outside} to it");
+        let text = format!("Allow inbound TCP port {port} on {on_host} ({role} {listener}) from agent {dialer}{from}.");
+        FirewallRule {
+            port,
+            on_agent: listener.to_owned(),
+            on_host,
+            from_agent: dialer.to_owned(),
+            from_addresses,
+            text,
         }
-        let (on_agent, from_agent) = (apply.clone(), capture.clone());
-        FirewallRule { port: *port, on_agent, on_host, from_agent, from_addresses, text: text + "." }
     }
 
     fn describe_pairing(&self, pairing: &Pairing) -> PairingInfo {
         let (state, failure) = self.pairing_state(pairing);
-        let (candidates, firewall) = (self.candidates(pairing), self.firewall_rule(pairing));
+        let (candidates, firewall) = (self.candidates(pairing), self.pairing_rule(pairing));
         let pipelines = self.users_of(&pairing.capture, &pairing.apply).map(|it| it.name.clone()).collect();
         let Pairing { capture, apply, host, port, dial_port, bandwidth, pins, endpoint, dials, .. } = pairing.clone();
         PairingInfo {

@@ -126,7 +126,7 @@ impl State {
             return Err(Fault::bad_request("an agent needs no pairing with itself")
                 .with_advice("Leave `apply_on` out, and the capture agent applies the target."));
         }
-        self.approved_agent(capture).and(self.working_agent(apply)).map(drop)
+        self.non_broker(capture).and(self.working_agent(apply)).map(drop)
     }
 
     /// Fills in what the request leaves out. A pairing that pipelines use keeps its endpoint.

@@ -126,7 +126,7 @@ impl State {
         };
         let step = failures.clone().max_by_key(rank).map_or("dns", |(_, fault)| &fault.code);
         let details: String = failures.map(|(_, fault)| format!("\n  {}: {}", fault.code, fault.message)).collect();
-        let rule = (step == "tcp").then(|| self.firewall_rule(pairing).text);
+        let rule = (step == "tcp").then(|| self.pairing_rule(pairing).text);
         let fault = Fault::transient(step, format!("pairing failed at step {step}:{details}"));
         Fault { class: FaultClass::NeedsOperator, advice: rule, ..fault }.with_more_advice(advice(step, pairing))
     }

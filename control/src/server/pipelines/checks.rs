@@ -29,6 +29,10 @@ impl Plane {
         let capture = present.filter(|it| it.runs_on == runs_on).map_or(runs_on, |it| &it.captured_by);
         let (source, lineage) =
             (self.seal(capture, &spec.source.url, &spec.source)?, present.and_then(|it| it.lineage.clone()));
+        if !spec.source.brokers.is_empty() {
+            let folders = self.log_folders(capture, &spec.source, source.clone()).await?;
+            spec.source.brokers.iter().try_for_each(|broker| state.require_eligible(broker, &folders))?;
+        }
         let preview = Request::PreviewSource { pipeline: pipeline.clone(), source, lineage };
         let (mut checkup, catalog): (Checkup, String) = self.ask(capture, preview).await?;
         for target in &spec.targets {
@@ -41,7 +45,7 @@ impl Plane {
         Ok(checkup)
     }
 
-    fn seal(&self, agent: &str, url: &DatabaseUrl, spec: &impl serde::Serialize) -> Result<Sealed, Fault> {
+    pub fn seal(&self, agent: &str, url: &DatabaseUrl, spec: &impl serde::Serialize) -> Result<Sealed, Fault> {
         let state = self.store.state();
         state.require_connector(agent, url.scheme())?;
         Ok(state.approved_agent(agent)?.sealing_key.seal(spec))

@@ -10,7 +10,7 @@ use super::{agents_for, superseded};
 use crate::api::admin::{Outcome, Side};
 use crate::api::agent::{Generation, Goal, Intent, Request};
 use crate::server::plane::Plane;
-use crate::server::records::{Connection, Departure, Pipeline, Target};
+use crate::server::records::{Connection, Departure, LogFiles, Pipeline, Target};
 use crate::server::store::State;
 use crate::spec::{DatabaseUrl, MAX_TARGETS, PipelineName, PipelineSpec, SourceSpec, TargetSpec};
 use crate::status::{Event, EventKind, Fault};
@@ -101,6 +101,7 @@ impl<'a> Draft<'a> {
             source: Connection::default(),
             targets: BTreeMap::new(),
             all_agents: BTreeSet::new(),
+            log: None,
         });
         let events = present
             .is_none()
@@ -109,8 +110,12 @@ impl<'a> Draft<'a> {
     }
 
     async fn set_source(&mut self, spec: &SourceSpec) -> Result<(), Fault> {
+        // The brokers are kept apart, since they change without a restart.
+        let sealed = SourceSpec { brokers: Vec::new(), ..spec.clone() };
         let (source, is_changed) =
-            self.connect(Side::Source, None, &spec.url, spec, Some(&self.pipeline.source)).await?;
+            self.connect(Side::Source, None, &spec.url, &sealed, Some(&self.pipeline.source)).await?;
+        let log = if spec.reads_log_files() { Some(self.log_files(spec, &source, is_changed).await?) } else { None };
+        self.events.extend(self.pipeline.set_log_files(log).filter(|_| self.present.is_some()));
         if is_changed && self.present.is_some() {
             self.pipeline.set_intent(self.pipeline.intent);
             self.record(
@@ -121,6 +126,16 @@ impl<'a> Draft<'a> {
         }
         self.pipeline.source = source;
         Ok(())
+    }
+
+    async fn log_files(&self, spec: &SourceSpec, source: &Connection, is_changed: bool) -> Result<LogFiles, Fault> {
+        let agent = &self.pipeline.captured_by;
+        let asked = self.plane.log_folders(agent, spec, source.sealed[agent].clone()).await;
+        // A source that is down must not keep its brokers or targets from being changed.
+        let known = self.pipeline.log.as_ref().filter(|_| !is_changed).map(|log| log.folders.clone());
+        let folders = asked.or_else(|fault| known.ok_or(fault))?;
+        spec.brokers.iter().try_for_each(|broker| self.state.require_eligible(broker, &folders))?;
+        Ok(LogFiles { folders, brokers: spec.brokers.clone() })
     }
 
     async fn set_target(&mut self, spec: &TargetSpec) -> Result<(), Fault> {
@@ -196,8 +211,9 @@ impl<'a> Draft<'a> {
 
         let store = |state: &mut State| {
             let now = state.pipelines.get(pipeline.name.as_str());
-            let generations =
-                |it: &Pipeline| (it.generation, it.targets.values().map(|it| it.generation).collect::<Vec<_>>());
+            let generations = |it: &Pipeline| {
+                (it.generation, it.targets.values().map(|it| it.generation).collect::<Vec<_>>(), it.log.clone())
+            };
             if now.map(generations) != present.map(generations) || pipeline.intent == Intent::Remove {
                 return Err(superseded(&Pipeline {
                     intent: now.map_or(Intent::Run, |it| it.intent),

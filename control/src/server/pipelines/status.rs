@@ -39,7 +39,11 @@ impl Plane {
             captured_by: pipeline.captured_by.clone(),
             standby,
             source: pipeline.source.url.clone(),
-            broker: None,
+            broker: self
+                .report(&pipeline.captured_by, pipeline, |report| report.broker.clone())
+                .flatten()
+                .filter(|_| self.live.is_online(&pipeline.captured_by)),
+            brokers: pipeline.brokers().to_vec(),
             targets,
         }
     }

@@ -17,6 +17,8 @@ pub(super) const MIGRATIONS: &[&str] = &[
      CREATE {unlogged} TABLE sqlflow_gossip (
          plane text, topic text, stamp bigint NOT NULL, written_at timestamptz NOT NULL, record text NOT NULL,
          PRIMARY KEY (plane, topic))",
+    // Records may now be those of brokers, and of pipelines that read through them.
+    "UPDATE sqlflow_revision SET number = number",
 ];
 
 pub fn migrate(sql: &mut Sql, migrations: &[&str]) -> anyhow::Result<()> {

@@ -64,10 +64,7 @@ impl Claimant {
         let mut claim = self.claim(target, seen).await?;
         let checkpoint = &claim.checkpoint;
         claim.target.join(claim.epoch, &checkpoint.catalog()).await?;
-        let stale = checkpoint.chunks.iter().filter(|(table, chunks)| {
-            !checkpoint.is_copied(**table) && chunks.values().any(|chunk| Some(chunk.pass) != pass)
-        });
-        let stale = stale.map(|(table, _)| *table).collect();
+        let stale = checkpoint.stale_tables(pass).into_iter().collect();
         claim.empty(stale).await?;
         Ok(claim)
     }

@@ -72,7 +72,8 @@ impl Cutover<'_> {
             .tables
             .iter()
             .filter(|table| self.checkpoint.tables.get(&table.id).is_some_and(|loaded| loaded.native != table.native));
-        let names: Vec<_> = redefined.map(|table| format!("{}.{}", table.schema, table.name)).collect();
+        let names: Vec<_> =
+            redefined.map(|table| [&*table.schema, &table.name].join(".").trim_start_matches('.').to_owned()).collect();
         (!names.is_empty()).then(|| {
             format!(
                 "Since the load, the source has changed defaults, constraints or indexes of {}. Those changes are not \

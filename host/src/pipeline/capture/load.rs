@@ -190,8 +190,8 @@ impl Load {
         let (table, chunks) = &tables[place];
 
         let mut reading_since = Instant::now();
-        reader.open_chunk(snapshot, table, &chunks[number as usize]).await.inspect_err(spoil)?;
-        let chunk = Chunk { pass: *id, at: snapshot.position.order, of: chunks.len() as u32, rows: 0 };
+        let at = reader.open_chunk(snapshot, table, &chunks[number as usize]).await.inspect_err(spoil)?;
+        let chunk = Chunk { pass: *id, at, of: chunks.len() as u32, rows: 0 };
         parts.send(ChunkPart::Start { table: table.id, number, chunk }).await?;
         let mut bytes = 0;
         while let Some(rows) = reader.next_rows().await.inspect_err(spoil)? {

@@ -34,6 +34,7 @@ use self::branch::Branch;
 use self::monitor::Monitor;
 use self::trunk::Trunk;
 use super::SourceDatabase;
+use crate::log_files::Brokers;
 
 /// Lines for the operator.
 type Answer = Result<Vec<String>, Fault>;
@@ -111,6 +112,10 @@ impl Capture {
 
     pub fn lineage(&self) -> Option<String> {
         self.trunk.lineage()
+    }
+
+    pub fn brokers(&self) -> Option<&Brokers> {
+        self.trunk.source.brokers.as_deref()
     }
 
     /// The SQL that Prepare ran and what was left out, since the last call.

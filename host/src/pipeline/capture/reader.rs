@@ -12,6 +12,7 @@ use tokio::time::sleep;
 
 use super::monitor::Monitor;
 use super::roster::{Footing, Shift};
+use crate::log_files::BROKER_LOST;
 use crate::pipeline::record;
 use crate::sandbox::model::{Catalog, ChangeBatch, Changes, Position};
 use crate::sandbox::{Role, Source};
@@ -28,6 +29,7 @@ const MEASURE_INTERVAL: Duration = Duration::from_secs(2);
 const BEHIND_BYTES: u64 = 1 << 20;
 /// An instance keeps the memory that a large value took. After this long with no changes, a fresh one takes over.
 const RENEWAL_AFTER: Duration = Duration::from_secs(5);
+const FAILOVER_INTERVAL: Duration = Duration::from_secs(1);
 /// A spool that is full at times for a moment is no news.
 const WARN_AFTER: Duration = Duration::from_secs(2);
 
@@ -36,6 +38,7 @@ pub type Targets = watch::Sender<BTreeMap<String, Arc<Monitor>>>;
 
 /// Goes on from `tail`, which is a transaction boundary.
 pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: Targets) -> Result<Infallible, Fault> {
+    let mut lost_at = None::<Instant>;
     loop {
         let mut source = footing.source.open().await?;
         source.open_stream(&footing.catalog, &record::position(&tail)?, shift.id.is_main).await?;
@@ -53,8 +56,17 @@ pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: 
             appended_at: now,
             measure_due: now,
         };
-        reader.run().await?;
-        (footing, tail) = (reader.footing, reader.tail);
+        match reader.run().await {
+            // The next broker needs no restart, unless one after another fails as soon as it is asked.
+            Err(fault)
+                if fault.code == BROKER_LOST
+                    && lost_at.replace(Instant::now()).is_none_or(|at| at.elapsed() > FAILOVER_INTERVAL) =>
+            {
+                tracing::warn!("{}", fault.message);
+            }
+            outcome => outcome?,
+        }
+        (footing, tail) = (reader.footing, reader.tail.boundary());
     }
 }
 

@@ -142,6 +142,9 @@ impl Runner {
 
     async fn probe(&self) -> Result<(), Setback> {
         self.source.open().await?;
+        if let Some(brokers) = &self.source.brokers {
+            brokers.choose().await?;
+        }
         let link = self.connect().await?;
         let (mut commands, mut notices) = messages::lane::<_, Notice>(&link, CONTROL_LANE);
         commands.send(Command::Probe).await?;

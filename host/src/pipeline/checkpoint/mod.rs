@@ -18,12 +18,12 @@
 //! | `table/ID` | One of its tables |
 //! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until the load is whole |
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sqlflow_control::status::Fault;
 
-use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
+use crate::sandbox::model::{Catalog, Edit, ForeignKey, Order, Position, Table, TableId};
 
 const FORMAT: u32 = 1;
 
@@ -154,6 +154,26 @@ impl Checkpoint {
 
     pub fn is_all_copied(&self) -> bool {
         self.leaves().all(|table| self.is_copied(table.id))
+    }
+
+    /// The tables whose rows must go, since `pass` cannot finish them. A cascade is followed through the target's own
+    /// rows, so a finished table goes too if one connects it with a table that gets a later snapshot.
+    pub fn stale_tables(&self, pass: Option<u64>) -> BTreeSet<TableId> {
+        let cascades = |key: &&ForeignKey| key.unlogged_on_delete.or(key.unlogged_on_update).is_some();
+        let links = self
+            .tables
+            .values()
+            .flat_map(|it| it.foreign_keys.iter().filter(cascades).map(|key| [it.id, key.references]));
+        let links: Vec<_> = links.collect();
+        let mut unfinished: BTreeSet<_> =
+            self.leaves().map(|table| table.id).filter(|id| !self.is_copied(*id)).collect();
+        while let Some(link) = links.iter().find(|[one, other]| unfinished.contains(one) != unfinished.contains(other))
+        {
+            unfinished.extend(link);
+        }
+        let is_of_another =
+            |id: &TableId| self.chunks.get(id).is_some_and(|it| it.values().any(|it| Some(it.pass) != pass));
+        unfinished.into_iter().filter(is_of_another).collect()
     }
 
     /// Changes up to this order came with the table's load.

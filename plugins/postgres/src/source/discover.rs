@@ -188,6 +188,8 @@ impl Schema {
             columns: names(&key.columns),
             references: key.references,
             referenced_columns: key.referenced_columns.clone(),
+            unlogged_on_delete: None,
+            unlogged_on_update: None,
         });
         Table {
             id: relation.oid,

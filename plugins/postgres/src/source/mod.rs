@@ -146,9 +146,9 @@ impl Source for PostgresSource {
         load::split(&mut self.connection, &table)
     }
 
-    fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<()> {
+    fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<Order> {
         self.chunk = Some(ChunkReader::open(&mut self.connection, &snapshot, table, &chunk)?);
-        Ok(())
+        Ok(snapshot.position.order)
     }
 
     fn next_rows(&mut self) -> Result<Option<Rows>> {

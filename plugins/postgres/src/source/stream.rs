@@ -5,9 +5,9 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use sqlflow_sdk::batch::Operation;
-use sqlflow_sdk::{ChangeBatch, Changes, Position, Result, Table, TableId, TablePatterns};
+use sqlflow_sdk::{Batcher, ChangeBatch, Changes, Position, Result, Table, TableId, TablePatterns};
 
-use super::batcher::{Batcher, Layout};
+use super::batcher::{self, Layout, Mark};
 use super::feed::{Fed, Feed, now_micros};
 use super::pgoutput::{self, Message, Relation, Tuple};
 use super::schema_changed;
@@ -34,7 +34,7 @@ pub struct Stream {
     is_bulk: bool,
     watch: Watch,
     layouts: BTreeMap<TableId, Layout>,
-    batcher: Batcher,
+    batcher: Batcher<Mark>,
     /// Partitions seen in the catalog, each with a position by which it existed.
     announced: Vec<(Lsn, Table)>,
     status_due: Instant,
@@ -45,7 +45,7 @@ pub struct Stream {
 impl Stream {
     pub fn new(feed: Feed, watch: Watch, start: Position) -> Self {
         let (block, layouts, announced) = Default::default();
-        let (batcher, now) = (Batcher::new(start), Instant::now());
+        let (batcher, now) = (Batcher::new(Mark { lsn: Lsn::of(&start), source: start.source }), Instant::now());
         let (status_due, catalog_due, backlog_due) = (now, now + CATALOG_INTERVAL, now + BACKLOG_INTERVAL);
         Self { feed, block, is_bulk: false, watch, layouts, batcher, announced, status_due, catalog_due, backlog_due }
     }
@@ -74,18 +74,18 @@ impl Stream {
                     deadline = deadline.min(Instant::now() + LINGER);
                 }
             }
-            match self.feed.read(connection, self.batcher.position(), deadline)? {
+            match self.feed.read(connection, self.batcher.boundary.lsn, deadline)? {
                 Fed::Live(block) => (self.block, self.is_bulk) = (block, false),
                 Fed::Bulk(block) => (self.block, self.is_bulk) = (block, true),
                 Fed::Reached(position) => {
-                    self.batcher.advance(position);
+                    self.advance(position);
                     break;
                 }
                 Fed::Nothing => break,
             }
         }
         if !self.batcher.in_transaction() {
-            let position = self.batcher.position();
+            let position = self.batcher.boundary.lsn;
             self.define(self.announced.partition_point(|(existed_by, _)| *existed_by <= position))?;
             self.batcher.seal()?;
         }
@@ -114,7 +114,7 @@ impl Stream {
         let is_late = self.batcher.last_committed_at().is_some_and(|at| now_micros() - at > FRESH_MICROS);
         if is_late && !self.batcher.in_transaction() && Instant::now() >= self.backlog_due {
             self.backlog_due = Instant::now() + BACKLOG_INTERVAL;
-            if self.feed.catch_up(connection, self.batcher.position())? {
+            if self.feed.catch_up(connection, self.batcher.boundary.lsn)? {
                 self.block = Block::default();
             }
         }
@@ -155,7 +155,7 @@ impl Stream {
 
     fn send_status(&mut self) -> Result<()> {
         self.status_due = Instant::now() + STATUS_INTERVAL;
-        self.feed.send_status(self.batcher.position())
+        self.feed.send_status(self.batcher.boundary.lsn)
     }
 
     fn handle(
@@ -167,11 +167,17 @@ impl Stream {
     ) -> Result<()> {
         match message {
             Message::Keepalive { sent, wants_reply } => {
-                self.batcher.advance(sent);
+                self.advance(sent);
                 if wants_reply { self.send_status() } else { Ok(()) }
             }
-            Message::Begin { commit_start, committed_at } => self.batcher.begin(commit_start, committed_at),
-            Message::Commit { end } => self.batcher.commit(end),
+            // One past the start of its commit record is the first position that covers it.
+            Message::Begin { commit_start, committed_at } => {
+                self.batcher.begin(Lsn(commit_start.0 + 1).order(), committed_at)
+            }
+            Message::Commit { end } => {
+                self.batcher.boundary.lsn = self.batcher.boundary.lsn.max(end);
+                self.batcher.commit()
+            }
             Message::Relation(relation) => self.relation(&relation, connection, patterns),
             Message::Insert { table, new } => self.add(table, &[(Operation::Insert, &new)], bytes),
             Message::Update { table, old: None, new } => self.add(table, &[(Operation::Update, &new)], bytes),
@@ -184,10 +190,16 @@ impl Stream {
         }
     }
 
+    fn advance(&mut self, to: Lsn) {
+        if !self.batcher.in_transaction() {
+            self.batcher.boundary.lsn = self.batcher.boundary.lsn.max(to);
+        }
+    }
+
     fn add(&mut self, id: TableId, rows: &[(Operation, &Tuple<'_>)], bytes: usize) -> Result<()> {
         let known = self.watch.get(id).zip(self.layouts.get(&id));
         let (table, layout) = known.ok_or_else(|| malformed("a change to a table that it has not described"))?;
-        self.batcher.add(table, layout, rows, bytes)
+        batcher::add(&mut self.batcher, table, layout, rows, bytes)
     }
 
     /// A table is described before its first change and again after any DDL on it, hidden changes included.

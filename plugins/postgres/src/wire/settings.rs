@@ -2,33 +2,26 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-use sqlflow_sdk::{Endpoint, Fault, Result, TlsOptions, Verification};
+use sqlflow_sdk::{Endpoint, Fault, Result, TlsOptions, UrlParameters, Verification};
 
 const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
 const CHANNEL_BINDINGS: [&str; 3] = ["disable", "prefer", "require"];
 
-/// Each parameter with its allowed values; none listed means any.
-const PARAMETERS: [(&str, &[&str]); 10] = [
-    ("sslmode", &SSL_MODES),
-    ("sslrootcert", &[]),
-    ("sslcert", &[]),
-    ("sslkey", &[]),
-    ("channel_binding", &CHANNEL_BINDINGS),
-    ("connect_timeout", &[]),
-    ("application_name", &[]),
-    ("options", &[]),
-    ("user", &[]),
-    ("dbname", &[]),
-];
-
-pub fn settings_schema() -> String {
-    let properties = PARAMETERS.map(|(name, allowed)| {
-        (name.to_owned(), if allowed.is_empty() { json!({"type": "string"}) } else { json!({"enum": allowed}) })
-    });
-    json!({"type": "object", "additionalProperties": false, "properties": serde_json::Map::from_iter(properties)})
-        .to_string()
-}
+pub const PARAMETERS: UrlParameters = UrlParameters {
+    example: "postgres://USER:PASSWORD@HOST:PORT/DATABASE",
+    known: &[
+        ("sslmode", &SSL_MODES),
+        ("sslrootcert", &[]),
+        ("sslcert", &[]),
+        ("sslkey", &[]),
+        ("channel_binding", &CHANNEL_BINDINGS),
+        ("connect_timeout", &[]),
+        ("application_name", &[]),
+        ("options", &[]),
+        ("user", &[]),
+        ("dbname", &[]),
+    ],
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
@@ -52,7 +45,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        endpoint.parameters.iter().try_for_each(|(name, value)| check_parameter(name, value))?;
+        PARAMETERS.check(&endpoint)?;
         let (Some(host), Some(port)) = (endpoint.host.clone(), endpoint.port) else {
             return Err(bad_url("it names no host; Unix sockets are not supported"));
         };
@@ -60,25 +53,10 @@ impl Settings {
             endpoint.parameter("user").or(endpoint.user.as_deref()).ok_or_else(|| bad_url("it names no user"))?;
         let in_path = endpoint.path.strip_prefix('/').filter(|name| !name.is_empty());
         let database = endpoint.parameter("dbname").or(in_path).unwrap_or(user);
-        let handshake_timeout = match endpoint.parameter("connect_timeout").map(str::parse) {
-            None | Some(Ok(0)) => Duration::from_secs(15),
-            Some(Ok(seconds)) => Duration::from_secs(seconds),
-            Some(Err(_)) => return Err(bad_url("connect_timeout must be a whole number of seconds")),
-        };
+        let handshake_timeout = PARAMETERS.seconds(&endpoint, "connect_timeout", 15)?;
         let (transports, tls) = security(&endpoint)?;
         let (user, database) = (user.to_owned(), database.to_owned());
         Ok(Self { endpoint, host, port, user, database, transports, tls, handshake_timeout })
-    }
-}
-
-fn check_parameter(name: &str, value: &str) -> Result<()> {
-    match PARAMETERS.iter().find(|(known, _)| *known == name) {
-        None => Err(bad_url(&format!("`{name}` is not a known parameter"))
-            .advise(format!("The parameters are {}.", PARAMETERS.map(|(name, _)| name).join(", ")))),
-        Some((_, allowed)) if !allowed.is_empty() && !allowed.contains(&value) => {
-            Err(bad_url(&format!("`{value}` is not a value of {name}")).advise(format!("Use {}.", allowed.join(", "))))
-        }
-        Some(_) => Ok(()),
     }
 }
 
@@ -109,8 +87,7 @@ fn security(endpoint: &Endpoint) -> Result<(&'static [Transport], TlsOptions)> {
 }
 
 fn bad_url(why: &str) -> Fault {
-    Fault::needs_operator("bad-url", format!("the URL cannot be used: {why}"))
-        .advise("Write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE.")
+    PARAMETERS.bad_url(why)
 }
 
 #[cfg(test)]

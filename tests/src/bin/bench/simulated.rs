@@ -31,6 +31,7 @@ impl SimulatedAgent {
         let facts = Facts {
             host_names: vec![format!("{name}.example")],
             plugins: vec![Plugin { name: "postgres".into(), version: "1".into(), schemes: vec!["postgres".into()] }],
+            broker: None,
             relay_key: Some(RelayKey::try_from(key).expect("64 digits")),
             ..Facts::default()
         };

@@ -6,12 +6,10 @@ use std::time::Duration;
 use sqlflow_control::api::agent::{CERTIFICATE_EXPIRED, Orders, REVOKED, Report};
 use sqlflow_control::client::Client;
 use sqlflow_control::status::Fault;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::board::Board;
-use super::crew::Crew;
-use super::enrolment::Enrolment;
-use super::{Agent, facts};
+use super::Enrolment;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// Changes within this time share a report.
@@ -19,23 +17,22 @@ const REPORT_PAUSE: Duration = Duration::from_millis(10);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const RENEWAL_RETRY_DELAY: Duration = Duration::from_secs(30);
 
-/// Returns when the agent is revoked.
-pub async fn follow_orders(client: &Client, crew: &mut Crew) -> Fault {
+/// Returns when the member is revoked. `follow` is also told whether the orders are the first since a break.
+pub async fn follow_orders(client: &Client, mut follow: impl FnMut(Orders, bool)) -> Fault {
     let (mut revision, mut approved, mut trouble) = (None, None, None::<Fault>);
     loop {
         match client.orders(revision.clone()).await {
             Ok(orders) => {
-                if trouble.take().is_some() | (approved.replace(orders.approved) != Some(orders.approved)) {
+                let is_news = trouble.take().is_some() | (approved.replace(orders.approved) != Some(orders.approved));
+                if is_news {
                     let standing = if orders.approved { "approved" } else { "waiting for `sqlflow agents approve`" };
                     tracing::info!("connected to the control plane, and {standing}");
-                    // It may have been restarted, and know nothing of this agent's work.
-                    crew.agent.board.send_modify(|_| ());
                 }
                 revision = Some(orders.revision.clone());
-                crew.follow(orders);
+                follow(orders, is_news);
             }
             Err(fault) if fault.code == REVOKED => {
-                crew.follow(Orders::default());
+                follow(Orders::default(), false);
                 return fault;
             }
             Err(fault) => {
@@ -49,19 +46,22 @@ pub async fn follow_orders(client: &Client, crew: &mut Crew) -> Fault {
     }
 }
 
-pub async fn report(enrolment: &Enrolment, agent: &Agent) -> Infallible {
-    let (mut board, mut may_renew_at) = (agent.board.subscribe(), Instant::now());
+/// Reports each second, and whenever `board` changes. `note` is told whether the report was heard.
+pub async fn report<Board>(
+    enrolment: &Enrolment,
+    board: &watch::Sender<Board>,
+    compose: impl Fn(&Board) -> Report,
+    note: impl Fn(&mut Board, &Report, bool),
+) -> Infallible {
+    let (mut changes, mut may_renew_at) = (board.subscribe(), Instant::now());
     loop {
-        let report = compose(agent, &board.borrow_and_update());
+        let report = compose(&changes.borrow_and_update());
         // If it fails, the poll for orders does too, and says why.
         let receipt = enrolment.client.report(&report).await;
-        agent.board.send_if_modified(|board| {
-            board.reaches_control = receipt.is_ok();
+        board.send_if_modified(|board| {
+            note(board, &report, receipt.is_ok());
             false
         });
-        if receipt.is_ok() {
-            agent.site.journal.forget(&report.events);
-        }
         let must_renew = receipt.map_or_else(|fault| fault.code == CERTIFICATE_EXPIRED, |it| it.must_renew_certificate);
         if must_renew && Instant::now() >= may_renew_at {
             match enrolment.renew().await {
@@ -73,16 +73,6 @@ pub async fn report(enrolment: &Enrolment, agent: &Agent) -> Infallible {
             }
         }
         sleep(REPORT_PAUSE).await;
-        timeout(REPORT_INTERVAL, board.changed()).await.ok();
-    }
-}
-
-fn compose(agent: &Agent, board: &Board) -> Report {
-    Report {
-        facts: facts::gather(&agent.site, &agent.advertised, board.identity.as_ref()),
-        memory_free_bytes: agent.site.memory.free_bytes(),
-        pipelines: board.pipelines.iter().map(|(name, work)| (name.clone(), work.report())).collect(),
-        answers: board.answers.clone(),
-        events: agent.site.journal.untold(),
+        timeout(REPORT_INTERVAL, changes.changed()).await.ok();
     }
 }

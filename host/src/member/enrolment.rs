@@ -1,4 +1,4 @@
-//! How an agent joins a control plane, and keeps its certificate current.
+//! How an agent or a broker joins a control plane, and keeps its certificate current.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -39,6 +39,8 @@ struct Record {
     ca: CaPin,
     credential: Credential,
     unsealing_key: UnsealingKey,
+    #[serde(default)]
+    is_broker: bool,
 }
 
 impl Enrolment {
@@ -46,13 +48,18 @@ impl Enrolment {
     pub async fn open(credentials: Credentials, state_dir: &Path, facts: Facts) -> anyhow::Result<Enrolment> {
         let Credentials { control, name, join } = credentials;
         check_name(&name).context("--name is not valid")?;
-        let path = state_dir.join(FILE);
+        let (path, is_broker) = (state_dir.join(FILE), facts.broker.is_some());
         let record = match (state_file::read::<Record>(&path, FILE_VERSION)?, join) {
             (Some(stored), join) if stored.credential.certificate_pem.is_some() => {
                 let (folder, owner) = (state_dir.display(), &stored.name);
+                let role = if stored.is_broker { "broker" } else { "agent" };
+                ensure!(
+                    stored.is_broker == is_broker,
+                    "{folder} belongs to the {role} {owner}; give another --state-dir"
+                );
                 ensure!(
                     *owner == name,
-                    "{folder} belongs to the agent {owner}; give that --name, or another --state-dir"
+                    "{folder} belongs to the {role} {owner}; give that --name, or another --state-dir"
                 );
                 ensure!(
                     join.is_none_or(|join| join.ca == stored.ca),
@@ -66,7 +73,7 @@ impl Enrolment {
                     Some(stored) => (stored.credential, stored.unsealing_key),
                     None => (Credential::generate()?, UnsealingKey::generate()),
                 };
-                join_with(&gate, &path, Record { name, ca, credential, unsealing_key }, facts).await?
+                join_with(&gate, &path, Record { name, ca, credential, unsealing_key, is_broker }, facts).await?
             }
             (_, None) => {
                 bail!("this agent has not joined a control plane; give --join with a token from `sqlflow agents token`")

@@ -1,0 +1,45 @@
+//! Open connections that one instance leaves for others of the same connector.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio::sync::mpsc;
+
+use super::network::Stream;
+
+/// Each carries its way back. So the shelf knows that none will return once all have been dropped.
+pub struct Loan {
+    pub stream: Box<dyn Stream>,
+    pub way_back: WayBack,
+}
+
+pub type WayBack = mpsc::UnboundedSender<Loan>;
+
+/// It lasts as long as the instance that lent.
+pub struct Shelf(tokio::sync::Mutex<mpsc::UnboundedReceiver<Loan>>);
+
+/// By names that cannot be guessed.
+#[derive(Default)]
+pub struct Shelves(Mutex<HashMap<String, Weak<Shelf>>>);
+
+impl Shelves {
+    pub fn lend(&self, streams: Vec<Box<dyn Stream>>) -> (String, Arc<Shelf>) {
+        let (way_back, waiting) = mpsc::unbounded_channel();
+        streams.into_iter().for_each(|stream| give_back(stream, way_back.clone()));
+        let (name, shelf) = (hex::encode(rand::random::<[u8; 16]>()), Arc::new(Shelf(waiting.into())));
+        let mut shelves = self.0.lock().expect("no panic under the lock");
+        shelves.retain(|_, shelf| shelf.strong_count() > 0);
+        shelves.insert(name.clone(), Arc::downgrade(&shelf));
+        (name, shelf)
+    }
+
+    /// None once the lender or all of its connections are gone.
+    pub async fn borrow(&self, name: &str) -> Option<Loan> {
+        let shelf = self.0.lock().expect("no panic under the lock").get(name)?.upgrade()?;
+        shelf.0.lock().await.recv().await
+    }
+}
+
+pub fn give_back(stream: Box<dyn Stream>, way_back: WayBack) {
+    way_back.clone().send(Loan { stream, way_back }).ok();
+}

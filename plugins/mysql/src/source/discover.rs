@@ -1,0 +1,225 @@
+//! The catalog: the selected tables of one database, and the foreign keys that change them without a trace in the log.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use sqlflow_sdk::{Catalog, Column, Fault, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
+
+use super::definition::{Definition, Reference};
+use crate::columns::{self, CatalogColumn};
+use crate::form::Form;
+use crate::grants::Grants;
+use crate::labels;
+use crate::native::{self, Action, CascadingKey, NativeCatalog, STORE};
+use crate::sql::{identifier, list};
+use crate::tokens::{following, parenthesised, replaced, tokens};
+use crate::wire::Connection;
+
+const TABLES: &str = "SELECT table_name, table_type, coalesce(table_rows, 0) FROM information_schema.tables
+                      WHERE table_schema = database() AND table_type <> 'TEMPORARY'";
+const PROGRAMS: &str = "
+    SELECT 'triggers', trigger_name FROM information_schema.triggers WHERE trigger_schema = database()
+    UNION ALL SELECT 'routines', routine_name FROM information_schema.routines WHERE routine_schema = database()";
+
+pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<Catalog> {
+    let database: String = connection.value("SELECT database()")?;
+    let (mut estimates, mut left_out) = (BTreeMap::new(), connection.table(PROGRAMS)?);
+    let mut native = NativeCatalog {
+        is_mariadb: connection.server.is_mariadb,
+        database_instance: native::database_instance(connection)?,
+        ..NativeCatalog::default()
+    };
+    for [name, kind, rows] in connection.table::<3>(TABLES)?.into_iter().filter(|[name, ..]| name != STORE) {
+        match &*kind {
+            "BASE TABLE" => drop(estimates.insert(name, rows.parse().unwrap_or(0))),
+            "SYSTEM VERSIONED" if patterns.matches(&database, &name) => native.problems.push(format!(
+                "Table {name} is system-versioned, which cannot be replicated. Leave it out of `tables`."
+            )),
+            _ => left_out.push([format!("{}s", kind.to_lowercase()), name]),
+        }
+    }
+    patterns.require_all_match(&estimates.keys().map(|name| (&*database, &**name)).collect::<Vec<_>>())?;
+    let ids = ids(estimates.keys());
+    estimates.retain(|name, _| patterns.matches(&database, name));
+    if estimates.is_empty() && native.problems.is_empty() {
+        return Err(Fault::needs_operator(
+            "no-such-table",
+            format!("the database {database} has no table to replicate"),
+        )
+        .advise("Check the database in the source's URL, and that the user has SELECT on its tables."));
+    }
+
+    let columns = columns::read(connection, None)?;
+    let mut survey = Survey { connection, columns, ids, definitions: BTreeMap::new(), native, left_out };
+    estimates.keys().try_for_each(|name| survey.define(name))?;
+    let selected = estimates.keys().cloned().collect();
+    let tables = estimates.iter().map(|(name, rows)| survey.table(name, *rows, &selected)).collect::<Result<_>>()?;
+    Ok(Catalog {
+        dialect: native::DIALECT.into(),
+        native: native::encode(&survey.native),
+        tables,
+        notes: survey.notes(),
+    })
+}
+
+/// The server has no lasting number for a table, and every discovery must give the same.
+fn ids<'a>(names: impl Iterator<Item = &'a String>) -> HashMap<String, TableId> {
+    let mut taken = HashSet::new();
+    let mut id =
+        |name: &str| (0..).map(|step| crc32fast::hash(name.as_bytes()).wrapping_add(step)).find(|id| taken.insert(*id));
+    names.map(|name| (name.clone(), id(name).expect("one is free"))).collect()
+}
+
+struct Survey<'a> {
+    connection: &'a mut Connection,
+    columns: HashMap<String, Vec<CatalogColumn>>,
+    ids: HashMap<String, TableId>,
+    definitions: BTreeMap<String, Definition>,
+    native: NativeCatalog,
+    /// Each with its kind first.
+    left_out: Vec<[String; 2]>,
+}
+
+impl Survey<'_> {
+    fn define(&mut self, table: &str) -> Result<()> {
+        let [_, sql] = self.connection.row(&format!("SHOW CREATE TABLE {}", identifier(table)))?;
+        let mut definition = Definition::parse(&sql, self.columns.remove(table).unwrap_or_default())?;
+        // The body begins with the columns.
+        for (column, sql) in definition.native.columns.iter_mut().zip(&mut definition.native.body) {
+            let label = format!("{table}.{}", column.name);
+            if column.form.is_none() {
+                self.native.problems.push(format!(
+                    "Column {label} is of type {}, which cannot be replicated. Change its type (`ALTER TABLE ... \
+                     FORCE` renews an old date or time), or leave the table out of `tables`.",
+                    column.column_type
+                ));
+            }
+            if labels::may_be_garbled(column) {
+                match labels::mend(self.connection, table, column) {
+                    Err(fault) if fault.class == FaultClass::Denied => {
+                        let grant = Grants::read(self.connection)?.missing_on_database(&["CREATE TEMPORARY TABLES"]);
+                        let why = "a `?` in a label, which may stand for another letter. To have that read, run";
+                        self.native.problems.push(format!("Column {label} has {why}:\n{}", grant.ok_or(fault)?));
+                    }
+                    outcome => outcome?,
+                }
+                *sql = labels::in_definition(sql, column);
+            }
+            if let Some(plain) = without_sequence(sql) {
+                *sql = plain;
+                self.left_out.push(["defaults from sequences".into(), label]);
+            }
+        }
+        self.definitions.insert(table.to_owned(), definition);
+        Ok(())
+    }
+
+    fn table(&mut self, name: &str, estimated_rows: u64, selected: &HashSet<String>) -> Result<Table> {
+        let references = std::mem::take(&mut self.definitions.get_mut(name).expect("it was defined").references);
+        let (mut native, mut foreign_keys) = (self.definitions[name].native.clone(), Vec::new());
+        for reference in references {
+            let is_inside = reference.parent_database.is_none() && selected.contains(&reference.parent);
+            if reference.cascades() {
+                self.follow(name, &reference, is_inside)?;
+            }
+            if !is_inside {
+                self.left_out.push(["foreign keys to other tables".into(), reference.piece.name]);
+                continue;
+            }
+            foreign_keys.push(ForeignKey {
+                name: reference.piece.name.clone(),
+                columns: reference.columns,
+                references: self.ids[&reference.parent],
+                referenced_columns: reference.parent_columns,
+                unlogged_on_delete: reference.on_delete.map(Into::into),
+                unlogged_on_update: reference.on_update.map(Into::into),
+            });
+            native.foreign_keys.push(reference.piece);
+        }
+        let Definition { key, indexes, .. } = &self.definitions[name];
+        let indexes = indexes.iter().map(|index| Index {
+            name: index.name.clone(),
+            columns: index.columns.iter().map(|at| native.columns[*at].name.clone()).collect(),
+            unique: index.is_unique,
+        });
+        let columns = native.carried().map(|(_, column)| Column {
+            name: column.name.clone(),
+            logical_type: column.form.as_ref().unwrap_or(&Form::Bytes).logical_type(),
+            native_type: column.column_type.clone(),
+            nullable: column.is_nullable,
+        });
+        Ok(Table {
+            id: self.ids[name],
+            version: 1,
+            schema: String::new(),
+            name: name.to_owned(),
+            columns: columns.collect(),
+            key: key.iter().map(|at| native.carried().take_while(|(place, _)| place < at).count() as u16).collect(),
+            indexes: indexes.collect(),
+            foreign_keys,
+            parent: None,
+            partitioned: false,
+            estimated_rows,
+            native: native::encode(&native),
+            stamp: String::new(),
+        })
+    }
+
+    /// Has the stream watch the parent for `child`'s sake, or says why it cannot.
+    fn follow(&mut self, child: &str, reference: &Reference, is_inside: bool) -> Result<()> {
+        let Reference { piece, parent, on_delete, on_update, .. } = reference;
+        let refusal = |why: &str| format!("The foreign key {} of {child} cascades from {parent}, {why}", piece.name);
+        let Some(&id) = self.ids.get(parent).filter(|_| reference.parent_database.is_none()) else {
+            let why = "which is in another database or hidden from this user. Leave that table out of `tables`.";
+            self.native.problems.push(refusal(why));
+            return Ok(());
+        };
+        if !self.definitions.contains_key(parent) {
+            self.define(parent)?;
+            self.native.outside_parents.push((id, parent.clone(), self.definitions[parent].native.clone()));
+        }
+        let is_changed_unseen = |above: &Reference| {
+            let changes_key = above.cascades() && above.columns.iter().any(|it| reference.parent_columns.contains(it));
+            (above.on_delete == Some(Action::Cascade) && on_delete.is_some()) || (changes_key && on_update.is_some())
+        };
+        if !is_inside && self.definitions[parent].references.iter().any(is_changed_unseen) {
+            self.native.problems.push(refusal(&format!("which other cascades change. Add {parent} to `tables`.")));
+        }
+        let places = |table: &str, names: &[String]| {
+            let carried =
+                |name: &String| self.definitions[table].native.carried().enumerate().find(|it| it.1.1.is_named(name));
+            names
+                .iter()
+                .map(|name| carried(name).map(|(in_row, (in_table, _))| (in_row as u16, in_table)))
+                .collect::<Option<Vec<_>>>()
+        };
+        match places(parent, &reference.parent_columns).zip(places(child, &reference.columns)) {
+            Some((of_parent, of_child)) => self.native.cascades.push(CascadingKey {
+                name: piece.name.clone(),
+                parent: id,
+                parent_columns: of_parent.iter().map(|(_, in_table)| *in_table).collect(),
+                child: self.ids[child],
+                child_columns: of_child.iter().map(|(in_row, _)| *in_row).collect(),
+                on_delete: *on_delete,
+                on_update: *on_update,
+            }),
+            None => self.native.problems.push(refusal("by a generated column. Leave that table out of `tables`.")),
+        }
+        Ok(())
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let mut kinds = BTreeMap::<_, Vec<_>>::new();
+        self.left_out.iter().for_each(|[kind, name]| kinds.entry(kind).or_default().push(name));
+        kinds.into_iter().map(|(kind, names)| format!("These {kind} are not copied: {}.", list(names))).collect()
+    }
+}
+
+/// Such a default names the source's database, whose sequence the target must not draw from.
+fn without_sequence(column: &str) -> Option<String> {
+    let words = tokens(column);
+    let default = following(&words, "DEFAULT")?;
+    let (_, rest) = parenthesised(default)?;
+    let (keyword, expression) = (&words[words.len() - default.len() - 1], &default[..default.len() - rest.len()]);
+    following(expression, "nextval (")?;
+    Some(replaced(column, [(keyword.span.start..expression.last()?.span.end, String::new())]))
+}

@@ -1,0 +1,114 @@
+//! The stream: committed transactions into batches, with the position carried along.
+
+use std::time::{Duration, Instant};
+
+use sqlflow_sdk::{Batcher, ChangeBatch, Fault, Result};
+
+use super::binlog::{Event, Gtids, Kind, LOG_PURGED, Log, Step, Transactions, purged};
+use super::decoder::Decoder;
+use super::mark::Mark;
+use super::scope::Scope;
+use crate::wire::Connection;
+
+/// How long changes wait for company.
+const LINGER: Duration = Duration::from_millis(5);
+
+pub struct Stream {
+    transactions: Transactions,
+    scope: Scope,
+    decoder: Decoder,
+    batcher: Batcher<Mark>,
+    /// It waits until the transactions before it have been handed over.
+    fault: Option<Fault>,
+}
+
+impl Stream {
+    pub fn new(log: Log, start: Mark, scope: Scope) -> Self {
+        let (transactions, batcher) = (Transactions::new(log), Batcher::new(start));
+        Self { transactions, scope, decoder: Decoder::default(), batcher, fault: None }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.transactions.log.is_drained
+    }
+
+    pub fn next(&mut self, connection: &mut Connection, wait: Duration) -> Result<Option<ChangeBatch>> {
+        if self.fault.is_none() && !self.batcher.has_ready() {
+            match self.read(connection, Instant::now() + wait) {
+                Err(fault) if self.decoder.has_begun_rows => return Err(fault),
+                Err(fault) => {
+                    self.batcher.abandon();
+                    self.fault = Some(fault);
+                }
+                Ok(()) => {}
+            }
+            if !self.batcher.in_transaction() {
+                self.batcher.seal()?;
+            }
+        }
+        match self.batcher.take_ready() {
+            None => self.fault.take().map_or(Ok(None), Err),
+            batch => Ok(batch),
+        }
+    }
+
+    /// Until a batch is ready, or nothing more comes in time.
+    fn read(&mut self, connection: &mut Connection, mut deadline: Instant) -> Result<()> {
+        let mut is_lingering = false;
+        while !self.batcher.has_ready() {
+            if !is_lingering && self.batcher.waiting_since().is_some() {
+                (is_lingering, deadline) = (true, deadline.min(Instant::now() + LINGER));
+            }
+            let wants = |database: &str, table: &str| self.scope.find(database, table).is_some();
+            match self.transactions.next(connection, deadline, &wants) {
+                Ok(Some(step)) => self.take(step)?,
+                Ok(None) => break,
+                Err(fault) if fault.code == LOG_PURGED && !self.batcher.in_transaction() => {
+                    self.batcher.boundary.skip_purged(connection, &mut self.transactions.log).map_err(|_| fault)?;
+                    self.transactions.start_over();
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, step: Step) -> Result<()> {
+        match step {
+            Step::Outside(event) => self.pass(&event),
+            Step::Begin { end, committed_at } => self.batcher.begin(end.order(), committed_at),
+            Step::Event(event) => {
+                self.decoder.take(&self.scope, &event, &mut self.batcher)?;
+                // Freed first, since it may hold a large value that sealing copies.
+                drop(event);
+                if self.batcher.is_overfull() { self.batcher.seal() } else { Ok(()) }
+            }
+            Step::End { end, gtid, file_stamp } => {
+                let mark = &mut self.batcher.boundary;
+                (mark.place, mark.file_stamp) = (end, file_stamp);
+                mark.gtids = mark.gtids.take().zip(gtid).map(|(mut gtids, gtid)| {
+                    gtids.add(gtid);
+                    gtids
+                });
+                self.decoder.end_transaction();
+                self.batcher.commit()
+            }
+        }
+    }
+
+    fn pass(&mut self, event: &Event) -> Result<()> {
+        let mark = &mut self.batcher.boundary;
+        match (event.kind, &mark.gtids) {
+            // Whoever resumes must see these again, to know that the file before was whole.
+            (Kind::Closing | Kind::Format, _) => return Ok(()),
+            (Kind::PreviousGtids | Kind::MariadbGtidList, Some(gtids))
+                if !gtids.covers(&Gtids::before_file(event)?) =>
+            {
+                return Err(purged(format!("file {:06} follows transactions that were not read", event.end.file)));
+            }
+            _ => {}
+        }
+        (mark.place, mark.file_stamp) = (event.end, self.transactions.log.file_stamp);
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! Private MariaDB and MySQL servers.
+
+mod compare;
+mod database;
+mod server;
+
+pub use database::{Database, Session, Writer};
+pub use server::{Flavor, Server};
+
+pub type Pipeline = crate::Pipeline<Database>;

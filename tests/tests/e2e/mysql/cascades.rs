@@ -1,0 +1,75 @@
+//! What foreign keys change without a trace in the log.
+
+use sqlflow_tests::mysql::Flavor::{self, Mariadb, Mysql};
+use sqlflow_tests::mysql::{Pipeline, Server};
+
+use super::{numbers, pipeline, sync_after};
+
+const FAMILY: &str = "
+    CREATE TABLE top (id int PRIMARY KEY, code varchar(5) UNIQUE);
+    CREATE TABLE middle (top int, n int, at timestamp(6) DEFAULT now(6) ON UPDATE now(6), PRIMARY KEY (top, n),
+        FOREIGN KEY (top) REFERENCES top (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE bottom (top int, n int, FOREIGN KEY (top, n) REFERENCES middle (top, n) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE loose (id int PRIMARY KEY, code varchar(9), top int, n int,
+        FOREIGN KEY (code) REFERENCES top (code) ON DELETE SET NULL ON UPDATE CASCADE,
+        FOREIGN KEY (top, n) REFERENCES middle (top, n) ON DELETE SET NULL ON UPDATE SET NULL);
+    CREATE TABLE tree (id int PRIMARY KEY, above int, FOREIGN KEY (above) REFERENCES tree (id) ON DELETE CASCADE);
+    INSERT INTO top VALUES (1, 'a'), (2, 'b'), (3, 'c'), (4, 'd'), (5, 'e'), (6, NULL);
+    INSERT INTO middle (top, n) SELECT a.id, b.id FROM top a, top b;
+    INSERT INTO bottom SELECT top, n FROM middle, (SELECT 1 UNION SELECT 2) twice;
+    INSERT INTO loose SELECT id, upper(code), id, 1 FROM top;
+    INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2), (4, 3), (5, NULL), (6, 5);";
+
+fn cascades_reach_every_level(flavor: Flavor, options: &[&str]) {
+    let pipeline = Pipeline::on(&Server::start(flavor, options), FAMILY);
+    pipeline.sync();
+    sync_after(
+        &pipeline,
+        "DELETE FROM top WHERE id = 1; DELETE FROM tree WHERE id = 1; UPDATE top SET code = 'z' WHERE id = 2",
+    );
+    assert_eq!((pipeline.target.count("bottom"), pipeline.target.count("tree")), (60, 2));
+    sync_after(&pipeline, "UPDATE top SET id = id + 1 ORDER BY id DESC");
+    sync_after(&pipeline, "BEGIN; INSERT INTO middle (top, n) VALUES (3, 9); INSERT INTO bottom VALUES (3, 9); DELETE FROM top WHERE id = 3;
+                           INSERT INTO top VALUES (3, 'b'); INSERT INTO middle (top, n) VALUES (3, 1); COMMIT;
+                           REPLACE INTO top VALUES (4, 'c');
+                           INSERT INTO top VALUES (5, NULL), (20, NULL) ON DUPLICATE KEY UPDATE id = id + 15");
+    sync_after(&pipeline, "SET foreign_key_checks = 0; DELETE FROM top WHERE id = 6");
+    assert_eq!(pipeline.target.count("middle WHERE top = 6"), 6);
+}
+
+cases! { cascades_reach_every_level;
+    cascades_reach_every_level_on_mariadb: (Mariadb, &[]),
+    cascades_reach_every_level_on_mysql: (Mysql, &["--loose-innodb-native-foreign-keys=ON"]),
+    cascades_that_mysql_logs_itself_are_applied_once: (Mysql, &[]),
+}
+
+#[test]
+fn a_parent_that_is_not_replicated_still_cascades() {
+    let mut pipeline = pipeline(Mariadb, FAMILY);
+    pipeline.file.tables = vec!["bottom"];
+    pipeline.try_catch_up().assert_fault("source-not-ready", &["cascades from middle", "Add middle to `tables`"]);
+    pipeline.file.tables = vec!["middle", "bottom"];
+    pipeline.try_catch_up().assert_success();
+    pipeline.source.sql("DELETE FROM top WHERE id = 1; UPDATE top SET id = 9 WHERE id = 2");
+    pipeline.try_catch_up().assert_success();
+    let rows = "SELECT * FROM middle ORDER BY 1, 2; SELECT * FROM bottom ORDER BY 1, 2";
+    assert_eq!(pipeline.target.sql(rows), pipeline.source.sql(rows));
+    assert_eq!(pipeline.target.count("bottom"), 60);
+}
+
+/// If `bottom` kept its earlier snapshot, its way to the cascade would lead through rows that `middle` never gets.
+#[test]
+fn an_interrupted_load_loads_tables_that_cascade_from_one_snapshot() {
+    let pipeline = pipeline(Mariadb, &format!("{FAMILY} CREATE TABLE apart SELECT n FROM {}", numbers(2)));
+    let definition = pipeline.source.sql("SHOW CREATE TABLE middle").replacen("middle|", "", 1);
+    pipeline.target.sql(&format!("SET foreign_key_checks = 0; {definition}"));
+    let mut blocker = pipeline.target.session();
+    blocker.sql("SET foreign_key_checks = 0; BEGIN; INSERT INTO middle (top, n) VALUES (1, 1)");
+    let mut run = pipeline.start();
+    let has_rows =
+        |table: &str| pipeline.target.try_sql(&format!("SELECT 1 FROM {table} LIMIT 1")).stdout.trim() == "1";
+    run.wait_for("the other tables to load", || ["top", "bottom", "loose", "apart"].into_iter().all(has_rows));
+    run.kill_9();
+    drop(blocker);
+    sync_after(&pipeline, "DELETE FROM top WHERE id = 1");
+}

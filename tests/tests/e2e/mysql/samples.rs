@@ -1,0 +1,45 @@
+//! Databases that were written elsewhere. They are read from `../shared`, beside the checkout.
+
+use sqlflow_tests::mysql::Flavor;
+
+use super::{pipeline, sync_after};
+use crate::read_shared;
+
+const SAKILA_CHANGES: &str = "
+    UPDATE film SET rental_rate = rental_rate + 1, special_features = 'Trailers,Commentaries', rating = 'PG', title = lower(title);
+    UPDATE actor SET actor_id = actor_id + 1000 WHERE actor_id <= 20;
+    UPDATE store SET store_id = 9 WHERE store_id = 1;
+    DELETE FROM rental WHERE rental_id % 50 = 0;
+    UPDATE staff SET picture = x'00ff';
+    INSERT INTO rental (inventory_id, customer_id, staff_id, rental_date) SELECT film_id, 5, 1, now() FROM film";
+
+fn sakila_arrives_equal(flavor: Flavor, mode: &str) {
+    let Some(schema) = read_shared("data/sakila/sakila-mv-schema.sql") else { return };
+    let Some(data) = read_shared("data/sakila/sakila-mv-data.sql") else { return };
+    let pipeline = pipeline(flavor, "").with(mode);
+    pipeline
+        .source
+        .sql(&(schema + &data).replace("sakila;", &format!("{};", pipeline.source.name)).replace(" sakila.", " "));
+    pipeline.sync();
+    sync_after(&pipeline, SAKILA_CHANGES);
+    let target = &pipeline.target;
+    assert_eq!(target.count("film"), 1000);
+    assert_eq!(target.count("information_schema.triggers WHERE trigger_schema = database()"), 0);
+    for catalog in [
+        "statistics WHERE table_name <> '_sqlflow' AND table_schema",
+        "referential_constraints WHERE constraint_schema",
+    ] {
+        let all = format!("information_schema.{catalog} = database()");
+        assert_eq!(target.count(&all), pipeline.source.count(&all), "{catalog}");
+    }
+}
+
+fn hard_cases_arrive_equal(flavor: Flavor, mode: &str) {
+    let Some(setup) = read_shared("cases/mysql-setup.sql") else { return };
+    let Some(changes) = read_shared("cases/mysql-changes.sql") else { return };
+    let pipeline = pipeline(flavor, &setup).with(mode);
+    pipeline.sync();
+    sync_after(&pipeline, &changes);
+}
+
+on_each_server_in_each_mode!(sakila_arrives_equal, hard_cases_arrive_equal);
