@@ -21,6 +21,8 @@ use std::sync::Arc;
 use std::thread;
 
 use sqlflow_control::status::Fault;
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Cache, CacheConfig, Config, Engine, ProfilingStrategy};
 
@@ -52,18 +54,34 @@ const BUILT_IN: [(&str, &[u8]); 2] = [
 ];
 const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 
-/// A compiled connector.
 pub struct Connector {
-    code: ConnectorPre<Guest>,
+    code: Code,
     pub descriptor: Descriptor,
     shelves: Arc<Shelves>,
 }
 
+enum Code {
+    /// It takes no memory until a pipeline uses it.
+    BuiltIn {
+        component: &'static [u8],
+        linker: Arc<Linker<Guest>>,
+        compiled: OnceCell<ConnectorPre<Guest>>,
+    },
+    Plugin(ConnectorPre<Guest>),
+}
+
 impl Connector {
     pub fn is_built_in(&self) -> bool {
-        let Descriptor { schemes, .. } = &self.descriptor;
-        // No other connector can take their schemes.
-        schemes.iter().any(|scheme| BUILT_IN.iter().any(|(name, _)| scheme.name == *name))
+        matches!(self.code, Code::BuiltIn { .. })
+    }
+
+    async fn compiled(&self) -> Result<&ConnectorPre<Guest>, Fault> {
+        match &self.code {
+            Code::BuiltIn { component, linker, compiled } => {
+                compiled.get_or_try_init(|| compile(linker.clone(), &self.descriptor.name, *component)).await
+            }
+            Code::Plugin(compiled) => Ok(compiled),
+        }
     }
 
     pub fn reads_log_files(&self) -> bool {
@@ -79,14 +97,23 @@ impl Sandbox {
     /// Compiles the built-in connectors and those in the `plugins` files.
     pub async fn load(plugins: &[PathBuf], memory: Arc<Allowance>) -> Result<Sandbox, Fault> {
         let linker = linker().map_err(|error| Fault::needs_operator("sandbox-failed", format!("{error:#}")))?;
-        let mut sandbox = Sandbox { connectors: Vec::new() };
+        let (linker, mut sandbox) = (Arc::new(linker), Sandbox { connectors: Vec::new() });
+        let describe = async |code: &ConnectorPre<Guest>, name: &str| {
+            Instance::new(code, name, None, memory.clone()).await?.describe().await
+        };
         for (name, component) in BUILT_IN {
-            sandbox.add(&linker, name, component, &memory).await?;
+            let descriptor = describe(&compile(linker.clone(), name, component).await?, name).await?;
+            sandbox.add(
+                name,
+                descriptor,
+                Code::BuiltIn { component, linker: linker.clone(), compiled: OnceCell::new() },
+            )?;
         }
         for path in plugins {
             let name = path.display().to_string();
             let component = read_component(path).map_err(|error| bad_plugin(&name, error))?;
-            sandbox.add(&linker, &name, &component, &memory).await?;
+            let compiled = compile(linker.clone(), &name, component).await?;
+            sandbox.add(&name, describe(&compiled, &name).await?, Code::Plugin(compiled))?;
         }
         Ok(sandbox)
     }
@@ -106,17 +133,7 @@ impl Sandbox {
         })
     }
 
-    async fn add(
-        &mut self,
-        linker: &Linker<Guest>,
-        name: &str,
-        component: &[u8],
-        memory: &Arc<Allowance>,
-    ) -> Result<(), Fault> {
-        let code = Component::from_binary(linker.engine(), component)
-            .and_then(|component| ConnectorPre::new(linker.instantiate_pre(&component)?))
-            .map_err(|error| bad_plugin(name, format!("it is not a SQLFlow connector of this version: {error:#}")))?;
-        let descriptor = Instance::new(&code, name, None, memory.clone()).await?.describe().await?;
+    fn add(&mut self, name: &str, descriptor: Descriptor, code: Code) -> Result<(), Fault> {
         if let Some(capability) =
             descriptor.capabilities.iter().find(|asked| !matches!(asked, Capability::Network | Capability::LogFiles))
         {
@@ -132,6 +149,18 @@ impl Sandbox {
         self.connectors.push(Arc::new(Connector { code, descriptor, shelves: Arc::default() }));
         Ok(())
     }
+}
+
+async fn compile(
+    linker: Arc<Linker<Guest>>,
+    name: &str,
+    component: impl AsRef<[u8]> + Send + 'static,
+) -> Result<ConnectorPre<Guest>, Fault> {
+    let work = move || {
+        ConnectorPre::new(linker.instantiate_pre(&Component::from_binary(linker.engine(), component.as_ref())?)?)
+    };
+    let compiled = spawn_blocking(work).await.map_err(|error| bad_plugin(name, error))?;
+    compiled.map_err(|error| bad_plugin(name, format!("it is not a SQLFlow connector of this version: {error:#}")))
 }
 
 fn linker() -> wasmtime::Result<Linker<Guest>> {

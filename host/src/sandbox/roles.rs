@@ -67,7 +67,7 @@ impl Connector {
             files,
             shelves: self.shelves.clone(),
         });
-        Instance::new(&self.code, &self.descriptor.name, granted, memory).await
+        Instance::new(self.compiled().await?, &self.descriptor.name, granted, memory).await
     }
 }
 

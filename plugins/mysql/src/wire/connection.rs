@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
-use sqlflow_sdk::{Fault, Result, Socket};
+use sqlflow_sdk::{Fault, FaultClass, Result, Socket};
 
 use super::login::log_in;
 use super::{Cursor, Packets, Settings, malformed, server_fault};
@@ -80,7 +80,11 @@ impl Connection {
     }
 
     pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
-        self.send(sql.as_bytes()).and_then(|()| self.read_rows())
+        self.send(sql.as_bytes())?;
+        self.read_rows().map_err(|fault| match fault.class {
+            FaultClass::NeedsOperator => fault.at(format!("{:.60}", sql.lines().next().unwrap_or_default())),
+            _ => fault,
+        })
     }
 
     /// The first `N` columns of each row.
@@ -133,7 +137,7 @@ impl Connection {
         }
     }
 
-    pub fn read_rows(&mut self) -> Result<Vec<Row>> {
+    fn read_rows(&mut self) -> Result<Vec<Row>> {
         if self.answer()?.first() == Some(&0) {
             return Ok(Vec::new());
         }

@@ -5,17 +5,20 @@ mod fleet;
 mod footprint;
 mod latency;
 mod load;
+mod mariadb;
 mod meter;
 mod report;
 mod simulated;
 mod stage;
+
+use std::cell::LazyCell;
 
 use clap::{Parser, ValueEnum};
 use sqlflow_tests::wait_without_limit;
 
 use crate::stage::Stage;
 
-/// Measures SQLFlow beside its peers, between two private PostgreSQL servers.
+/// Measures SQLFlow beside its peers, between private database servers.
 #[derive(Parser)]
 struct Options {
     /// What to measure [default: everything]
@@ -54,12 +57,19 @@ enum Part {
     Memory,
     /// 200 simulated agents and 1,000 pipelines on one control plane
     Fleet,
+    /// The shop on MariaDB
+    MariadbLoad,
+    /// A backlog of 50,000 two-row transactions on MariaDB
+    MariadbDrain,
+    /// From killing a log broker to the next change
+    Failover,
 }
 
 fn main() {
     let Options { parts, orders, transactions, no_peers, rounds } = Options::parse();
     wait_without_limit();
-    let stage = Stage::start(!no_peers, rounds);
+    let stage = LazyCell::new(|| Stage::start(!no_peers, rounds));
+    let mariadb = LazyCell::new(|| mariadb::Servers::start(!no_peers, rounds));
     let mut shop = None;
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         let mut shop = || shop.get_or_insert_with(|| stage.shop(orders)).clone();
@@ -73,6 +83,9 @@ fn main() {
             Part::Tables => load::many_tables(&stage),
             Part::Memory => footprint::under_a_limit(&stage),
             Part::Fleet => fleet::measure_control_plane(&stage),
+            Part::MariadbLoad => mariadb.load(orders),
+            Part::MariadbDrain => mariadb.drain(),
+            Part::Failover => mariadb.fail_over(),
         }
     }
 }

@@ -28,6 +28,8 @@ fn cascades_reach_every_level(flavor: Flavor, options: &[&str]) {
         "DELETE FROM top WHERE id = 1; DELETE FROM tree WHERE id = 1; UPDATE top SET code = 'z' WHERE id = 2",
     );
     assert_eq!((pipeline.target.count("bottom"), pipeline.target.count("tree")), (60, 2));
+    // MySQL 9.6's own cascades refuse to carry a key on through `middle`.
+    pipeline.source.sql(if flavor == Mysql && options.is_empty() { "DELETE FROM bottom" } else { "" });
     sync_after(&pipeline, "UPDATE top SET id = id + 1 ORDER BY id DESC");
     sync_after(&pipeline, "BEGIN; INSERT INTO middle (top, n) VALUES (3, 9); INSERT INTO bottom VALUES (3, 9); DELETE FROM top WHERE id = 3;
                            INSERT INTO top VALUES (3, 'b'); INSERT INTO middle (top, n) VALUES (3, 1); COMMIT;
@@ -61,10 +63,9 @@ fn a_parent_that_is_not_replicated_still_cascades() {
 #[test]
 fn an_interrupted_load_loads_tables_that_cascade_from_one_snapshot() {
     let pipeline = pipeline(Mariadb, &format!("{FAMILY} CREATE TABLE apart SELECT n FROM {}", numbers(2)));
-    let definition = pipeline.source.sql("SHOW CREATE TABLE middle").replacen("middle|", "", 1);
-    pipeline.target.sql(&format!("SET foreign_key_checks = 0; {definition}"));
+    pipeline.target.sql("CREATE TABLE middle (top int, n int, at timestamp(6) NULL, PRIMARY KEY (top, n))");
     let mut blocker = pipeline.target.session();
-    blocker.sql("SET foreign_key_checks = 0; BEGIN; INSERT INTO middle (top, n) VALUES (1, 1)");
+    blocker.sql("BEGIN; INSERT INTO middle (top, n) VALUES (1, 1)");
     let mut run = pipeline.start();
     let has_rows =
         |table: &str| pipeline.target.try_sql(&format!("SELECT 1 FROM {table} LIMIT 1")).stdout.trim() == "1";

@@ -40,11 +40,11 @@ fn a_schema_change_stops_it_in_its_place(flavor: Flavor) {
     ] {
         let partitions = if change.contains("PARTITION") { "PARTITION BY KEY () PARTITIONS 2" } else { "" };
         let mut pipeline = Pipeline::on(&server, &format!(
-            "CREATE TABLE t (a int PRIMARY KEY, b int); CREATE TABLE spare LIKE t; CREATE TABLE p (id int PRIMARY KEY) {partitions};
+            "CREATE TABLE t (a int PRIMARY KEY, b int, UNIQUE (a)); CREATE TABLE spare LIKE t; CREATE TABLE p (id int PRIMARY KEY) {partitions};
              CREATE TABLE c (a int, CONSTRAINT cascading FOREIGN KEY (a) REFERENCES t (a) ON DELETE CASCADE); INSERT INTO p VALUES (2)"
         ));
         pipeline.file.tables = vec!["t*", "p", "c"];
-        pipeline.sync();
+        pipeline.try_catch_up().assert_success();
         pipeline.source.sql(&format!("INSERT INTO t VALUES (1, 2); {change}; INSERT INTO p VALUES (3)"));
         pipeline.try_catch_up().assert_fault("schema-changed", &[change.split(' ').next().unwrap()]);
         assert_eq!(pipeline.target.sql("SELECT a, b FROM t; SELECT * FROM p"), "1|2\n2", "{change}");

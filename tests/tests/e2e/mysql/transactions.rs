@@ -10,7 +10,10 @@ fn bulky_items(first_id: u32) -> String {
 }
 
 fn what_is_rolled_back_to_a_savepoint_stays_out(flavor: Flavor, mode: &str) {
-    let pipeline = pipeline(flavor, &format!("{ITEMS} CREATE TABLE note (n int) ENGINE=MyISAM")).with(mode);
+    // With GTIDs, MySQL lets no transaction write to both kinds of table.
+    let no_gtids = ["--loose-gtid-mode=OFF", "--loose-enforce-gtid-consistency=OFF"];
+    let pipeline =
+        with_own_source(flavor, &no_gtids, &format!("{ITEMS} CREATE TABLE note (n int) ENGINE=MyISAM")).with(mode);
     pipeline.source.grant("LOCK TABLES");
     pipeline.sync();
     for (first, more) in [(10, String::new()), (20, bulky_items(100_000))] {
