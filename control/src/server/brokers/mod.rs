@@ -57,7 +57,10 @@ impl Plane {
                 Err(Fault::needs_operator("last-broker", format!("{broker} is the only broker of pipeline {name}"))
                     .with_advice("Link another first, or apply the pipeline's file without `brokers`."))
             }
-            Some(place) => Ok(drop(log.brokers.remove(place))),
+            Some(place) => {
+                log.brokers.remove(place);
+                Ok(())
+            }
         })
         .await?;
         let let_go = |_: &State| Ok((self.status(name)?.broker.as_deref() != Some(broker)).then_some(()));

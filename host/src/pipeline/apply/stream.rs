@@ -19,6 +19,8 @@ use crate::sandbox::{Role, Target};
 /// A backlog is committed in steps of this size or this length, whichever comes first.
 const COMMIT_BYTES: usize = 64 << 20;
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// Up to this much of a transaction in several parts is held back until its end, so that it needs no commit before it.
+const HELD_BYTES: usize = 256 << 10;
 /// How often an idle writer frees its spool and checks that it is still the target's writer.
 const IDLE_INTERVAL: Duration = Duration::from_secs(2);
 /// How often a writer that waits for the rest of a transaction looks whether the spool has room for it.
@@ -27,7 +29,7 @@ const OPEN_INTERVAL: Duration = Duration::from_millis(50);
 pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) -> Result<Infallible, Fault> {
     let applied = tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
     let (last, opened_bytes) = (record::point(&applied.position), target.memory_bytes());
-    let mut stream = Stream { tenure, target, opened_bytes, last, applied, pending: None };
+    let mut stream = Stream { tenure, target, opened_bytes, last, applied, pending: None, held: Vec::new() };
     tenure.note_busy(true);
     stream.commit().await?;
     loop {
@@ -35,7 +37,7 @@ pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) ->
             Some(record) => record,
             None => stream.wait(&mut records).await?,
         };
-        stream.take(record).await?;
+        stream.offer(record).await?;
         if stream.pending.as_ref().is_some_and(Pending::is_due) {
             stream.commit().await?;
         }
@@ -51,6 +53,8 @@ struct Stream<'a> {
     /// With what is pending.
     applied: Applied,
     pending: Option<Pending>,
+    /// The first parts of a transaction, which come after `last`.
+    held: Vec<Record>,
 }
 
 /// What the target has been given since its last commit.
@@ -95,14 +99,27 @@ impl Stream<'_> {
         }
     }
 
-    async fn take(&mut self, Record { from, to, payload }: Record) -> Result<(), Fault> {
-        if from != self.last {
-            self.go_back_to(from).await?;
+    async fn offer(&mut self, record: Record) -> Result<(), Fault> {
+        if record.from != *self.held.last().map_or(&self.last, |held| &held.to) {
+            self.held.clear();
+            self.go_back_to(record.from.clone()).await?;
         }
-        if to.open.is_some() && self.pending.is_some() {
+        let is_unfinished = record.to.open.is_some() && self.last.open.is_none();
+        self.held.push(record);
+        if is_unfinished && self.held.iter().map(|held| held.payload.len()).sum::<usize>() <= HELD_BYTES {
+            return Ok(());
+        }
+        if is_unfinished && self.pending.is_some() {
             // So that a rollback of the unfinished transaction takes nothing else with it.
             self.commit().await?;
         }
+        for record in std::mem::take(&mut self.held) {
+            self.take(record).await?;
+        }
+        Ok(())
+    }
+
+    async fn take(&mut self, Record { to, payload, .. }: Record) -> Result<(), Fault> {
         let (ChangeBatch { transactions, changes, end }, bytes) = (record::decode(&payload)?, payload.len());
         // It keeps a segment mapped.
         drop(payload);

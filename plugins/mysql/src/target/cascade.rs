@@ -1,11 +1,11 @@
 //! Does what the source's foreign keys did without logging it, level by level. The rows that each level reaches stay
 //! on the server, however many they are.
 
-use sqlflow_sdk::batch::RowsReader;
-use sqlflow_sdk::{Cascade, Fault, ForeignKey, KeyAction, Result, TableId};
+use sqlflow_sdk::{Fault, ForeignKey, KeyAction, Result, TableId};
 
 use super::Session;
 use super::apply::in_table;
+use super::deferred::{Bundle, Effect};
 use super::existing::{Tables, TargetTable};
 use super::staging::{Computed, Staging, like};
 use crate::sql::list;
@@ -21,21 +21,23 @@ struct Level {
     staging: Staging,
 }
 
-pub fn apply(session: &mut Session, tables: &mut Tables, cascade: Cascade) -> Result<()> {
-    let table = tables.guard(&mut session.connection, cascade.table)?;
-    let columns: Vec<_> = cascade.columns.iter().map(|column| usize::from(*column)).collect();
-    let types = columns.iter().map(|at| table.cell_types.get(*at).copied().ok_or_else(unknown_column));
-    let types = types.collect::<Result<Vec<_>>>()?;
-    let matches = RowsReader::decode(cascade.matches.arrow, &types)?;
-    let replacements = cascade.replacements.map(|rows| RowsReader::decode(rows.arrow, &types)).transpose()?;
-
-    let level = Level::create(session, &table, columns, replacements.is_none())?;
-    let cell = |row, field: usize| match field.checked_sub(types.len()) {
-        None => Some(matches.get(row, field)),
-        Some(place) => replacements.as_ref().map(|replacements| replacements.get(row, place)),
+pub fn apply(
+    session: &mut Session,
+    tables: &mut Tables,
+    Bundle { table, columns, effect, parts, .. }: Bundle,
+) -> Result<()> {
+    let (table, width) = (tables.guard(&mut session.connection, table)?, columns.len());
+    let level = Level::create(session, &table, columns, effect == Effect::Delete)?;
+    let places: Vec<_> = parts.iter().flat_map(|part| (0..part.0.rows()).map(move |row| (part, row))).collect();
+    let cell = |row: usize, field: usize| {
+        let ((matches, replacements), row) = places[row];
+        match field.checked_sub(width) {
+            None => Some(matches.get(row, field)),
+            Some(place) => replacements.as_ref().map(|replacements| replacements.get(row, place)),
+        }
     };
-    let rows = Computed { table: &table.source, count: matches.rows(), cell, own_cell: |_, _| None };
-    level.staging.fill(session, 2 * types.len(), &rows)?;
+    let rows = Computed { table: &table.source, count: places.len(), cell, own_cell: |_, _| None };
+    level.staging.fill(session, 2 * width, &rows)?;
     level.apply(session, tables, 0)
 }
 
@@ -51,11 +53,8 @@ impl Level {
         if depth > MAX_DEPTH {
             return Err(in_table(super::diverged(), &table));
         }
-        let keys = tables.sources().flat_map(|child| child.foreign_keys.iter().map(move |key| (child.id, key)));
-        let keys: Vec<_> =
-            keys.filter(|(_, key)| key.references == self.table).map(|(id, key)| (id, key.clone())).collect();
         let mut below = Vec::new();
-        for (child, key) in keys {
+        for (child, key) in tables.cascading_from(self.table).to_vec() {
             below.extend(self.reach(session, tables, &table, child, &key)?);
         }
         let join = self.staging.join(&table, self.columns.iter().copied());
@@ -114,6 +113,6 @@ fn places(table: &TargetTable, names: &[String]) -> Result<Vec<usize>> {
     names.iter().map(|name| place(name).ok_or_else(unknown_column)).collect()
 }
 
-fn unknown_column() -> Fault {
+pub fn unknown_column() -> Fault {
     Fault::needs_operator("malformed-batch", "a cascade along a column that the table lacks")
 }

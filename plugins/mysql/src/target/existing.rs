@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use sqlflow_sdk::batch::CellType;
-use sqlflow_sdk::{Fault, Result, Table, TableId};
+use sqlflow_sdk::{Fault, ForeignKey, Result, Table, TableId};
 
 use super::encode::Field;
 use super::fit::misfit;
@@ -100,12 +100,24 @@ pub struct Tables {
     /// Each with the server's description of its columns.
     known: BTreeMap<TableId, (Vec<u8>, Rc<TargetTable>)>,
     guarded: BTreeSet<TableId>,
+    /// By parent, each key with its child.
+    cascading: BTreeMap<TableId, Vec<(TableId, ForeignKey)>>,
 }
 
 impl Tables {
     pub fn new(sources: Vec<Table>) -> Self {
+        let mut cascading = BTreeMap::<_, Vec<_>>::new();
+        for child in &sources {
+            let keys =
+                child.foreign_keys.iter().filter(|key| key.unlogged_on_delete.or(key.unlogged_on_update).is_some());
+            keys.for_each(|key| cascading.entry(key.references).or_default().push((child.id, key.clone())));
+        }
         let sources = sources.into_iter().map(|table| (table.id, table)).collect();
-        Self { sources, known: BTreeMap::new(), guarded: BTreeSet::new() }
+        Self { sources, known: BTreeMap::new(), guarded: BTreeSet::new(), cascading }
+    }
+
+    pub fn cascading_from(&self, parent: TableId) -> &[(TableId, ForeignKey)] {
+        self.cascading.get(&parent).map_or(&[], Vec::as_slice)
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Table> {

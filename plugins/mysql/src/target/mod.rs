@@ -4,6 +4,7 @@ mod apply;
 mod bulk;
 mod cascade;
 mod checkpoint;
+mod deferred;
 mod dialect;
 mod encode;
 mod existing;

@@ -5,9 +5,10 @@ use std::mem;
 use std::rc::Rc;
 
 use sqlflow_sdk::batch::{self, RowsReader};
-use sqlflow_sdk::{Catalog, Changes, Edit, Fault, Fold, Result, Rows, TableChanges, TableId};
+use sqlflow_sdk::{Cascade, Catalog, Changes, Edit, Fault, Fold, Result, Rows, TableChanges, TableId};
 
 use super::bulk::{Destination, Portion, RowSet};
+use super::deferred::{Bundle, Deferred};
 use super::existing::{Tables, TargetTable};
 use super::staging::Computed;
 use super::{Session, apply, cascade, checkpoint, native_catalog};
@@ -21,6 +22,9 @@ pub struct Writer {
     pub tables: Tables,
     in_transaction: bool,
     folds: BTreeMap<TableId, Fold>,
+    /// They reach no table that has a fold.
+    deferred: Deferred,
+    /// Of both.
     folded_bytes: usize,
     /// Loaded rows that the server is working on while the next are made ready.
     unsettled: Option<(Rc<Loaded>, Portion)>,
@@ -47,8 +51,16 @@ impl Writer {
         native_catalog(&catalog)?;
         checkpoint::mark_writer(session)?;
         checkpoint::require_epoch(session, epoch)?;
-        let (in_transaction, folds, folded_bytes, unsettled) = Default::default();
-        Ok(Self { epoch, tables: Tables::new(catalog.tables), in_transaction, folds, folded_bytes, unsettled })
+        let (in_transaction, folds, deferred, folded_bytes, unsettled) = Default::default();
+        Ok(Self {
+            epoch,
+            tables: Tables::new(catalog.tables),
+            in_transaction,
+            folds,
+            deferred,
+            folded_bytes,
+            unsettled,
+        })
     }
 
     pub fn write_rows(&mut self, session: &mut Session, id: TableId, rows: Rows) -> Result<()> {
@@ -67,26 +79,16 @@ impl Writer {
 
     pub fn apply(&mut self, session: &mut Session, changes: Changes) -> Result<()> {
         match changes {
-            Changes::Heartbeat | Changes::Restamp(_) => Ok(()),
-            Changes::Rows(tables) => {
-                tables.into_iter().try_for_each(|changes| self.fold(changes))?;
-                if self.folded_bytes >= FOLD_BYTES { self.flush(session) } else { Ok(()) }
+            Changes::Heartbeat | Changes::Restamp(_) => {}
+            Changes::Rows(tables) => tables.into_iter().try_for_each(|changes| self.fold(session, changes))?,
+            Changes::Truncate(tables) => tables.into_iter().try_for_each(|id| self.truncate(session, id))?,
+            Changes::Cascade(cascade) => self.defer(session, cascade)?,
+            Changes::Define(_) | Changes::Reload(_) => {
+                let message = "the source sent a schema change or a reload, which this target does not follow";
+                return Err(Fault::needs_operator("unsupported-change", message));
             }
-            // TRUNCATE would commit what came before it, without the checkpoint.
-            Changes::Truncate(tables) => tables.into_iter().try_for_each(|id| {
-                self.folds.remove(&id);
-                let table = self.guard(session, id)?;
-                session.write(&format!("DELETE FROM {}", table.name)).map(drop)
-            }),
-            Changes::Cascade(cascade) => {
-                self.flush(session).and_then(|()| self.begin(session))?;
-                cascade::apply(session, &mut self.tables, cascade)
-            }
-            Changes::Define(_) | Changes::Reload(_) => Err(Fault::needs_operator(
-                "unsupported-change",
-                "the source sent a schema change or a reload, which this target does not follow",
-            )),
         }
+        if self.folded_bytes >= FOLD_BYTES { self.flush(session) } else { Ok(()) }
     }
 
     /// At once and for good. If the checkpoint does not follow, the host only empties them again.
@@ -115,23 +117,57 @@ impl Writer {
 
     pub fn rollback(&mut self, session: &mut Session) -> Result<()> {
         self.settle(session)?;
-        (self.folds, self.folded_bytes) = Default::default();
+        (self.folds, self.deferred, self.folded_bytes) = Default::default();
         self.end(session, "ROLLBACK")
     }
 
-    fn fold(&mut self, TableChanges { table, rows, .. }: TableChanges) -> Result<()> {
+    fn fold(&mut self, session: &mut Session, TableChanges { table, rows, .. }: TableChanges) -> Result<()> {
+        if self.deferred.reaches(table) {
+            self.write_cascades(session)?;
+        }
         self.folded_bytes += rows.arrow.len();
         let changes = batch::Changes::decode(rows.arrow, &self.tables.source(table)?.cell_types())?;
         self.folds.entry(table).or_default().push(changes);
         Ok(())
     }
 
-    /// With foreign keys off and no triggers, tables are independent, so their order does not matter.
+    /// TRUNCATE would commit what came before it, without the checkpoint.
+    fn truncate(&mut self, session: &mut Session, id: TableId) -> Result<()> {
+        self.write_cascades(session)?;
+        self.folds.remove(&id);
+        let table = self.guard(session, id)?;
+        session.write(&format!("DELETE FROM {}", table.name)).map(drop)
+    }
+
+    fn defer(&mut self, session: &mut Session, cascade: Cascade) -> Result<()> {
+        self.folded_bytes += 2 * cascade.matches.arrow.len();
+        let bundle = Bundle::decode(&self.tables, cascade)?;
+        if !self.deferred.has_room_for(&bundle) {
+            self.write_cascades(session)?;
+        }
+        self.write_folds(session, |table| bundle.reach.contains(&table))?;
+        self.deferred.add(bundle);
+        Ok(())
+    }
+
     fn flush(&mut self, session: &mut Session) -> Result<()> {
         self.folded_bytes = 0;
-        for (id, fold) in mem::take(&mut self.folds) {
+        self.write_cascades(session).and_then(|()| self.write_folds(session, |_| true))
+    }
+
+    /// With foreign keys off and no triggers, tables are independent, so their order does not matter.
+    fn write_folds(&mut self, session: &mut Session, chosen: impl Fn(TableId) -> bool) -> Result<()> {
+        for (id, fold) in self.folds.extract_if(.., |id, _| chosen(*id)).collect::<Vec<_>>() {
             let table = self.guard(session, id)?;
             apply::write(session, &table, &fold.net(&table.source)?)?;
+        }
+        Ok(())
+    }
+
+    fn write_cascades(&mut self, session: &mut Session) -> Result<()> {
+        for bundle in self.deferred.take() {
+            self.begin(session)?;
+            cascade::apply(session, &mut self.tables, bundle)?;
         }
         Ok(())
     }

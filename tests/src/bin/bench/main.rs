@@ -61,6 +61,8 @@ enum Part {
     MariadbLoad,
     /// A backlog of 50,000 two-row transactions on MariaDB
     MariadbDrain,
+    /// Backlogs of deletes that cascade, which the log leaves out
+    MariadbCascades,
     /// From killing a log broker to the next change
     Failover,
 }
@@ -84,7 +86,8 @@ fn main() {
             Part::Memory => footprint::under_a_limit(&stage),
             Part::Fleet => fleet::measure_control_plane(&stage),
             Part::MariadbLoad => mariadb.load(orders),
-            Part::MariadbDrain => mariadb.drain(),
+            Part::MariadbDrain => mariadb.drain_transfers(),
+            Part::MariadbCascades => mariadb.drain_cascades(),
             Part::Failover => mariadb.fail_over(),
         }
     }

@@ -18,12 +18,17 @@ const SETTINGS: [&str; 4] = [
     "--innodb-log-file-size=1G",
 ];
 const TRANSACTIONS: u32 = 50_000;
+const CASCADES: u32 = 10_000;
 
 const BANK: &str = "
     CREATE TABLE account (id int PRIMARY KEY, balance bigint NOT NULL, holder varchar(80) NOT NULL);
     CREATE TABLE entry (id bigint AUTO_INCREMENT PRIMARY KEY, account int NOT NULL, amount int NOT NULL, at datetime(6) NOT NULL);
     CREATE TABLE finish_line (id int PRIMARY KEY);
     INSERT INTO account SELECT seq, 0, md5(seq) FROM seq_1_to_100000";
+
+const CHILDREN: &str = "
+    INSERT INTO entry SELECT NULL, 1 + seq % 10000, 1, now() FROM seq_1_to_30000;
+    ALTER TABLE entry ADD FOREIGN KEY (account) REFERENCES account (id) ON DELETE CASCADE";
 
 pub struct Servers {
     source: Arc<Server>,
@@ -61,10 +66,22 @@ impl Servers {
         comparison.print("Load the shop on MariaDB, one agent, loopback");
     }
 
+    pub fn drain_transfers(&self) {
+        let backlog = (0..TRANSACTIONS).map(|_| transfer(rand::random_range(1..=100_000)));
+        self.drain(&format!("{TRANSACTIONS} two-row transactions"), "", backlog.collect());
+    }
+
+    pub fn drain_cascades(&self) {
+        let purge = |account| format!("DELETE FROM account WHERE id = {account};\n");
+        self.drain(&format!("{CASCADES} deletes that cascade"), CHILDREN, (1..=CASCADES).map(purge).collect());
+        let mixed = (1..=CASCADES / 2).map(|account| purge(account) + &transfer(rand::random_range(50_000..=100_000)));
+        self.drain(&format!("{CASCADES} transactions, of which every other one cascades"), CHILDREN, mixed.collect());
+    }
+
     /// Every contender is loaded and stopped before the one backlog is written, and then drains it alone.
-    pub fn drain(&self) {
+    fn drain(&self, title: &str, more_setup: &str, backlog: String) {
         let bank = Database::source(&self.source);
-        bank.sql(BANK);
+        bank.sql(&format!("{BANK}; {more_setup}"));
         let contender = |_| {
             let (fleet, target, replica) =
                 (Fleet::start(), Database::target(&self.target), Database::bare(&self.target));
@@ -76,7 +93,6 @@ impl Servers {
         };
         let (contenders, status) =
             ((0..self.rounds).map(contender).collect::<Vec<_>>(), bank.sql("SHOW MASTER STATUS"));
-        let backlog: String = (0..TRANSACTIONS).map(|_| transfer(rand::random_range(1..=100_000))).collect();
         let durability = |level| format!("SET GLOBAL innodb_flush_log_at_trx_commit = {level}, sync_binlog = {level};");
         bank.sql(&format!("{} {backlog} {} INSERT INTO finish_line VALUES (1)", durability(0), durability(1)));
 
@@ -112,7 +128,7 @@ impl Servers {
                 comparison.add("MariaDB replica", cost);
             }
         }
-        comparison.print(&format!("Drain {TRANSACTIONS} two-row transactions on MariaDB, relayed over loopback"));
+        comparison.print(&format!("Drain {title} on MariaDB, relayed over loopback"));
     }
 
     pub fn fail_over(&self) {

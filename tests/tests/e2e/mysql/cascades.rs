@@ -1,5 +1,7 @@
 //! What foreign keys change without a trace in the log.
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use sqlflow_tests::mysql::Flavor::{self, Mariadb, Mysql};
 use sqlflow_tests::mysql::{Pipeline, Server};
 
@@ -28,8 +30,6 @@ fn cascades_reach_every_level(flavor: Flavor, options: &[&str]) {
         "DELETE FROM top WHERE id = 1; DELETE FROM tree WHERE id = 1; UPDATE top SET code = 'z' WHERE id = 2",
     );
     assert_eq!((pipeline.target.count("bottom"), pipeline.target.count("tree")), (60, 2));
-    // MySQL 9.6's own cascades refuse to carry a key on through `middle`.
-    pipeline.source.sql(if flavor == Mysql && options.is_empty() { "DELETE FROM bottom" } else { "" });
     sync_after(&pipeline, "UPDATE top SET id = id + 1 ORDER BY id DESC");
     sync_after(&pipeline, "BEGIN; INSERT INTO middle (top, n) VALUES (3, 9); INSERT INTO bottom VALUES (3, 9); DELETE FROM top WHERE id = 3;
                            INSERT INTO top VALUES (3, 'b'); INSERT INTO middle (top, n) VALUES (3, 1); COMMIT;
@@ -42,7 +42,48 @@ fn cascades_reach_every_level(flavor: Flavor, options: &[&str]) {
 cases! { cascades_reach_every_level;
     cascades_reach_every_level_on_mariadb: (Mariadb, &[]),
     cascades_reach_every_level_on_mysql: (Mysql, &["--loose-innodb-native-foreign-keys=ON"]),
-    cascades_that_mysql_logs_itself_are_applied_once: (Mysql, &[]),
+}
+
+#[test]
+fn cascades_that_mysql_logs_itself_are_applied_once() {
+    let pipeline = pipeline(Mysql, FAMILY);
+    pipeline.sync();
+    sync_after(
+        &pipeline,
+        "DELETE FROM top WHERE id = 1; DELETE FROM tree WHERE id = 1; UPDATE top SET code = 'z' WHERE id = 2",
+    );
+}
+
+/// Keys are few, so they are used again while earlier cascades still wait on the target.
+#[test]
+fn cascades_stay_in_order_with_any_other_changes() {
+    let pipeline = pipeline(Mariadb, FAMILY);
+    pipeline.sync();
+    let seed = rand::random();
+    eprintln!("the seed is {seed}");
+    let mut dice = StdRng::seed_from_u64(seed);
+    for _ in 0..4 {
+        let statement = |_| {
+            let [a, b] = [(); 2].map(|()| dice.random_range(1..9));
+            match dice.random_range(0..16) {
+                0 | 1 => format!("DELETE FROM top WHERE id = {a};"),
+                2 => format!("DELETE FROM middle WHERE n = {a};"),
+                3 => format!("DELETE FROM top WHERE id = {b}; UPDATE top SET id = {b} WHERE id = {a};"),
+                4 => format!("UPDATE IGNORE top SET code = char(96 + {b}) WHERE id = {a};"),
+                5 => {
+                    format!("DELETE FROM tree WHERE id = {a}; INSERT IGNORE INTO tree VALUES ({a}, NULL), ({b}, {a});")
+                }
+                6..=9 => format!("INSERT IGNORE INTO top VALUES ({a}, char(96 + {a}));"),
+                10..=12 => format!("INSERT IGNORE INTO middle (top, n) SELECT id, {a} FROM top;"),
+                13 => format!("INSERT INTO bottom SELECT top, n FROM middle WHERE top <= {a};"),
+                14 => {
+                    format!("REPLACE INTO loose SELECT {a}, code, top, n FROM middle JOIN top ON id = top LIMIT {b};")
+                }
+                _ => if a > b { "BEGIN;" } else { "COMMIT;" }.to_owned(),
+            }
+        };
+        sync_after(&pipeline, &((0..150).map(statement).collect::<String>() + "COMMIT"));
+    }
 }
 
 #[test]

@@ -56,12 +56,15 @@ impl Log {
     /// It stands nowhere yet.
     pub fn open(connection: &mut Connection, settings: &Settings, mode: CaptureMode) -> Result<Self> {
         let stem = listing::status(connection)?.stem;
-        let transport: Box<dyn Transport> = match mode {
+        Ok(Self::over(match mode {
             CaptureMode::LogFiles => Box::new(FileReader::open(connection, stem)?),
             _ => Box::new(Dump::new(connection, settings.clone(), stem)?),
-        };
+        }))
+    }
+
+    fn over(transport: Box<dyn Transport>) -> Self {
         let (place, wanted, has_checksums, file_stamp, is_unclosed, payload, is_drained) = Default::default();
-        Ok(Self { transport, place, wanted, has_checksums, file_stamp, is_unclosed, payload, is_drained })
+        Self { transport, place, wanted, has_checksums, file_stamp, is_unclosed, payload, is_drained }
     }
 
     pub fn files(&mut self, connection: &mut Connection) -> Result<Files> {
@@ -154,4 +157,53 @@ impl Log {
 
 pub fn ends_in_checksum(event: &[u8]) -> bool {
     event.split_last_chunk().is_some_and(|(checked, sum)| crc32fast::hash(checked) == u32::from_le_bytes(*sum))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Nothing;
+
+    impl Transport for Nothing {
+        fn files(&mut self, _: &mut Connection) -> Result<Files> {
+            unreachable!()
+        }
+
+        fn seek(&mut self, _: Place) -> Result<()> {
+            unreachable!()
+        }
+
+        fn buffered(&mut self) -> Result<Option<Piece>> {
+            unreachable!()
+        }
+
+        fn fill(&mut self, _: &mut Connection, _: Duration) -> Result<bool> {
+            unreachable!()
+        }
+    }
+
+    fn log_at(offset: u64) -> Log {
+        Log { place: Place { file: 1, offset }, has_checksums: true, ..Log::over(Box::new(Nothing)) }
+    }
+
+    /// A commit of 100 bytes.
+    fn event(end_offset: u32) -> Vec<u8> {
+        let event = [&[1, 0, 0, 0, 16, 1, 0, 0, 0, 100, 0, 0, 0][..], &end_offset.to_le_bytes(), &[0; 79]].concat();
+        [&event[..], &crc32fast::hash(&event).to_le_bytes()].concat()
+    }
+
+    #[test]
+    fn offsets_are_counted_past_four_gibibytes_and_where_events_have_none() {
+        let mut log = log_at((1 << 32) - 150);
+        let ends = [u32::MAX - 49, 50, 0, 290].map(|end| log.take(event(end).into()).unwrap().unwrap().end.offset);
+        assert_eq!(ends, [(1 << 32) - 50, (1 << 32) + 50, (1 << 32) + 150, (1 << 32) + 290]);
+    }
+
+    #[test]
+    fn a_flipped_bit_is_noticed() {
+        let mut damaged = event(200);
+        damaged[40] ^= 1;
+        assert_eq!(log_at(100).take(damaged.into()).err().unwrap().code, "log-damaged");
+    }
 }
