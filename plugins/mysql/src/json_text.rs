@@ -1,5 +1,5 @@
-//! Numbers in the text of MySQL's JSON. The server's own parser makes a double of a decimal, and gets the last digit
-//! of some doubles wrong, so a document with such a number is built from SQL's literals instead.
+//! Numbers in the text of MySQL's JSON. The server's own parser makes a double of a decimal, so a document with a
+//! number that might be one is built from SQL's literals instead.
 
 use crate::sql::literal;
 

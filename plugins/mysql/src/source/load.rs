@@ -41,7 +41,7 @@ impl ChunkReader {
                     connection.run(&format!("ROLLBACK TO {SAVEPOINT}"))?;
                     connection.packets.socket.give_back();
                 }
-                None => drop(own.run("UNLOCK TABLES")?),
+                None => _ = own.run("UNLOCK TABLES")?,
             }
         }
         Ok(rows)

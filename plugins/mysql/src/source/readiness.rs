@@ -56,7 +56,7 @@ pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) 
     for table in &catalog.tables {
         match connection.run(&format!("SELECT * FROM {} LIMIT 0", identifier(&table.name))) {
             Err(fault) if fault.class == FaultClass::Denied => missing.extend(grants.missing_on_database(&["SELECT"])),
-            outcome => drop(outcome?),
+            outcome => _ = outcome?,
         }
         locked.extend((!native::decode::<NativeTable>(&table.native)?.is_transactional).then_some(&table.name));
     }

@@ -65,7 +65,7 @@ pub fn add_foreign_keys<'t>(
                 Err(fault) if fault.class != FaultClass::Transient => {
                     notes.push(format!("A foreign key was left out: {}\n  {sql};", fault.message));
                 }
-                outcome => drop(outcome?),
+                outcome => _ = outcome?,
             }
         }
     }
