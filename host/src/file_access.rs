@@ -33,6 +33,30 @@ impl FileAccess {
         })
     }
 
+    /// The whole path of a database or a folder that a connector gets to use, and so is never a secret.
+    pub fn data_path(&self, path: &str) -> Result<PathBuf, Fault> {
+        let bad_url = |why: &str| {
+            Fault::needs_operator("bad-url", format!("the URL cannot be used: {why}"))
+                .with_advice("Write the whole path after the colon, as in sqlite:/data/shop.db or parquet:/data/lake.")
+        };
+        match (self, path) {
+            (_, "" | ":memory:") => Err(bad_url("it names no file")),
+            _ if path.starts_with('~') => Err(bad_url("only a shell knows what `~` stands for")),
+            (FileAccess::Anywhere, _) => std::path::absolute(path).map_err(|error| bad_url(&error.to_string())),
+            _ if !path.starts_with('/') => Err(bad_url("an agent takes no relative path")),
+            (FileAccess::Within { state_dir, allowed, .. }, _) => {
+                // A connector could walk down from a folder that is above the state.
+                let is_above_state = |real: &Path| is_in(&real_path(state_dir).unwrap_or_default(), real);
+                let is_allowed =
+                    |real: &PathBuf| allowing_folder(real, state_dir, allowed).is_some() && !is_above_state(real);
+                real_path(Path::new(path)).filter(is_allowed).ok_or_else(|| {
+                    path_denied(format!("{path} is not in a folder that this agent allows"))
+                        .with_advice("Start the agent with --allow DIR, and keep its state folder apart from the data.")
+                })
+            }
+        }
+    }
+
     /// The same for a log folder or a file in one, which a connector gets to read, and so is never a secret.
     pub fn log_path(&self, path: &Path) -> Result<PathBuf, Fault> {
         self.locate_log(path).map(|(folder, rest)| folder.join(rest))
@@ -118,6 +142,10 @@ mod tests {
             ["database/a", "data/../database/a", "data/new/../../a", "data/out/a", "data/dangling", "data/state/a"];
         for path in outside.map(absolute).iter().map(String::as_str).chain(["../relay.key"]) {
             assert_eq!(access.resolve(path).unwrap_err().code, "path-denied", "{path}");
+        }
+        assert_eq!(access.data_path(&absolute("data/lake")), Ok(root.join("data/lake")));
+        for path in outside.into_iter().chain(["data", "data/state/secrets"]).map(absolute) {
+            assert_eq!(access.data_path(&path).unwrap_err().code, "path-denied", "{path}");
         }
     }
 }

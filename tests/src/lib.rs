@@ -3,6 +3,7 @@
 //! Everything listens on loopback, lives in a temporary folder, and is stopped and removed when dropped.
 //! A step that goes wrong panics, and the logs of the processes involved are printed as the panic unwinds.
 
+pub mod any;
 mod certificates;
 pub mod compare;
 mod database;

@@ -1,6 +1,7 @@
 //! A source, a target, and the commands that replicate between them on one machine.
 
 use std::fs;
+use std::path::PathBuf;
 
 use toml::Value;
 
@@ -18,6 +19,7 @@ pub struct PipelineFile {
     pub replace_existing_rows: bool,
     /// More lines for `[source]`.
     pub source_keys: String,
+    pub target_keys: String,
 }
 
 impl PipelineFile {
@@ -29,6 +31,7 @@ impl PipelineFile {
             tables: Vec::new(),
             replace_existing_rows: false,
             source_keys: String::new(),
+            target_keys: String::new(),
         }
     }
 
@@ -44,7 +47,7 @@ impl PipelineFile {
         if self.replace_existing_rows {
             text += "existing_rows = \"replace\"\n";
         }
-        text
+        text + &self.target_keys
     }
 }
 
@@ -144,6 +147,10 @@ impl<D: Comparable> Pipeline<D> {
     pub fn write_secret(&self, name: &str, text: &str) {
         let folder = self.workdir.path("state/secrets");
         fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), text)).expect("a writable folder");
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.workdir.path("state")
     }
 
     pub fn has_spool(&self) -> bool {

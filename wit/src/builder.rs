@@ -1,14 +1,14 @@
 use std::mem;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::{ArrayRef, BooleanArray, LargeBinaryArray, RecordBatch, RecordBatchOptions, make_array};
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, MutableBuffer, NullBufferBuilder, ToByteSlice};
 use arrow_data::ArrayData;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{Field, Schema};
 
 use crate::reader::ColumnReader;
-use crate::{BatchError, CellType, MAX_VALUE_BYTES, MICROS_PER_DAY, Value};
+use crate::{BatchError, CellType, MAX_VALUE_BYTES, MICROS_PER_DAY, Value, loose};
 
 /// Builds a batch a cell at a time. Give every column one value for each row.
 pub struct RowsBuilder {
@@ -24,7 +24,13 @@ impl RowsBuilder {
     /// Begins a row.
     #[inline]
     pub fn add_row(&mut self) -> &mut [ColumnBuilder] {
-        self.rows += 1;
+        self.add_rows(1)
+    }
+
+    /// Begins several, to be filled a column at a time.
+    #[inline]
+    pub fn add_rows(&mut self, count: usize) -> &mut [ColumnBuilder] {
+        self.rows += count;
         &mut self.columns
     }
 
@@ -35,11 +41,15 @@ impl RowsBuilder {
     /// Encodes the rows and starts again empty.
     pub fn finish(&mut self) -> Result<Vec<u8>, BatchError> {
         let arrays = self.columns.iter_mut().map(ColumnBuilder::finish).collect::<Result<Vec<_>, _>>()?;
-        // Names are in the catalog; repeating them would cost every small batch.
-        let fields: Vec<_> = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true)).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(mem::take(&mut self.rows)));
-        encode(&RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
+        encode_columns(arrays, mem::take(&mut self.rows))
     }
+}
+
+pub(crate) fn encode_columns(arrays: Vec<ArrayRef>, rows: usize) -> Result<Vec<u8>, BatchError> {
+    // Names are in the catalog; repeating them would cost every small batch.
+    let fields: Vec<_> = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true)).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    encode(&RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }
 
 pub(crate) fn encode(batch: &RecordBatch) -> Result<Vec<u8>, BatchError> {
@@ -59,12 +69,14 @@ pub struct ColumnBuilder {
     /// Of text and bytes only.
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
+    /// Values of other types, each with its row, where `data` has a NULL.
+    strays: Vec<(usize, Vec<u8>)>,
 }
 
 impl ColumnBuilder {
-    fn new(cell_type: CellType) -> Self {
+    pub fn new(cell_type: CellType) -> Self {
         let (data, nulls) = (MutableBuffer::new(0), NullBufferBuilder::new(0));
-        Self { declared: cell_type, held_as: cell_type, data, offsets: vec![0], nulls }
+        Self { declared: cell_type, held_as: cell_type, data, offsets: vec![0], nulls, strays: Vec::new() }
     }
 
     #[inline(always)]
@@ -93,6 +105,21 @@ impl ColumnBuilder {
             (CellType::Text, Value::Text(text)) => self.push_variable(text.as_bytes()),
             _ => self.push_as_text(value),
         }
+    }
+
+    /// Adds a value that may be of another type than the column's, and that reads back as just that.
+    #[inline]
+    pub fn push_any(&mut self, value: Value<'_>) -> Result<(), BatchError> {
+        if self.declared.holds(value) {
+            return self.push(value);
+        }
+        let encoded = loose::encode(value);
+        if encoded.len() > MAX_VALUE_BYTES {
+            return Err(BatchError::ValueTooLarge(encoded.len()));
+        }
+        self.strays.push((self.nulls.len(), encoded));
+        self.push_null();
+        Ok(())
     }
 
     /// Adds a value given in canonical text.
@@ -143,15 +170,25 @@ impl ColumnBuilder {
             if self.declared == CellType::Bytes || !matches!(value, Value::Text(_)) {
                 return Err(BatchError::WrongType(self.declared));
             }
-            let earlier = self.finish()?;
+            let (strays, earlier) = (mem::take(&mut self.strays), self.finish()?);
             let reader = ColumnReader::new(&earlier, self.declared)?;
-            self.held_as = CellType::Text;
+            (self.held_as, self.strays) = (CellType::Text, strays);
             (0..earlier.len()).try_for_each(|row| self.push(reader.get(row)))?;
         }
         self.push_variable(value.to_string().as_bytes())
     }
 
-    fn finish(&mut self) -> Result<ArrayRef, BatchError> {
+    pub(crate) fn finish(&mut self) -> Result<ArrayRef, BatchError> {
+        let (mut strays, array) = (mem::take(&mut self.strays).into_iter().peekable(), self.finish_typed()?);
+        if strays.peek().is_none() {
+            return Ok(array);
+        }
+        let typed = ColumnReader::new(&array, self.declared)?;
+        let cell = |row| strays.next_if(|(at, _)| *at == row).map_or_else(|| loose::encode(typed.get(row)), |it| it.1);
+        Ok(Arc::new(LargeBinaryArray::from_iter_values((0..array.len()).map(cell))))
+    }
+
+    fn finish_typed(&mut self) -> Result<ArrayRef, BatchError> {
         let Self { held_as, data, offsets, mut nulls, .. } = mem::replace(self, Self::new(self.declared));
         let rows = nulls.len();
         let buffers = match held_as {

@@ -64,7 +64,7 @@ impl ChangesBuilder {
 pub struct Changes {
     rows: RowsReader,
     operations: Vec<Operation>,
-    width: usize,
+    pub(crate) width: usize,
 }
 
 impl Changes {
@@ -85,6 +85,16 @@ impl Changes {
     /// One for each row.
     pub fn operations(&self) -> &[Operation] {
         &self.operations
+    }
+
+    /// Its place among the changes of all tables in its batch.
+    pub fn number(&self, row: usize) -> u32 {
+        if let Value::Int(number) = self.rows.get(row, self.width + 1) { number as u32 } else { 0 }
+    }
+
+    /// In which an absent cell reads as NULL.
+    pub fn cells(&self) -> &RowsReader {
+        &self.rows
     }
 
     /// Whether no cell of the row is absent.

@@ -3,22 +3,29 @@
 //! A batch is an Arrow IPC stream of one record batch, with one column for each of the table's. A column has the
 //! Arrow type of its [`CellType`]. If it holds a value that this type cannot (`NaN` in a decimal, a date of
 //! `infinity`), the whole column is UTF-8 in that batch, with the other values in their [canonical text](Value).
+//! If it holds a value of another type, as SQLite's may, the whole column is `LargeBinary` with [`loose`] cells.
 //!
 //! A batch of changes has three more columns at the end; see [`ChangesBuilder`].
 
 mod builder;
 mod calendar;
 mod changes;
+pub mod loose;
+mod model;
+mod names;
 mod pack;
 mod reader;
+mod recast;
 mod text;
 mod value;
 
 pub use builder::{ColumnBuilder, RowsBuilder};
 pub use calendar::{MICROS_PER_DAY, TimestampText, calendar_date, days_since_1970};
 pub use changes::{Changes, ChangesBuilder, Operation, drop_changes_before};
+pub use names::NamePattern;
 pub use pack::{pack, unpack};
 pub use reader::{RawCells, RawColumn, RowsReader};
+pub use recast::Recast;
 pub use value::{CellType, Value};
 
 /// A batch is sent once it holds about this much.

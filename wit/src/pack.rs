@@ -87,9 +87,13 @@ fn number_buffers(arrow: &[u8]) -> Option<Vec<Numbers>> {
     for field in schema.header_as_schema()?.fields()? {
         // The first buffer marks the NULLs, and text has its characters in a third.
         let start = (arrow.len() - body.len()).checked_add(usize::try_from(buffers.nth(1)?.offset()).ok()?)?;
-        if matches!(field.type_type(), Type::Utf8 | Type::Binary) {
+        if let kind @ (Type::Utf8 | Type::Binary | Type::LargeBinary) = field.type_type() {
             buffers.next()?;
-            found.push(Numbers { start, cells: rows.checked_add(1)?, width: 4 });
+            found.push(Numbers {
+                start,
+                cells: rows.checked_add(1)?,
+                width: if kind == Type::LargeBinary { 8 } else { 4 },
+            });
         }
         found.extend(number_width(&field).map(|width| Numbers { start, cells: rows, width }));
     }

@@ -1,15 +1,15 @@
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BinaryArray, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, BinaryArray, LargeBinaryArray, RecordBatch, StringArray};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::DataType;
 
-use crate::{BatchError, CellType, Value};
+use crate::{BatchError, CellType, Value, loose};
 
 /// A decoded batch. A value reads the same whether or not its column fell back to text.
 pub struct RowsReader {
     columns: Vec<ColumnReader>,
-    rows: usize,
+    batch: RecordBatch,
 }
 
 impl RowsReader {
@@ -19,11 +19,15 @@ impl RowsReader {
             return Err(BatchError::Malformed(format!("{} columns instead of {}", batch.num_columns(), types.len())));
         }
         let columns = batch.columns().iter().zip(types).map(|(array, cell_type)| ColumnReader::new(array, *cell_type));
-        Ok(Self { columns: columns.collect::<Result<_, _>>()?, rows: batch.num_rows() })
+        Ok(Self { columns: columns.collect::<Result<_, _>>()?, batch })
     }
 
     pub fn rows(&self) -> usize {
-        self.rows
+        self.batch.num_rows()
+    }
+
+    pub(crate) fn array(&self, column: usize) -> ArrayRef {
+        self.batch.column(column).clone()
     }
 
     #[inline]
@@ -39,9 +43,9 @@ impl RowsReader {
             Cells::Text(texts) if *cell_type == CellType::Text => {
                 RawCells::Variable { offsets: texts.value_offsets(), data: texts.value_data() }
             }
-            Cells::Text(_) | Cells::Bits(_) => RawCells::Other,
+            Cells::Text(_) | Cells::Bits(_) | Cells::Loose(_) => RawCells::Other,
         };
-        RawColumn { rows: self.rows, cells, nulls: nulls.as_ref() }
+        RawColumn { rows: self.rows(), cells, nulls: nulls.as_ref() }
     }
 }
 
@@ -58,7 +62,7 @@ pub enum RawCells<'a> {
     Fixed(&'a [u8]),
     /// Text or bytes, each from one offset to the next.
     Variable { offsets: &'a [i32], data: &'a [u8] },
-    /// Booleans, or a column that fell back to text.
+    /// Booleans, or a column that fell back to text or to loose cells.
     Other,
 }
 
@@ -88,12 +92,18 @@ enum Cells {
     Fixed(Buffer),
     Bytes(BinaryArray),
     Text(StringArray),
+    Loose(LargeBinaryArray),
 }
 
 impl ColumnReader {
     pub(crate) fn new(array: &ArrayRef, cell_type: CellType) -> Result<Self, BatchError> {
         let cells = match array.data_type() {
             DataType::Utf8 if cell_type != CellType::Bytes => Cells::Text(array.as_string().clone()),
+            DataType::LargeBinary
+                if array.as_binary::<i64>().iter().flatten().all(|cell| loose::decode(cell_type, cell).is_some()) =>
+            {
+                Cells::Loose(array.as_binary().clone())
+            }
             other if *other != cell_type.arrow() => {
                 return Err(BatchError::Malformed(format!("a column of {other} where {cell_type:?} belongs")));
             }
@@ -118,6 +128,7 @@ impl ColumnReader {
             Cells::Text(texts) => Value::parse(self.cell_type, texts.value(row)),
             Cells::Bytes(values) => Value::Bytes(values.value(row)),
             Cells::Bits(bits) => Value::Boolean(bits.value(row)),
+            Cells::Loose(cells) => loose::decode(self.cell_type, cells.value(row)).expect("it was checked"),
         }
     }
 }

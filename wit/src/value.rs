@@ -21,6 +21,28 @@ pub enum CellType {
 }
 
 impl CellType {
+    /// Whether the value is NULL or of this very type.
+    #[inline]
+    pub fn holds(self, value: Value<'_>) -> bool {
+        matches!(
+            (self, value),
+            (_, Value::Null)
+                | (Self::Boolean, Value::Boolean(_))
+                | (Self::Int16 | Self::Int32 | Self::Int64, Value::Int(_))
+                | (Self::UInt64, Value::UInt(_))
+                | (Self::Float32, Value::Float32(_))
+                | (Self::Float64, Value::Float64(_))
+                | (Self::Decimal { .. }, Value::Decimal { .. })
+                | (Self::Bytes, Value::Bytes(_))
+                | (Self::Date, Value::Date(_))
+                | (Self::Time, Value::Time(_))
+                | (Self::Timestamp, Value::Timestamp(_))
+                | (Self::TimestampUtc, Value::TimestampUtc(_))
+                | (Self::Uuid, Value::Uuid(_))
+                | (Self::Text, Value::Text(_))
+        )
+    }
+
     pub(crate) fn arrow(self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
@@ -83,12 +105,13 @@ impl Value<'_> {
             Self::Null => put(0, &[]),
             Self::Text(text) => put(1, text.as_bytes()),
             Self::Boolean(flag) => put(2, &[flag.into()]),
-            Self::Int(n) | Self::Time(n) | Self::Timestamp(n) | Self::TimestampUtc(n) => put(2, &n.to_le_bytes()),
+            Self::Int(n) => put(5, &n.to_le_bytes()),
+            Self::Time(n) | Self::Timestamp(n) | Self::TimestampUtc(n) => put(2, &n.to_le_bytes()),
             Self::UInt(n) => put(2, &n.to_le_bytes()),
             Self::Float32(n) => put(2, &n.to_le_bytes()),
-            Self::Float64(n) => put(2, &n.to_le_bytes()),
+            Self::Float64(n) => put(3, &n.to_le_bytes()),
             Self::Decimal { units, .. } => put(2, &units.to_le_bytes()),
-            Self::Bytes(bytes) => put(2, bytes),
+            Self::Bytes(bytes) => put(4, bytes),
             Self::Date(days) => put(2, &days.to_le_bytes()),
             Self::Uuid(bytes) => put(2, &bytes),
         }

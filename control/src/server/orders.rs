@@ -108,7 +108,7 @@ fn learn(pipeline: &Pipeline, agent: &str, report: &PipelineReport) -> Option<Pi
     let is_under_way = |name: &str, target: &Target| {
         report.targets.get(name).is_some_and(|(generation, progress)| {
             *generation == target.generation
-                && matches!(progress.state, PipelineState::Loading | PipelineState::Streaming)
+                && matches!(progress.state, PipelineState::Loading | PipelineState::Streaming | PipelineState::Finished)
         })
     };
     let has_news = (report.lineage.is_some() && report.lineage != pipeline.lineage)
@@ -165,6 +165,7 @@ fn assignment(state: &State, pipeline: &Pipeline, agent: &str) -> Assignment {
             term: pipeline.term,
             routes,
             brokers: state.broker_routes(pipeline),
+            mask_secret: pipeline.mask_secret.clone(),
         }),
         applies,
         leaving,

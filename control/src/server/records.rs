@@ -60,6 +60,9 @@ pub struct Pipeline {
     /// In the capture mode `log-files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<LogFiles>,
+    /// It is kept here so that it goes wherever capture does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask_secret: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -12,8 +12,18 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SHOWN_CHARS: usize = 160;
 const HIDDEN: &str = "***";
 /// Keys whose values are no secret.
-const PLAIN_KEYS: [&str; 8] =
-    ["name", "load_rate", "runs_on", "capture", "tables", "brokers", "existing_rows", "apply_on"];
+const PLAIN_KEYS: [&str; 10] = [
+    "name",
+    "load_rate",
+    "runs_on",
+    "capture",
+    "tables",
+    "exclude_tables",
+    "drop_columns",
+    "brokers",
+    "existing_rows",
+    "apply_on",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpecError {
@@ -106,7 +116,8 @@ fn redact(line: &str) -> String {
         let is_section_or_list = line.is_empty() || line.starts_with('[') || line.ends_with([',', ']']);
         return if is_section_or_list && is_plain(line) { line } else { HIDDEN }.to_owned();
     };
-    if check_name(key).is_err() {
+    let is_column = key.starts_with('"') && key.ends_with('"') && is_plain(key);
+    if check_name(key).is_err() && !is_column {
         return HIDDEN.to_owned();
     }
     let resembles = |known: &str| strsim::damerau_levenshtein(&key.to_lowercase(), known) <= 2;

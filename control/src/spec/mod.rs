@@ -2,11 +2,14 @@
 
 mod file;
 mod name;
+mod rules;
 mod size;
 mod source;
 #[cfg(test)]
 mod tests;
 mod url;
+
+use std::collections::BTreeMap;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -16,6 +19,7 @@ use utoipa::ToSchema;
 pub use self::file::SpecError;
 pub(crate) use self::file::without_values;
 pub use self::name::{NameError, PipelineName, check_name, check_user_name, shown_name};
+pub use self::rules::{Mask, Retype, Shaping, Unfit};
 pub use self::size::{Rate, SizeError, parse_size};
 pub use self::source::{CaptureMode, MAX_BROKERS, SourceSpec, plain_folder};
 pub use self::url::{DatabaseUrl, UrlError};
@@ -48,6 +52,12 @@ pub struct TargetSpec {
     pub apply_on: Option<String>,
     #[serde(default, deserialize_with = "secret_name")]
     pub password_secret: Option<String>,
+    /// By column pattern, what to do with a value that does not fit. With no rule, the pipeline stops.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unfit: BTreeMap<String, Unfit>,
+    /// By column pattern, the type to give it in place of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<String, Retype>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -81,13 +91,14 @@ impl PipelineSpec {
 impl TargetSpec {
     pub fn at(url: DatabaseUrl) -> TargetSpec {
         let (name, existing_rows) = (default_target_name(), ExistingRows::Refuse);
-        TargetSpec { name, url, existing_rows, apply_on: None, password_secret: None }
+        let (apply_on, password_secret, unfit, types) = Default::default();
+        TargetSpec { name, url, existing_rows, apply_on, password_secret, unfit, types }
     }
 }
 
 pub fn check_secret_name(name: &str) -> Result<(), String> {
     check_name(name)
-        .map_err(|error| format!("`password_secret` is the plain name of a file in the secrets folder: {error}"))
+        .map_err(|error| format!("a secret is given as the plain name of a file in the secrets folder: {error}"))
 }
 
 fn default_target_name() -> String {

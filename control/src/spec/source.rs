@@ -1,19 +1,21 @@
 //! A pipeline's source.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::{DatabaseUrl, Rate, check_name, secret_name};
+use super::rules::new_names;
+use super::{DatabaseUrl, Mask, Rate, Shaping, check_name, secret_name};
 
 /// The preferred one and two standbys.
 pub const MAX_BROKERS: usize = 3;
 const MAX_BACKUP_FOLDERS: usize = 16;
 const MAX_FOLDER_BYTES: usize = 4096;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields, expecting = "a source with a `url`")]
 pub struct SourceSpec {
     pub url: DatabaseUrl,
@@ -21,6 +23,23 @@ pub struct SourceSpec {
     /// Patterns; none means every table.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "patterns")]
     pub tables: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exclude_tables: Vec<String>,
+    /// Patterns of columns that never leave the capture agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drop_columns: Vec<String>,
+    /// By column pattern, what leaves in place of its values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub mask: BTreeMap<String, Mask>,
+    /// A file in the secrets folder, with the key of hashed columns. Without it, the pipeline gets a random one.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "secret_name")]
+    pub mask_secret: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "new_names")]
+    pub rename_schemas: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "new_names")]
+    pub rename_tables: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "new_names")]
+    pub rename_columns: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "secret_name")]
     pub password_secret: Option<String>,
     /// A cap on how fast the load reads.
@@ -54,8 +73,16 @@ impl fmt::Display for CaptureMode {
 
 impl SourceSpec {
     pub fn at(url: DatabaseUrl) -> SourceSpec {
-        let (capture, tables, password_secret, load_rate, brokers, log_folder, log_backup_folders) = Default::default();
-        SourceSpec { url, capture, tables, password_secret, load_rate, brokers, log_folder, log_backup_folders }
+        SourceSpec { url, ..SourceSpec::default() }
+    }
+
+    pub fn shaping(&self) -> Shaping {
+        let SourceSpec { drop_columns, mask, rename_schemas, rename_tables, rename_columns, .. } = self.clone();
+        Shaping { drop_columns, mask, rename_schemas, rename_tables, rename_columns }
+    }
+
+    pub fn copies_once(&self) -> bool {
+        self.capture == Some(CaptureMode::None)
     }
 
     pub fn reads_log_files(&self) -> bool {

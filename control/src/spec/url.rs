@@ -6,6 +6,9 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize, Serializer};
 
+/// These are known to be followed by a path, which may hold an `@`.
+const FILE_SCHEMES: [&str; 2] = ["sqlite", "parquet"];
+
 /// No variant holds any of the text, since in a malformed URL any part may be the password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UrlError {
@@ -22,9 +25,7 @@ pub enum UrlError {
     SeveralHosts,
     #[error("the URL's host is not a name, an IPv4 address or an IPv6 address in brackets")]
     BadHost,
-    #[error(
-        "the URL's port is not a number from 1 to 65535; write it as in postgres://user:password@host:5432/database"
-    )]
+    #[error("the URL's port is not a number from 1 to 65535; write it as in SCHEME://user:password@host:PORT/database")]
     BadPort,
     #[error("a parameter of the URL is not written as name=value; percent-encode `&` in a value as %26")]
     BadParameter,
@@ -74,6 +75,18 @@ impl DatabaseUrl {
 
     pub fn path(&self) -> &str {
         &self.path
+    }
+
+    /// For a URL that names a file, the same with its whole path.
+    pub fn anchored(self) -> std::io::Result<DatabaseUrl> {
+        if !FILE_SCHEMES.contains(&&*self.scheme)
+            || self.host.is_some()
+            || self.path.is_empty()
+            || self.path.starts_with(['~', ':'])
+        {
+            return Ok(self);
+        }
+        Ok(DatabaseUrl { path: std::path::absolute(&self.path)?.to_string_lossy().into_owned(), ..self })
     }
 
     /// All but `password`.
@@ -184,7 +197,7 @@ impl FromStr for DatabaseUrl {
         let rest = match rest.strip_prefix("//") {
             Some(authority) => url.read_authority(authority)?,
             // `user:password@host` would otherwise pass as a scheme and a path.
-            None if has_stray_at(rest) => return Err(UrlError::NotAUrl),
+            None if has_stray_at(rest) && !FILE_SCHEMES.contains(&&*url.scheme) => return Err(UrlError::NotAUrl),
             None => rest,
         };
         let (path, query) = rest.split_once('?').unwrap_or((rest, ""));

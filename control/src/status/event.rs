@@ -52,6 +52,8 @@ pub enum EventKind {
     OwnReader,
     SharedReader,
     Cutover,
+    /// A copy with no stream is whole.
+    Finished,
     Takeover,
     Broker,
 }

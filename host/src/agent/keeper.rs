@@ -209,7 +209,13 @@ impl Keeper {
             Ok::<_, Fault>(Arc::new(Brokers::new(self.agent.site.clone(), self.name.clone(), identity, routes.clone())))
         };
         let brokers = order.brokers.as_ref().map(brokers).transpose()?;
-        Ok(SourceDatabase { term: Some(order.term), brokers, ..self.agent.source(&self.name, &order.source)? })
+        let mask_secret = order.mask_secret.clone();
+        Ok(SourceDatabase {
+            term: Some(order.term),
+            brokers,
+            mask_secret,
+            ..self.agent.source(&self.name, &order.source)?
+        })
     }
 
     fn target(&self, sealed: &Sealed) -> Result<TargetDatabase, Fault> {

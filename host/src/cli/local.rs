@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use clap::Args;
 use sqlflow_control::api::agent::Goal;
-use sqlflow_control::spec::PipelineSpec;
+use sqlflow_control::spec::{DatabaseUrl, PipelineSpec};
 use sqlflow_control::status::{PipelineState, Progress};
 use tokio::time::sleep;
 
@@ -43,7 +43,8 @@ impl PipelineArguments {
     async fn open(self) -> anyhow::Result<(SourceDatabase, Vec<TargetDatabase>)> {
         let spec = match (self.file, self.from.zip(self.to)) {
             (_, Some((from, to))) => {
-                PipelineSpec::between(from.parse().context("--from")?, to.parse().context("--to")?)
+                let url = |text: String| anyhow::Ok(text.parse::<DatabaseUrl>()?.anchored()?);
+                PipelineSpec::between(url(from).context("--from")?, url(to).context("--to")?)
             }
             (file, None) => PipelineSpec::read(&file.expect("clap requires one or the other"))?,
         };
@@ -69,13 +70,14 @@ pub async fn run(arguments: PipelineArguments, until: Option<Until>) -> anyhow::
 
 pub async fn cutover(arguments: PipelineArguments) -> anyhow::Result<()> {
     drive(arguments, Mode::Cutover, Some(Goal::Cutover)).await?.iter().try_for_each(print)?;
-    Ok(print("The target has all that the source had committed, and is ready for writes.")?)
+    Ok(print(super::CUT_OVER)?)
 }
 
 /// Runs the pipeline, showing its progress, until it reaches `goal`, fails or is told to stop.
 async fn drive(arguments: PipelineArguments, mode: Mode, goal: Option<Goal>) -> anyhow::Result<Vec<String>> {
     let stop = stop_signal()?;
     let (source, targets) = arguments.open().await?;
+    let goal = goal.or(source.spec.copies_once().then_some(Goal::Loaded));
     let capture = Capture::new(source, mode, None);
     capture
         .retarget(|_| false, targets.into_iter().map(|it| (it.spec.name.clone(), Route::Local(it.spec))).collect())
@@ -121,7 +123,8 @@ impl Narrator<'_> {
             let is_due = is_last || progress.state != told.state || told_at.elapsed() >= interval;
             if is_due && progress.to_string() != told.to_string() {
                 // Faults are logged, or end the command.
-                if matches!(progress.state, PipelineState::Loading | PipelineState::Streaming) {
+                if matches!(progress.state, PipelineState::Loading | PipelineState::Streaming | PipelineState::Finished)
+                {
                     remark(if targets.len() > 1 { format!("{name}: {progress}") } else { progress.to_string() });
                 }
                 (*told, *told_at) = (progress.clone(), Instant::now());

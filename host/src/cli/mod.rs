@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod brokers;
 mod connections;
+mod demo;
 mod local;
 mod output;
 mod pipelines;
@@ -25,6 +26,8 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use self::remote::Remote;
+
+const CUT_OVER: &str = "The target has all that the source had committed, and is ready for writes.";
 
 /// Loads a database and keeps it in step.
 #[derive(Parser)]
@@ -65,6 +68,8 @@ enum Command {
         #[arg(long)]
         target: Option<String>,
     },
+    /// Try it out: a control plane, two agents and a live relayed pipeline, with no database server
+    Demo(demo::DemoArguments),
     /// Run the control plane
     Control(services::ControlArguments),
     /// Run an agent
@@ -165,6 +170,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Check(pipeline) => local::check(pipeline).await,
         Command::Cutover(pipeline) => local::cutover(pipeline).await,
         Command::Reset { pipeline, target } => local::reset(pipeline, target).await,
+        Command::Demo(arguments) => demo::run(arguments).await,
         Command::Control(arguments) => services::control(arguments).await,
         Command::Agent(arguments) => services::agent(arguments).await,
         Command::Broker(arguments) => services::broker(arguments).await,

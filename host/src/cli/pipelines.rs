@@ -92,7 +92,11 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
         PipelineCommand::Apply { file } => client.apply(&PipelineSpec::read(&file)?).await?,
         PipelineCommand::Start { name } => client.start(&name).await?,
         PipelineCommand::Pause { name } => client.pause(&name).await?,
-        PipelineCommand::Cutover { name, target } => client.cutover(&name, target).await?,
+        PipelineCommand::Cutover { name, target } => {
+            let mut outcome = client.cutover(&name, target).await?;
+            outcome.notes.push(super::CUT_OVER.to_owned());
+            outcome
+        }
         PipelineCommand::AddTarget { name, target, database, apply_on, existing_rows } => {
             check_name(&target).context("the target's name is not valid")?;
             let (url, password_secret) = database.parse()?;
@@ -102,7 +106,10 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
             ensure!(is_new, taken.with_advice("`sqlflow pipeline apply` changes one."));
             let existing_rows = if existing_rows == "replace" { ExistingRows::Replace } else { ExistingRows::Refuse };
             client
-                .set_target(&name, &TargetSpec { name: target, url, existing_rows, apply_on, password_secret })
+                .set_target(
+                    &name,
+                    &TargetSpec { name: target, existing_rows, apply_on, password_secret, ..TargetSpec::at(url) },
+                )
                 .await?
         }
         PipelineCommand::RemoveTarget { name, target, force } => client.remove_target(&name, &target, force).await?,

@@ -1,11 +1,11 @@
 //! A pipeline's status and checkup, for people.
 
 use bytesize::ByteSize;
-use sqlflow_control::api::admin::{Checkup, PipelineStatus, Plan};
+use sqlflow_control::api::admin::{Checkup, ColumnMapping, PipelineStatus, Plan};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::Progress;
 
-use super::output::Details;
+use super::output::{Details, table};
 use crate::pipeline::upkeep::statement_lines;
 
 pub fn checkup(pipeline: &PipelineName, checkup: &Checkup) -> Vec<String> {
@@ -18,6 +18,10 @@ pub fn checkup(pipeline: &PipelineName, checkup: &Checkup) -> Vec<String> {
         lines.push(format!("On the {side}, {url}, Prepare would run:"));
         lines.extend(statement_lines(&plan.statements).chain([String::new()]));
     }
+    for target in checkup.targets.iter().filter(|target| !target.columns.is_empty()) {
+        lines.push(format!("The columns on {}:", target.url));
+        lines.extend(mappings(&target.columns).into_iter().map(|line| format!("  {line}")).chain([String::new()]));
+    }
     lines.extend(plans.iter().flat_map(|(_, _, plan)| plan.notes.clone()));
     for target in checkup.targets.iter().filter(|target| target.plan.is_none()) {
         let stage = if target.is_loaded { "is loaded" } else { "has begun to load" };
@@ -29,6 +33,21 @@ pub fn checkup(pipeline: &PipelineName, checkup: &Checkup) -> Vec<String> {
     }
     if let Some(tables) = checkup.tables.filter(|_| !plans.is_empty() && checkup.verdict().is_ok()) {
         lines.push(format!("Pipeline {pipeline} is ready. Tables to replicate: {tables}."));
+    }
+    lines
+}
+
+fn mappings(columns: &[ColumnMapping]) -> Vec<String> {
+    let row = |ColumnMapping { column, source_type, target_column, target_type, risks, rule }: &ColumnMapping| {
+        let risks = (!risks.is_empty()).then(|| format!("! might not fit: {}", risks.join(", ")));
+        let remarks = risks.into_iter().chain(rule.clone()).collect::<Vec<_>>().join("; ");
+        [column.clone(), format!("{source_type:.40}"), target_column.clone(), format!("{target_type:.40}"), remarks]
+    };
+    let mut lines = table(["SOURCE", "TYPE", "TARGET", "TYPE", ""], columns.iter().map(row));
+    if columns.iter().any(|column| !column.risks.is_empty()) {
+        lines.push(
+            "A value that does not fit stops the pipeline, unless `unfit` or `types` in [[target]] maps it.".to_owned(),
+        );
     }
     lines
 }

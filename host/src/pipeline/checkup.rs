@@ -5,6 +5,7 @@ use sqlflow_control::status::Fault;
 
 use super::checkpoint::{Checkpoint, Stage};
 use super::folder::Side;
+use super::shaping::{Censor, Seal};
 use super::{SourceDatabase, TargetDatabase, estimate, needs};
 use crate::log_files::protocol::Request;
 use crate::sandbox::model::{self, Catalog};
@@ -20,10 +21,14 @@ pub async fn tables(source: &SourceDatabase) -> Result<Vec<TableInfo>, Fault> {
     Ok(leaves.map(describe).collect())
 }
 
-/// What Prepare would do on the source, and the catalog that a new target would get.
-pub async fn preview_source(database: &SourceDatabase, lineage: Option<&str>) -> Result<(Checkup, Catalog), Fault> {
+/// What a new target would get.
+pub type Offer = (Catalog, Seal);
+
+/// What Prepare would do on the source.
+pub async fn preview_source(database: &SourceDatabase, lineage: Option<&str>) -> Result<(Checkup, Offer), Fault> {
     let mut source = database.open().await?;
     let catalog = source.discover().await?;
+    let censor = Censor::for_samples(database, &catalog)?;
     let mut plan = for_api(source.preview(&catalog, lineage).await?);
     plan.notes.extend(catalog.notes.iter().cloned());
     if database.spec.reads_log_files() && database.spec.brokers.is_empty() {
@@ -31,22 +36,35 @@ pub async fn preview_source(database: &SourceDatabase, lineage: Option<&str>) ->
         database.log_folders(&mut source).await?.answer(Request::List { prefix: "/".to_owned() }).await?;
     }
     // A role that lacks grants may not be able to read.
-    let estimate = if plan.problems.is_empty() { Some(estimate::of_load(&mut source, &catalog).await?) } else { None };
+    let estimate =
+        if plan.problems.is_empty() { Some(estimate::of_load(&mut source, &catalog, &censor).await?) } else { None };
     let tables = catalog.tables.iter().filter(|table| !table.partitioned).count() as u64;
     let source = database.spec.url.to_string();
-    Ok((Checkup { source, plan: Some(plan), tables: Some(tables), estimate, targets: Vec::new() }, catalog))
+    Ok((
+        Checkup { source, plan: Some(plan), tables: Some(tables), estimate, targets: Vec::new() },
+        (catalog, Seal::keyless(database)),
+    ))
 }
 
-/// With no `catalog`, a target that has not begun gets no plan.
-pub async fn preview_target(database: &TargetDatabase, catalog: Option<&Catalog>) -> Result<TargetCheckup, Fault> {
+/// With no `offer`, a target that has not begun gets no plan.
+pub async fn preview_target(database: &TargetDatabase, offer: Option<&Offer>) -> Result<TargetCheckup, Fault> {
     let mut target = database.open().await?;
-    let stage = Checkpoint::read(target.checkpoint().await?)?.stage;
-    let plan = match catalog.filter(|_| stage == Stage::Preparing) {
-        Some(catalog) => Some(for_api(target.preview(catalog, database.replaces_rows()).await?)),
-        None => None,
+    let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+    let (plan, columns) = match (checkpoint.stage, offer) {
+        (Stage::Preparing, None) => (None, Vec::new()),
+        (Stage::Preparing, Some((catalog, seal))) => {
+            let mapping = database.mapping(&mut target, catalog, seal).await?;
+            let mut plan = for_api(target.preview(&mapping.catalog, database.replaces_rows()).await?);
+            plan.notes.extend(mapping.notes.iter().cloned());
+            (Some(plan), mapping.describe())
+        }
+        _ => {
+            offer.map_or(Ok(()), |(_, seal)| seal.require_same_as(&checkpoint.seal))?;
+            (None, database.mapping(&mut target, &checkpoint.catalog(), &checkpoint.seal).await?.describe())
+        }
     };
     let (name, url) = (database.spec.name.clone(), database.spec.url.to_string());
-    Ok(TargetCheckup { name, url, plan, is_loaded: matches!(stage, Stage::Whole { .. }) })
+    Ok(TargetCheckup { name, url, plan, is_loaded: matches!(checkpoint.stage, Stage::Whole { .. }), columns })
 }
 
 /// For a pipeline that runs in one process. It also tests that the memory suffices, and that there is no gap.
@@ -63,14 +81,14 @@ pub async fn check(source: &SourceDatabase, targets: &[TargetDatabase]) -> Resul
     }
 
     let mut checkup = Checkup { source: source.spec.url.to_string(), ..Checkup::default() };
-    let mut catalog = None;
+    let mut offer = None;
     if checkpoints.iter().any(|checkpoint| checkpoint.stage == Stage::Preparing) {
         let furthest = checkpoints.iter().max_by_key(|it| (it.stage != Stage::Preparing, it.lineage.is_some()));
         let (preview, discovered) = preview_source(source, furthest.and_then(|it| it.lineage.as_deref())).await?;
-        (checkup, catalog) = (preview, Some(discovered));
+        (checkup, offer) = (preview, Some(discovered));
     }
     for target in targets {
-        checkup.add(preview_target(target, catalog.as_ref()).await.map_err(|fault| about(target, fault))?);
+        checkup.add(preview_target(target, offer.as_ref()).await.map_err(|fault| about(target, fault))?);
     }
     Ok(checkup)
 }
@@ -84,7 +102,11 @@ async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<C
             needs::reserve_for_load(side, memory, &source.site)?;
         }
     }
+    if checkpoint.stage != Stage::Preparing {
+        Seal::keyless(source).require_same_as(&checkpoint.seal)?;
+    }
     if checkpoint.stage != Stage::Preparing
+        && !checkpoint.seal.copies_once
         && let Err(fault) = source.open().await?.verify(&checkpoint.catalog(), &checkpoint.applied.position).await
         // A pipeline that is running may have released that position since it was read.
         && Checkpoint::read(target.checkpoint().await?)?.applied == checkpoint.applied

@@ -25,6 +25,8 @@ pub struct SourceDatabase {
     pub term: Option<u64>,
     /// None if log files are read on this machine.
     pub brokers: Option<Arc<Brokers>>,
+    /// The one that a control plane keeps for the pipeline.
+    pub mask_secret: Option<String>,
     pub memory: Arc<Allowance>,
 }
 
@@ -38,7 +40,7 @@ pub struct TargetDatabase {
 
 impl SourceDatabase {
     pub fn new(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec) -> Self {
-        Self { memory: site.memory.allowance(), site, pipeline, spec, term: None, brokers: None }
+        Self { memory: site.memory.allowance(), site, pipeline, spec, term: None, brokers: None, mask_secret: None }
     }
 
     /// The same, with a share of the memory of its own.
@@ -49,14 +51,22 @@ impl SourceDatabase {
     pub async fn open(&self) -> Result<Source, Fault> {
         let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
         let capture_mode = capture_mode(&connector, self.spec.capture)?;
-        let (pipeline, tables, readers) =
-            (self.pipeline.to_string(), self.spec.tables.clone(), self.site.workers.count as u32);
-        let settings = SourceSettings { endpoint, pipeline, capture_mode, tables, term: self.term, readers };
+        let settings = SourceSettings {
+            endpoint,
+            pipeline: self.pipeline.to_string(),
+            capture_mode,
+            tables: self.spec.tables.clone(),
+            excluded_tables: self.spec.exclude_tables.clone(),
+            hidden_columns: self.spec.drop_columns.iter().chain(self.spec.mask.keys()).cloned().collect(),
+            term: self.term,
+            readers: self.site.workers.count as u32,
+        };
         let opening = connector.open_source(&settings, self.site.files.clone(), self.memory.clone());
         let mut source = opening.await.map_err(unreachable)?;
         if self.spec.reads_log_files() && connector.reads_log_files() {
             let reader = match &self.brokers {
                 Some(brokers) => LogReader::Brokered(brokers.clone(), None),
+                None if !self.spec.brokers.is_empty() => return Ok(source),
                 None => LogReader::Local(self.log_folders(&mut source).await?),
             };
             source.grant_log_files(reader);
@@ -94,6 +104,10 @@ impl TargetDatabase {
         connector.open_target(&settings, self.site.files.clone(), self.memory.clone()).await.map_err(unreachable)
     }
 
+    pub fn dialect(&self) -> Result<String, Fault> {
+        Ok(self.site.sandbox.connector_for(self.spec.url.scheme())?.0.descriptor.name.clone())
+    }
+
     pub fn folder(&self) -> TargetFolder {
         self.site.folder(&self.pipeline).target(&self.spec.name)
     }
@@ -125,6 +139,14 @@ fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<
         }
     };
     let path = match url.host() {
+        Some(_) if connector.uses_path() && default_port.is_none() => {
+            let scheme = url.scheme();
+            return Err(Fault::needs_operator("bad-url", format!("{url} has a host, where a path belongs"))
+                .with_advice(format!(
+                    "Write {scheme}:/whole/path, or {scheme}:relative/path, without the two slashes."
+                )));
+        }
+        _ if connector.uses_path() => site.files.data_path(url.path())?.to_string_lossy().into_owned(),
         None if default_port.is_none() => site.files.resolve(url.path())?.to_string_lossy().into_owned(),
         _ => url.path().to_owned(),
     };
@@ -140,11 +162,11 @@ fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<
     Ok((connector, endpoint))
 }
 
-fn read_secret(site: &Site, name: &str) -> Result<String, Fault> {
+pub(super) fn read_secret(site: &Site, name: &str) -> Result<String, Fault> {
     let path = site.secret_file(name);
     let text = fs::read_to_string(&path).map_err(|error| {
         Fault::needs_operator("bad-secret", format!("cannot read the secret {}: {error}", path.display()))
-            .with_advice("Put the password in that file, as UTF-8, on the machine that connects to the database.")
+            .with_advice("Put it in that file, as UTF-8, on the machine that connects to the database.")
     })?;
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

@@ -20,6 +20,7 @@ use sqlflow_relay::spool::{Point, Room, Spool};
 use tokio_util::task::TaskTracker;
 
 use super::setback::{crashed, spool_fault};
+use super::shaping::Seal;
 use crate::sandbox::model::Catalog;
 
 const LINEAGE_FILE: &str = "lineage.json";
@@ -55,6 +56,8 @@ impl Side {
 pub struct Origin {
     pub lineage: String,
     pub catalog: Catalog,
+    #[serde(default)]
+    pub seal: Seal,
 }
 
 #[derive(Clone)]
@@ -163,7 +166,7 @@ impl TargetFolder {
     }
 }
 
-fn unusable(dir: &Path, error: io::Error) -> Fault {
+pub fn unusable(dir: &Path, error: io::Error) -> Fault {
     Fault::needs_operator("state-unusable", format!("cannot use the folder {}: {error}", dir.display()))
         .with_advice("Give --state-dir a folder that this user may write to.")
 }

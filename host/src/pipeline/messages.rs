@@ -15,6 +15,7 @@ use sqlflow_relay::transfer::Ticket;
 
 use super::checkpoint::{Applied, Checkpoint, Chunk};
 use super::setback::{Setback, out_of_step};
+use super::shaping::Seal;
 use super::site::MAX_WORKERS;
 use crate::sandbox::model::{Catalog, Counter, Position, Rows, TableId};
 
@@ -38,9 +39,12 @@ pub enum Command {
     Prepare {
         lineage: String,
         catalog: Catalog,
+        seal: Seal,
     },
     /// The source retains all changes after this position, so the load may begin.
     Begin(Position),
+    /// Someone waits for the changes up to this order, so they are committed whatever the target's rhythm.
+    Hurry(u128),
     /// Lets changes in again after a cutover, for the next one.
     Reopen,
     Cutover(Vec<Counter>),

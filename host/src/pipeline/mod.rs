@@ -5,18 +5,21 @@
 
 mod apply;
 mod capture;
+mod catalog;
 mod checkpoint;
 pub mod checkup;
 mod database;
 mod estimate;
 mod folder;
 mod journal;
+mod mapping;
 mod messages;
 mod needs;
 mod pool;
 mod record;
 mod restarts;
 mod setback;
+mod shaping;
 mod site;
 pub mod upkeep;
 

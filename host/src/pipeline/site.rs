@@ -1,6 +1,9 @@
 //! What all pipelines of one process share.
 
 use std::env;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::available_parallelism;
@@ -8,10 +11,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sqlflow_control::spec::PipelineName;
+use sqlflow_control::status::Fault;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::folder::Folder;
+use super::folder::{Folder, unusable};
 use super::journal::Journal;
 use super::restarts::Waits;
 use crate::file_access::FileAccess;
@@ -76,6 +80,23 @@ impl Site {
 
     pub(super) fn folder(&self, pipeline: &PipelineName) -> Folder {
         Folder::new(&self.resources.state_dir, pipeline, self.resources.spool_quota_bytes)
+    }
+
+    /// Makes a random one, unless there is one of that name.
+    pub(super) fn make_secret(&self, name: &str) -> Result<(), Fault> {
+        let (folder, path) = (self.resources.state_dir.join(SECRETS_FOLDER), self.secret_file(name));
+        let make = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(hex::encode(rand::random::<[u8; 32]>()).as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist_noclobber(&path)?;
+            File::open(&folder)?.sync_all()
+        };
+        match if path.exists() { Ok(()) } else { make() } {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(unusable(&folder, error)),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn secret_file(&self, name: &str) -> PathBuf {

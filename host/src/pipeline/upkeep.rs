@@ -8,6 +8,9 @@ use super::{Site, SourceDatabase, TargetDatabase};
 use crate::sandbox::model::Order;
 
 pub async fn held_log_bytes(source: &SourceDatabase) -> Result<Option<u64>, Fault> {
+    if source.spec.copies_once() {
+        return Ok(None);
+    }
     Ok(source.open().await?.measure_log(Order { major: 0, minor: 0 }).await?.map(|log| log.held_bytes))
 }
 

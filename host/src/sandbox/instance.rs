@@ -12,9 +12,11 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::Descriptor;
 use super::bindings::{self, ConnectorPre};
+use super::folder::Folder;
 use super::lending::{Shelf, Shelves};
 use super::limits::{self, Usage, Violation};
 use super::model::Endpoint;
+use super::sqlite::SqliteFile;
 use super::stderr::Stderr;
 use crate::file_access::FileAccess;
 use crate::log_files::LogReader;
@@ -30,6 +32,8 @@ pub struct Guest {
     /// What it has lent, which a later loan replaces.
     pub shelf: Option<Arc<Shelf>>,
     pub log_files: Option<LogReader>,
+    pub sqlite: Option<SqliteFile>,
+    pub folder: Option<Folder>,
 }
 
 pub struct Grant {
@@ -81,6 +85,8 @@ impl Instance {
             open_sockets: 0,
             shelf: None,
             log_files: None,
+            sqlite: None,
+            folder: None,
         };
 
         let mut store = Store::new(code.engine(), guest);

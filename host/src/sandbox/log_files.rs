@@ -8,6 +8,10 @@ use crate::log_files::protocol::{Reply, Request};
 use crate::pipeline::out_of_step;
 
 impl Host for Guest {
+    async fn is_granted(&mut self) -> wasmtime::Result<bool> {
+        Ok(self.log_files.is_some())
+    }
+
     async fn list_files(&mut self, prefix: String) -> Answer<Vec<LogFile>> {
         Ok(self.ask(Request::List { prefix }).await?.and_then(|reply| match reply {
             Reply::Files(files) => Ok(files.into_iter().map(|(name, size)| LogFile { name, size }).collect()),

@@ -1,9 +1,10 @@
 //! Runs connectors as WebAssembly components. This is the only code that names wasmtime.
 //!
-//! An instance has clocks, randomness, a log, streams to its own database, and perhaps that one's log files. Whatever else it does, and any limit
-//! that it passes, ends that instance with a fault that says what happened.
+//! An instance has clocks, randomness, a log, and the way to its own database that its capabilities give. Whatever else it
+//! does, and any limit that it passes, ends that instance with a fault that says what happened.
 
 mod bindings;
+mod folder;
 mod forbidden;
 mod instance;
 mod lending;
@@ -11,6 +12,7 @@ mod limits;
 mod log_files;
 mod network;
 mod roles;
+mod sqlite;
 mod stderr;
 mod tls;
 
@@ -37,8 +39,10 @@ use crate::memory::Allowance;
 /// The records of the connector interface.
 pub mod model {
     pub use super::bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceSettings};
-    pub use super::bindings::exports::sqlflow::connector::target::{Edit, TargetSettings};
+    pub use super::bindings::exports::sqlflow::connector::target::{Edit, Rhythm, TargetSettings};
     pub use super::bindings::sqlflow::connector::types::*;
+
+    sqlflow_batch::model_methods!();
 
     impl Order {
         /// The same order as one number.
@@ -48,9 +52,11 @@ pub mod model {
     }
 }
 
-const BUILT_IN: [(&str, &[u8]); 2] = [
+const BUILT_IN: [(&str, &[u8]); 4] = [
     ("postgres", include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm"))),
     ("mysql", include_bytes!(concat!(env!("OUT_DIR"), "/mysql.wasm"))),
+    ("sqlite", include_bytes!(concat!(env!("OUT_DIR"), "/sqlite.wasm"))),
+    ("parquet", include_bytes!(concat!(env!("OUT_DIR"), "/parquet.wasm"))),
 ];
 const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 
@@ -58,6 +64,7 @@ pub struct Connector {
     code: Code,
     pub descriptor: Descriptor,
     shelves: Arc<Shelves>,
+    shared_files: Arc<sqlite::Shared>,
 }
 
 enum Code {
@@ -82,6 +89,11 @@ impl Connector {
             }
             Code::Plugin(compiled) => Ok(compiled),
         }
+    }
+
+    /// Whether its URLs name a file or a folder for it to use.
+    pub fn uses_path(&self) -> bool {
+        self.descriptor.capabilities.iter().any(|asked| matches!(asked, Capability::Sqlite | Capability::Folder))
     }
 
     pub fn reads_log_files(&self) -> bool {
@@ -134,19 +146,16 @@ impl Sandbox {
     }
 
     fn add(&mut self, name: &str, descriptor: Descriptor, code: Code) -> Result<(), Fault> {
-        if let Some(capability) =
-            descriptor.capabilities.iter().find(|asked| !matches!(asked, Capability::Network | Capability::LogFiles))
-        {
-            return Err(bad_plugin(
-                name,
-                format!("it asks for {capability:?}, and only the network and log files can be granted"),
-            ));
-        }
         // Otherwise a plugin could be handed the passwords meant for another connector.
         if let Some(taken) = descriptor.schemes.iter().find(|scheme| self.connector_for(&scheme.name).is_ok()) {
             return Err(bad_plugin(name, format!("another connector already serves the scheme `{}`", taken.name)));
         }
-        self.connectors.push(Arc::new(Connector { code, descriptor, shelves: Arc::default() }));
+        self.connectors.push(Arc::new(Connector {
+            code,
+            descriptor,
+            shelves: Arc::default(),
+            shared_files: Arc::default(),
+        }));
         Ok(())
     }
 }

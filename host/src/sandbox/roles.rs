@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use sqlflow_control::status::Fault;
 
+use super::folder::Folder;
 use super::instance::{Grant, Instance};
 use super::limits::{BRIEF, LENGTHY, ROUTINE};
 use super::model::{
-    Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rows, Sample, Snapshot,
-    SourceSettings, Table, TableId, TargetSettings, Transaction,
+    Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rhythm, Rows, Sample,
+    Snapshot, SourceSettings, Table, TableId, TargetSettings, Transaction,
 };
+use super::sqlite::SqliteFile;
 use super::{Capability, Connector};
 use crate::file_access::FileAccess;
 use crate::log_files::LogReader;
@@ -53,6 +55,9 @@ impl Connector {
         memory: Arc<Allowance>,
     ) -> Result<Target, Fault> {
         let mut target = Target(self.instantiate(&settings.endpoint, files, memory).await?);
+        if self.descriptor.capabilities.contains(&Capability::Folder) {
+            target.0.store.data_mut().folder = Some(Folder::new(&settings.endpoint.path));
+        }
         target.open(settings).await.map(|()| target)
     }
 
@@ -67,7 +72,11 @@ impl Connector {
             files,
             shelves: self.shelves.clone(),
         });
-        Instance::new(self.compiled().await?, &self.descriptor.name, granted, memory).await
+        let mut instance = Instance::new(self.compiled().await?, &self.descriptor.name, granted, memory).await?;
+        if self.descriptor.capabilities.contains(&Capability::Sqlite) {
+            instance.store.data_mut().sqlite = Some(SqliteFile::new(&endpoint.path, self.shared_files.clone()));
+        }
+        Ok(instance)
     }
 }
 
@@ -120,6 +129,8 @@ calls! { Source, "source", sqlflow_connector_source:
 
 calls! { Target, "target", sqlflow_connector_target:
     BRIEF open = call_open(settings: &TargetSettings) -> ();
+    BRIEF commit_rhythm = call_commit_rhythm() -> Option<Rhythm>;
+    ROUTINE adopt = call_adopt(catalog: &Catalog) -> Catalog;
     ROUTINE checkpoint = call_checkpoint() -> Vec<(String, String)>;
     LENGTHY preview = call_preview(catalog: &Catalog, replace_rows: bool) -> Plan;
     LENGTHY claim = call_claim(edits: &[Edit]) -> u64;

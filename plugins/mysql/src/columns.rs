@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::Result;
+use sqlflow_sdk::{Column, Domain, Result};
 
 use crate::form::Form;
 use crate::sql::literal;
@@ -29,6 +29,31 @@ impl CatalogColumn {
     /// The type without its length and attributes.
     pub fn type_name(&self) -> &str {
         self.column_type.split(['(', ' ']).next().unwrap_or_default()
+    }
+
+    pub fn model(&self) -> Column {
+        let form = self.form.as_ref().unwrap_or(&Form::Bytes);
+        let length = self.column_type.split(['(', ')']).nth(1).and_then(|length| length.parse().ok());
+        // Text that travels as bytes may have several for each character.
+        let is_sized = match self.type_name() {
+            "char" | "varchar" => *form != Form::Bytes,
+            name => name.ends_with("binary"),
+        };
+        let domain = Domain {
+            max_length: length.filter(|_| is_sized).or(form.domain().max_length),
+            collation: Some(self.collation.clone()).filter(|collation| !collation.is_empty()),
+            ignores_case: self.collation.ends_with("_ci") && matches!(form, Form::Utf8 | Form::Latin1),
+            is_counted: self.is_auto_increment,
+            ..form.domain()
+        };
+        let (name, native_type) = (self.name.clone(), self.column_type.clone());
+        Column {
+            name,
+            logical_type: form.logical_type(),
+            native_type,
+            nullable: self.is_nullable,
+            domain: Some(domain),
+        }
     }
 
     /// Column names ignore case.

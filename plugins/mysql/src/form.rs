@@ -1,9 +1,13 @@
 //! How the values of each of the server's types are read and written.
 
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::{Digits, LogicalType};
+use sqlflow_sdk::batch::MICROS_PER_DAY;
+use sqlflow_sdk::{Digits, Domain, LogicalType, Oddity};
 
 use crate::tokens::{Kind, tokens};
+
+/// The years 1 to 9999.
+const DAYS: (i64, i64) = (-719_162, 2_932_896);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Form {
@@ -82,6 +86,31 @@ impl Form {
             "inet6" => Form::Inet6,
             _ => return None,
         })
+    }
+
+    pub fn domain(&self) -> Domain {
+        let ranged = |least, most, oddities: &[Oddity]| Domain { range: Some((least, most)), ..Domain::with(oddities) };
+        let timed = |digits: u8, domain| Domain { fraction_digits: Some(digits.into()), ..domain };
+        match *self {
+            Form::Integer { bytes: bytes @ ..8, is_unsigned: true } => ranged(0, (1 << (8 * bytes)) - 1, &[]),
+            Form::Integer { bytes: bytes @ ..8, .. } => ranged(-1 << (8 * bytes - 1), (1 << (8 * bytes - 1)) - 1, &[]),
+            Form::Bits(bits @ ..64) => ranged(0, i64::MAX >> (63 - bits), &[]),
+            Form::Year => ranged(0, 2155, &[]),
+            Form::Decimal { precision, scale } => {
+                Domain { whole_digits: Some((precision - scale).into()), ..timed(scale, Domain::with(&[])) }
+            }
+            Form::Date => ranged(DAYS.0, DAYS.1, &[Oddity::ZeroDate]),
+            Form::Time(digits) => timed(digits, Domain::with(&[Oddity::EndOfDay, Oddity::Duration])),
+            Form::DateTime(digits) => {
+                timed(digits, ranged(DAYS.0 * MICROS_PER_DAY, (DAYS.1 + 1) * MICROS_PER_DAY - 1, &[Oddity::ZeroDate]))
+            }
+            Form::Timestamp(digits) => timed(digits, ranged(1_000_000, (1_000_000 << 31) - 1, &[Oddity::ZeroDate])),
+            Form::Utf8 | Form::Latin1 => Domain::with(&[Oddity::Nul]),
+            Form::Enum(ref labels) => {
+                Domain { max_length: labels.iter().map(|it| it.chars().count() as u32).max(), ..Domain::with(&[]) }
+            }
+            _ => Domain::with(&[]),
+        }
     }
 
     pub fn logical_type(&self) -> LogicalType {

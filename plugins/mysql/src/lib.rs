@@ -24,7 +24,7 @@ impl Connector for Mysql {
             name: "mysql".into(),
             version: env!("CARGO_PKG_VERSION").into(),
             schemes: ["mysql", "mariadb"].map(|name| Scheme { name: name.into(), default_port: Some(3306) }).into(),
-            capture_modes: vec![CaptureMode::Log, CaptureMode::LogFiles],
+            capture_modes: vec![CaptureMode::Log, CaptureMode::LogFiles, CaptureMode::None],
             settings_schema: wire::PARAMETERS.schema(),
             capabilities: vec![Capability::Network, Capability::LogFiles],
         }

@@ -1,8 +1,8 @@
 //! What the catalog's `native` fields hold. Targets store them, so a change here needs a migration.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::{Fault, KeyAction, Result, TableId};
+pub use sqlflow_sdk::native::{decode, encode};
+use sqlflow_sdk::{KeyAction, Result, TableId};
 
 use crate::columns::CatalogColumn;
 use crate::wire::Connection;
@@ -86,13 +86,4 @@ pub fn database_instance(connection: &mut Connection) -> Result<String> {
     let server = if connection.server.is_mariadb { "@@server_id" } else { "@@server_uuid" };
     let facts = format!("concat_ws(' ', {server}, @@hostname, @@port, @@datadir, database())");
     connection.value(&format!("SELECT sha2({facts}, 256)"))
-}
-
-pub fn encode(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("plain data")
-}
-
-pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json)
-        .map_err(|error| Fault::needs_operator("malformed-catalog", format!("the catalog cannot be read: {error}")))
 }

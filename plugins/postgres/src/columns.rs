@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::Result;
+use sqlflow_sdk::{Column, Domain, Oddity, Result};
 
 use crate::form::Form;
 use crate::sql::oid_array;
@@ -49,6 +49,39 @@ pub struct CatalogColumn {
 impl CatalogColumn {
     pub fn form(&self, money_digits: u8) -> Form {
         Form::of(self.base_oid, self.base_modifier, self.is_enum, money_digits)
+    }
+
+    pub fn model(&self, money_digits: u8) -> Column {
+        let form = self.form(money_digits);
+        let (logical_type, domain) = (form.logical_type(), Some(domain(form, self.base_modifier)));
+        Column {
+            name: self.name.clone(),
+            logical_type,
+            native_type: self.type_name.clone(),
+            nullable: !self.not_null,
+            domain,
+        }
+    }
+}
+
+/// `modifier` is the server's, with -1 for none.
+pub fn domain(form: Form, modifier: i32) -> Domain {
+    let (size, seconds) = (u32::try_from(modifier - 4).ok(), u16::try_from(modifier).ok());
+    match form {
+        Form::Text => Domain { max_length: size, ..Domain::with(&[]) },
+        Form::Float4 | Form::Float8 | Form::Numeric { .. } => Domain::with(&[Oddity::NotANumber]),
+        Form::BigNumeric => {
+            // The scale has eleven bits, and a sign.
+            let digits = size.map(|size| ((size >> 16) as i32, (size << 21) as i32 >> 21));
+            let (whole_digits, fraction_digits) =
+                digits.map(|(all, scale)| ((all - scale).max(0) as u16, scale.max(0) as u16)).unzip();
+            Domain { whole_digits, fraction_digits, ..Domain::with(&[Oddity::NotANumber]) }
+        }
+        Form::Date | Form::Timestamp | Form::Timestamptz => {
+            Domain { fraction_digits: seconds, ..Domain::with(&[Oddity::InfiniteDate]) }
+        }
+        Form::Time => Domain { fraction_digits: seconds, ..Domain::with(&[Oddity::EndOfDay]) },
+        _ => Domain::with(&[]),
     }
 }
 

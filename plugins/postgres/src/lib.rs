@@ -23,7 +23,7 @@ impl Connector for Postgres {
             schemes: ["postgres", "postgresql"]
                 .map(|name| Scheme { name: name.into(), default_port: Some(5432) })
                 .into(),
-            capture_modes: vec![CaptureMode::Log],
+            capture_modes: vec![CaptureMode::Log, CaptureMode::None],
             settings_schema: wire::PARAMETERS.schema(),
             capabilities: vec![Capability::Network],
         }

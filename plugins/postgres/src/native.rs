@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::{Fault, Result};
+use sqlflow_sdk::Result;
+pub use sqlflow_sdk::native::{decode, encode};
 
 use crate::columns::Generated;
 use crate::form::Form;
@@ -17,7 +17,7 @@ pub const DIALECT: &str = "postgres";
 /// Tells one running database from any other, physical copies of it included.
 pub const DATABASE_INSTANCE_SQL: &str = "SELECT concat(pg_postmaster_start_time(), ' ', oid, ' ', datname) FROM pg_database WHERE datname = current_database()";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct NativeCatalog {
     pub database_instance: String,
     pub money_digits: u8,
@@ -64,7 +64,7 @@ pub struct Sequence {
     pub owner: Option<(u32, String)>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct NativeTable {
     /// Generated ones included.
     pub columns: Vec<NativeColumn>,
@@ -114,15 +114,6 @@ pub struct Addition {
 pub struct ForeignKey {
     pub name: String,
     pub definition: String,
-}
-
-pub fn encode(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("these types have only text keys")
-}
-
-pub fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json)
-        .map_err(|error| Fault::needs_operator("bad-catalog", format!("the stored schema cannot be read: {error}")))
 }
 
 /// By type name, text that differs whenever two types of that name would spell or read a value differently.

@@ -30,6 +30,7 @@ impl<C: Connector> about::Guest for Adapter<C> {
 
 impl<C: Connector> source::Guest for Adapter<C> {
     fn open(settings: SourceSettings) -> Result<()> {
+        model::hide(&settings.hidden_columns);
         C::open_source(settings).map(|source| SOURCE.set(Some(source)))
     }
 
@@ -66,6 +67,8 @@ impl<C: Connector> target::Guest for Adapter<C> {
     }
 
     forward! { TARGET:
+        fn commit_rhythm() -> Option<Rhythm>;
+        fn adopt(catalog: Catalog) -> Catalog;
         fn checkpoint() -> Vec<(String, String)>;
         fn preview(catalog: Catalog, replace_rows: bool) -> Plan;
         fn claim(edits: Vec<Edit>) -> u64;

@@ -62,6 +62,13 @@ impl<B: Boundary> Batcher<B> {
         }
     }
 
+    /// For a log that does not mark where transactions end. What follows gets an order of its own, by which it is told
+    /// from a replay, and yet the target cannot commit before [`commit`](Self::commit).
+    pub fn step(&mut self, order: Order, committed_at: i64) {
+        let earlier = self.open.replace(Transaction { order, committed_at, changes: 0 });
+        self.transactions.extend(earlier.filter(|transaction| transaction.changes > 0));
+    }
+
     pub fn commit(&mut self) -> Result<()> {
         self.transactions.extend(self.open.take().filter(|transaction| transaction.changes > 0));
         // The target cannot commit between the parts of a large transaction, so its last part goes at once.

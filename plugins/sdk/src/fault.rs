@@ -1,5 +1,5 @@
 use crate::batch::BatchError;
-use crate::{Fault, FaultClass};
+use crate::{Fault, FaultClass, TableId};
 
 impl Fault {
     /// A fault that a restart may mend.
@@ -15,6 +15,36 @@ impl Fault {
     /// A refusal of credentials or rights.
     pub fn denied(code: &str, message: impl Into<String>) -> Self {
         Self { class: FaultClass::Denied, ..Self::needs_operator(code, message) }
+    }
+
+    /// Fails with all of a plan's problems, if it has any.
+    pub fn unless_ready(problems: &[String]) -> Result<(), Self> {
+        if problems.is_empty() { Ok(()) } else { Err(Self::needs_operator("target-not-ready", problems.join("\n"))) }
+    }
+
+    /// The target lacks a row that the source has changed. Say which with [`at`](Self::at).
+    pub fn diverged() -> Self {
+        Self::needs_operator("target-diverged", "changed on the source, but the target does not hold exactly that row")
+            .advise(
+                "Something else has written to the target. Put back what it removed and start again, or load afresh: \
+             `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
+            )
+    }
+
+    pub fn schema_changed(what: impl std::fmt::Display) -> Self {
+        Self::needs_operator("schema-changed", format!("the schema changed on the source: {what}")).advise(
+            "Schema changes are not followed. To load the new schema, run `sqlflow reset` (or `sqlflow pipeline delete`), \
+             make the same change on the target or drop its tables, and start again with existing_rows = \"replace\".",
+        )
+    }
+
+    pub fn unknown_table(id: TableId) -> Self {
+        Self::needs_operator("malformed-batch", format!("rows of an unknown table, {id}"))
+    }
+
+    pub fn unsupported_change() -> Self {
+        let message = "the source sent a schema change or a reload, which this target does not follow";
+        Self::needs_operator("unsupported-change", message)
     }
 
     /// Says what to do about it.

@@ -113,12 +113,8 @@ struct Folder<'a, 't> {
 
 impl<'a, 't> Folder<'a, 't> {
     fn new(table: &'t Table) -> Self {
-        let identity_columns = match &table.key[..] {
-            [] => (0..table.columns.len()).collect(),
-            key => key.iter().map(|column| usize::from(*column)).collect(),
-        };
         let (rows, places, identity, net) = Default::default();
-        Self { table, identity_columns, rows, places, identity, net }
+        Self { table, identity_columns: table.identity(), rows, places, identity, net }
     }
 
     fn identify(&mut self, row: &NetRow<'a>) -> Result<()> {

@@ -3,19 +3,24 @@
 
 mod adapter;
 mod batcher;
+pub mod cascade;
 mod fault;
 mod fold;
+pub mod folder;
 pub mod log_files;
 mod model;
+pub mod names;
+pub mod native;
 mod net;
 mod parameters;
 mod patterns;
 mod roles;
+pub mod sqlite;
 
 pub use batcher::{Batcher, Boundary};
 pub use bindings::exports::sqlflow::connector::about::{Capability, Descriptor, Scheme};
 pub use bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceSettings};
-pub use bindings::exports::sqlflow::connector::target::{Edit, TargetSettings};
+pub use bindings::exports::sqlflow::connector::target::{Edit, Rhythm, TargetSettings};
 pub use bindings::sqlflow::connector::network::{TlsOptions, Verification};
 pub use bindings::sqlflow::connector::types::*;
 pub use fold::{Fold, NetChanges, NetRow, Update};

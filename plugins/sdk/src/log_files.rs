@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::bindings::sqlflow::connector::log_files as host;
-pub use crate::bindings::sqlflow::connector::log_files::LogFile;
+pub use crate::bindings::sqlflow::connector::log_files::{LogFile, is_granted};
 
 pub const MAX_READ_BYTES: u32 = 1 << 20;
 

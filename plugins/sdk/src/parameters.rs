@@ -28,7 +28,10 @@ impl UrlParameters {
             None => {
                 let names: Vec<_> = self.known.iter().map(|(name, _)| *name).collect();
                 let fault = self.bad_url(&format!("`{name}` is not a known parameter"));
-                Err(fault.advise(format!("The parameters are {}.", names.join(", "))))
+                Err(fault.advise(match &names[..] {
+                    [] => "It takes none. Write a `?` in a path as %3F.".to_owned(),
+                    _ => format!("The parameters are {}.", names.join(", ")),
+                }))
             }
             Some((_, allowed)) if !allowed.is_empty() && !allowed.contains(&value.as_str()) => {
                 let fault = self.bad_url(&format!("`{value}` is not a value of {name}"));

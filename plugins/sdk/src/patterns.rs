@@ -1,89 +1,52 @@
-use wildmatch::WildMatch;
+use crate::batch::NamePattern;
+use crate::{Fault, Result, SourceSettings};
 
-use crate::{Fault, Result};
-
-/// The `tables` of a pipeline file: `schema.table` or `table`, with `*` and `?`. Double quotes make a part literal.
-pub struct TablePatterns(Vec<Pattern>);
-
-struct Pattern {
-    text: String,
-    schema: Option<Part>,
-    name: Part,
-}
-
-enum Part {
-    Literal(String),
-    Wild(WildMatch),
+/// The `tables` and `exclude_tables` of a pipeline file: each `schema.table` or `table`.
+#[derive(Clone)]
+pub struct TablePatterns {
+    included: Vec<(String, NamePattern)>,
+    excluded: Vec<(String, NamePattern)>,
 }
 
 impl TablePatterns {
-    pub fn parse(patterns: &[String]) -> Result<Self> {
-        let parsed = patterns.iter().map(|text| {
-            Pattern::parse(text).ok_or_else(|| {
-                Fault::needs_operator("bad-table-pattern", format!("`{text}` is not a table pattern"))
-                    .advise("Write schema.table, and put double quotes around a name that holds a dot or a quote.")
-            })
-        });
-        parsed.collect::<Result<_>>().map(Self)
+    pub fn of(settings: &SourceSettings) -> Result<Self> {
+        Ok(Self { included: parse(&settings.tables)?, excluded: parse(&settings.excluded_tables)? })
     }
 
-    /// With no patterns, everything matches.
+    /// With no `tables`, everything matches that is not excluded.
     pub fn matches(&self, schema: &str, name: &str) -> bool {
-        self.0.is_empty() || self.0.iter().any(|pattern| pattern.matches(schema, name))
+        (self.included.is_empty() || self.included.iter().any(|(_, pattern)| pattern.matches(&[schema, name])))
+            && !self.excludes(schema, name)
     }
 
-    /// Fails if a pattern matches none of `tables`, which is more likely a mistake than a wish.
+    pub fn excludes(&self, schema: &str, name: &str) -> bool {
+        self.excluded.iter().any(|(_, pattern)| pattern.matches(&[schema, name]))
+    }
+
+    /// Fails if a pattern matches none of the source's `tables`, which is more likely a mistake than a wish. An exclusion
+    /// with a wildcard may be meant for tables that are yet to come.
     pub fn require_all_match(&self, tables: &[(&str, &str)]) -> Result<()> {
+        let mut patterns = self.included.iter().chain(self.excluded.iter().filter(|(_, it)| it.wildcards() == 0));
         let unmatched =
-            self.0.iter().find(|pattern| !tables.iter().any(|(schema, name)| pattern.matches(schema, name)));
-        let Some(Pattern { text, .. }) = unmatched else { return Ok(()) };
-        let mut names = tables.iter().map(|(schema, name)| format!("{schema}.{name}"));
+            patterns.find(|(_, pattern)| !tables.iter().any(|(schema, name)| pattern.matches(&[schema, name])));
+        let Some((text, _)) = unmatched else { return Ok(()) };
+        let mut names = tables.iter().map(|(schema, name)| NamePattern::exactly(&[schema, name]));
         let advice = match names.find(|name| name.to_lowercase().ends_with(&text.to_lowercase())) {
             Some(similar) => format!("Did you mean {similar}? Names are matched with their case."),
-            None => "Correct `tables` in the pipeline file, or the database in the source's URL.".into(),
+            None => "Correct `tables` or `exclude_tables` in the pipeline file, or the source's URL.".into(),
         };
         Err(Fault::needs_operator("no-such-table", format!("no table that can be replicated matches `{text}`"))
             .advise(advice))
     }
 }
 
-impl Pattern {
-    fn parse(text: &str) -> Option<Self> {
-        let (first, rest) = Part::parse(text.trim())?;
-        let (schema, (name, rest)) = match rest.strip_prefix('.') {
-            Some(rest) => (Some(first), Part::parse(rest)?),
-            None => (None, (first, rest)),
-        };
-        rest.is_empty().then(|| Self { text: text.into(), schema, name })
-    }
-
-    fn matches(&self, schema: &str, name: &str) -> bool {
-        self.schema.as_ref().is_none_or(|part| part.matches(schema)) && self.name.matches(name)
-    }
-}
-
-impl Part {
-    fn parse(text: &str) -> Option<(Self, &str)> {
-        let Some(mut rest) = text.strip_prefix('"') else {
-            let (part, rest) = text.split_at(text.find(['.', '"']).unwrap_or(text.len()));
-            return (!part.is_empty()).then(|| (Self::Wild(WildMatch::new(part)), rest));
-        };
-        let mut literal = String::new();
-        loop {
-            let (piece, after) = rest.split_once('"')?;
-            literal.push_str(piece);
-            let Some(after) = after.strip_prefix('"') else { return Some((Self::Literal(literal), after)) };
-            literal.push('"');
-            rest = after;
-        }
-    }
-
-    fn matches(&self, name: &str) -> bool {
-        match self {
-            Self::Literal(literal) => literal == name,
-            Self::Wild(pattern) => pattern.matches(name),
-        }
-    }
+fn parse(texts: &[String]) -> Result<Vec<(String, NamePattern)>> {
+    let parse_one = |text: &String| match NamePattern::parse(text).filter(|pattern| pattern.parts() <= 2) {
+        Some(pattern) => Ok((text.clone(), pattern)),
+        None => Err(Fault::needs_operator("bad-table-pattern", format!("`{text}` is not a table pattern"))
+            .advise("Write schema.table, and put double quotes around a name that holds a dot or a quote.")),
+    };
+    texts.iter().map(parse_one).collect()
 }
 
 #[cfg(test)]
@@ -91,7 +54,7 @@ mod tests {
     use super::*;
 
     fn patterns(text: &str) -> Result<TablePatterns> {
-        TablePatterns::parse(&[text.into()])
+        Ok(TablePatterns { included: parse(&[text.into()])?, excluded: Vec::new() })
     }
 
     #[test]

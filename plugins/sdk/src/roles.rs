@@ -92,6 +92,16 @@ pub trait Source {
 /// The checkpoint is a map of text that the target stores for the host, in the same transaction as the rows.
 /// After any fault the host drops the instance, which must discard what was not committed.
 pub trait Target {
+    /// How much the host lets gather before it commits, unless someone is waiting for it. None is as little as it can.
+    fn commit_rhythm(&mut self) -> Result<Option<Rhythm>> {
+        Ok(None)
+    }
+
+    /// Changes nothing. Gives the catalog in this target's dialect, with the same tables and columns in the same order.
+    /// Each table with an empty `native` is described as it is on the target, or as it would be made there. The other
+    /// calls get this catalog, and rows in its types, which the host has checked against its domains.
+    fn adopt(&mut self, catalog: Catalog) -> Result<Catalog>;
+
     /// Changes nothing. Empty for a pipeline that this target has not seen.
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>>;
 

@@ -38,9 +38,10 @@ fn main() -> ExitCode {
 }
 
 fn demo(options: &Options) -> Result<(), String> {
-    let version = Version::any_installed().ok_or("PostgreSQL is missing: run ./dev demo, which installs it")?;
+    let version =
+        Version::any_installed().ok_or("PostgreSQL is missing: run ./dev demo postgres, which installs it")?;
     if !sqlflow_binary().exists() {
-        return Err(format!("{} is missing: run ./dev demo, which builds it", sqlflow_binary().display()));
+        return Err(format!("{} is missing: run ./dev demo postgres, which builds it", sqlflow_binary().display()));
     }
     let interrupted = catch_interrupts();
 

@@ -19,6 +19,7 @@ mod gate;
 mod access;
 mod admission;
 mod agent_faults;
+mod any;
 mod backlog;
 mod bad_input;
 mod connections;

@@ -6,7 +6,7 @@ use sqlflow_tests::{Fleet, Pipeline};
 use crate::{read_shared, start_relayed, sync_relayed};
 use Route::{Local, Relayed};
 
-const PAGILA_CHANGES: &str = "
+pub const PAGILA_CHANGES: &str = "
     UPDATE film SET rental_rate = rental_rate + 1, special_features = special_features || '{Extras}', rating = 'PG';
     UPDATE actor SET actor_id = actor_id + 1000 WHERE actor_id <= 20;
     UPDATE payment SET payment_date = payment_date + '1 month' WHERE payment_date < '2022-02-01';

@@ -70,6 +70,21 @@ pub struct TargetCheckup {
     /// None for one that has begun to load.
     pub plan: Option<Plan>,
     pub is_loaded: bool,
+    /// Of the tables that do not keep the source's own definition.
+    pub columns: Vec<ColumnMapping>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ColumnMapping {
+    /// These two as the source has them.
+    pub column: String,
+    pub source_type: String,
+    pub target_column: String,
+    pub target_type: String,
+    /// What the source's column can hold and the target's cannot.
+    pub risks: Vec<String>,
+    /// The mask or the rule that applies to it.
+    pub rule: Option<String>,
 }
 
 impl Checkup {

@@ -91,6 +91,8 @@ pub struct CaptureOrder {
     pub routes: BTreeMap<String, (Generation, RouteOrder)>,
     /// The preferred one first. The list may change within a generation. None if it reads through none.
     pub brokers: Option<Vec<BrokerRoute>>,
+    /// For hashed columns, unless the source names a secret of the agent's.
+    pub mask_secret: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

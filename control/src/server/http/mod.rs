@@ -47,6 +47,9 @@ pub struct Peer {
 )]
 struct Outline;
 
+const FRONT_PAGE: &str = "This is a SQLFlow control plane.\n\nWith SQLFLOW_CONTEXT set to its admin.toml, `sqlflow pipeline list` \
+                          shows what it runs. /v1/openapi.json describes its API.\n";
+
 fn guarded_routes() -> Routes {
     [
         agents::routes(),
@@ -73,6 +76,7 @@ pub fn router(plane: Arc<Plane>) -> Router {
         .route_layer(from_fn_with_state(plane.clone(), guard::require_caller))
         .merge(open_routes())
         .merge(for_agents::routes(&plane))
+        .route("/", axum::routing::get(async || FRONT_PAGE))
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
         .with_state(plane)

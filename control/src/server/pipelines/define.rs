@@ -102,6 +102,7 @@ impl<'a> Draft<'a> {
             targets: BTreeMap::new(),
             all_agents: BTreeSet::new(),
             log: None,
+            mask_secret: None,
         });
         let events = present
             .is_none()
@@ -123,6 +124,9 @@ impl<'a> Draft<'a> {
                 EventKind::Changed,
                 &format!("the source is now {} on agent {}", source.url, self.pipeline.captured_by),
             );
+        }
+        if spec.shaping().hashes() && spec.mask_secret.is_none() {
+            self.pipeline.mask_secret.get_or_insert_with(|| hex::encode(rand::random::<[u8; 32]>()));
         }
         self.pipeline.source = source;
         Ok(())

@@ -1,10 +1,14 @@
 //! Becoming the target's one writer, and readying the target for a load.
 
+use std::collections::BTreeSet;
+
 use sqlflow_control::status::Fault;
 
+use super::writer::Writer;
 use crate::pipeline::checkpoint::{Applied, Checkpoint, Stage, edit};
 use crate::pipeline::database::{TargetDatabase, require_ready};
 use crate::pipeline::messages::Standpoint;
+use crate::pipeline::shaping::Seal;
 use crate::sandbox::Target;
 use crate::sandbox::model::{Catalog, Changes, Edit, Position, TableId};
 
@@ -20,7 +24,7 @@ pub struct Claimant {
 
 /// An instance that may write in `epoch`, with the checkpoint as it stands.
 pub struct Claim {
-    pub target: Target,
+    pub writer: Writer,
     pub epoch: u64,
     pub checkpoint: Checkpoint,
 }
@@ -60,28 +64,36 @@ impl Claimant {
     }
 
     /// Takes over a target that has begun to load, and empties the tables that `pass` cannot finish.
-    pub async fn resume(&mut self, target: Target, seen: &Checkpoint, pass: Option<u64>) -> Result<Claim, Fault> {
-        let mut claim = self.claim(target, seen).await?;
-        let checkpoint = &claim.checkpoint;
-        claim.target.join(claim.epoch, &checkpoint.catalog()).await?;
-        let stale = checkpoint.stale_tables(pass).into_iter().collect();
+    pub async fn resume(&mut self, mut target: Target, seen: &Checkpoint, pass: Option<u64>) -> Result<Claim, Fault> {
+        let (epoch, checkpoint) = self.claim(&mut target, seen).await?;
+        let writer = Writer::join(&self.database, target, epoch, &checkpoint).await?;
+        let stale = checkpoint.stale_tables(pass, writer.mapping.feeders().into_values().collect());
+        let mut claim = Claim { writer, epoch, checkpoint };
         claim.empty(stale).await?;
         Ok(claim)
     }
 
     /// Makes the tables of a new target. Also returns what the target leaves out.
-    pub async fn prepare(&mut self, lineage: &str, catalog: &Catalog) -> Result<(Claim, Vec<String>), Fault> {
+    pub async fn prepare(
+        &mut self,
+        lineage: &str,
+        catalog: &Catalog,
+        seal: &Seal,
+    ) -> Result<(Claim, Vec<String>), Fault> {
         let (mut target, seen) = self.look().await?;
         if seen.stage != Stage::Preparing {
             return Err(moved());
         }
-        let plan = target.preview(catalog, self.database.replaces_rows()).await?;
+        let mut mapping = self.database.mapping(&mut target, catalog, seal).await?;
+        let plan = target.preview(&mapping.catalog, self.database.replaces_rows()).await?;
         require_ready("target", &plan)?;
-        let mut claim = self.claim(target, &seen).await?;
-        claim.target.prepare(catalog).await?;
-        claim.target.join(claim.epoch, catalog).await?;
-        claim.commit(&claim.checkpoint.replace_catalog(lineage, catalog)).await?;
-        Ok((claim, plan.notes))
+        let (epoch, checkpoint) = self.claim(&mut target, &seen).await?;
+        target.prepare(&mapping.catalog).await?;
+        target.join(epoch, &mapping.catalog).await?;
+        let notes = [plan.notes, std::mem::take(&mut mapping.notes)].concat();
+        let mut claim = Claim { writer: Writer { target, mapping }, epoch, checkpoint };
+        claim.commit(&claim.checkpoint.replace_catalog(lineage, catalog, seal)).await?;
+        Ok((claim, notes))
     }
 
     /// Rows are replaced only now, when the source is known to be able to supply new ones.
@@ -92,7 +104,7 @@ impl Claimant {
         claim.commit(&[edit::stage(Stage::Loading), edit::applied(&Applied { position, changes: 0 })]).await
     }
 
-    async fn claim(&mut self, mut target: Target, seen: &Checkpoint) -> Result<Claim, Fault> {
+    async fn claim(&mut self, target: &mut Target, seen: &Checkpoint) -> Result<(u64, Checkpoint), Fault> {
         let epoch = target.claim(&edit::claim(&self.name, &self.database.spec.name, self.standpoint.term)).await?;
         self.has_claimed = true;
         // An earlier writer could commit until this moment.
@@ -101,22 +113,26 @@ impl Claimant {
         if checkpoint.lineage != seen.lineage || is_new(&checkpoint) != is_new(seen) {
             return Err(moved());
         }
-        Ok(Claim { target, epoch, checkpoint })
+        Ok((epoch, checkpoint))
     }
 }
 
 impl Claim {
-    async fn empty(&mut self, tables: Vec<TableId>) -> Result<(), Fault> {
-        for group in tables.chunks(TABLES_EMPTIED_AT_ONCE) {
-            self.target.apply(&[], &Changes::Truncate(group.to_vec())).await?;
-            let edits: Vec<_> = group.iter().flat_map(|table| self.checkpoint.forget_chunks(*table)).collect();
+    /// With any others that share a table on the target with them.
+    async fn empty(&mut self, tables: BTreeSet<TableId>) -> Result<(), Fault> {
+        let mut feeders = Vec::from_iter(self.writer.mapping.feeders());
+        feeders.retain(|(_, feeders)| feeders.iter().any(|id| tables.contains(id)));
+        for group in feeders.chunks(TABLES_EMPTIED_AT_ONCE) {
+            self.writer.target.apply(&[], &Changes::Truncate(group.iter().map(|(id, _)| *id).collect())).await?;
+            let emptied = group.iter().flat_map(|(_, feeders)| feeders);
+            let edits: Vec<_> = emptied.flat_map(|table| self.checkpoint.forget_chunks(*table)).collect();
             self.commit(&edits).await?;
         }
         Ok(())
     }
 
     async fn commit(&mut self, edits: &[Edit]) -> Result<(), Fault> {
-        self.target.commit(edits).await?;
+        self.writer.target.commit(edits).await?;
         self.checkpoint.update(edits);
         Ok(())
     }

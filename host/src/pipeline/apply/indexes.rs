@@ -1,6 +1,5 @@
 //! Builds each table's indexes as soon as its rows are in, while other tables are still on their way.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sqlflow_control::status::Fault;
@@ -8,24 +7,24 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::tenure::Tenure;
+use super::writer::Writer;
 use crate::pipeline::checkpoint::{Stage, edit};
 use crate::pipeline::pool::Pool;
 use crate::pipeline::setback::crashed;
-use crate::sandbox::Target;
 use crate::sandbox::model::TableId;
 
-/// Returns once every table is copied and indexed, and `target` has recorded it.
-pub async fn build_all(tenure: &Arc<Tenure>, target: &mut Target) -> Result<(), Fault> {
+/// Returns once every table is copied and indexed, and `writer` has recorded it.
+pub async fn build_all(tenure: &Arc<Tenure>, writer: &mut Writer) -> Result<(), Fault> {
     if tenure.checkpoint(|checkpoint| checkpoint.stage > Stage::Loading) {
         return Ok(());
     }
     let builders = Pool::new(tenure.workers);
     let mut ledger = tenure.ledger.subscribe();
-    let mut waiting: BTreeSet<_> = tenure.checkpoint(|checkpoint| checkpoint.leaves().map(|table| table.id).collect());
+    let mut waiting = writer.mapping.feeders();
     let mut tables = JoinSet::new();
     while !(waiting.is_empty() && tables.is_empty()) {
         tenure.checkpoint(|checkpoint| {
-            for table in waiting.extract_if(.., |table| checkpoint.is_copied(*table)) {
+            for (table, _) in waiting.extract_if(.., |_, feeders| feeders.iter().all(|id| checkpoint.is_copied(*id))) {
                 tables.spawn(finish_table(tenure.clone(), builders.clone(), table).in_current_span());
             }
         });
@@ -34,19 +33,20 @@ pub async fn build_all(tenure: &Arc<Tenure>, target: &mut Target) -> Result<(), 
             _ = ledger.changed() => {}
         }
     }
-    tenure.commit(target, &[edit::stage(Stage::Indexed)]).await
+    tenure.commit(writer, &[edit::stage(Stage::Indexed)]).await
 }
 
-async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Target>>, table: TableId) -> Result<(), Fault> {
-    let missing = builders.with(tenure.join(), async |builder| builder.missing_indexes(table).await).await?;
+async fn finish_table(tenure: Arc<Tenure>, builders: Arc<Pool<Writer>>, table: TableId) -> Result<(), Fault> {
+    let missing = builders.with(tenure.join(), async |builder| builder.target.missing_indexes(table).await).await?;
     let mut indexes = JoinSet::new();
     for index in missing {
         let (tenure, builders) = (tenure.clone(), builders.clone());
-        let build = async move { builders.with(tenure.join(), async |it| it.build_index(table, &index).await).await };
+        let build =
+            async move { builders.with(tenure.join(), async |it| it.target.build_index(table, &index).await).await };
         indexes.spawn(build.in_current_span());
     }
     while let Some(built) = indexes.join_next().await {
         built.map_err(crashed)??;
     }
-    builders.with(tenure.join(), async |builder| builder.finish_table(table).await).await
+    builders.with(tenure.join(), async |builder| builder.target.finish_table(table).await).await
 }

@@ -8,12 +8,12 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::tenure::Tenure;
+use super::writer::Writer;
 use crate::pipeline::checkpoint::{Checkpoint, Chunk, Stage, edit};
 use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
 use crate::pipeline::needs;
 use crate::pipeline::pool::Pool;
 use crate::pipeline::setback::{Setback, crashed, out_of_step};
-use crate::sandbox::Target;
 use crate::sandbox::model::TableId;
 
 /// Returns when no more chunks are needed, and so closes the writers' connections.
@@ -37,7 +37,7 @@ pub async fn receive(tenure: &Arc<Tenure>, link: &Link) -> Result<(), Setback> {
 
 async fn serve_lane(
     tenure: Arc<Tenure>,
-    writers: Arc<Pool<Target>>,
+    writers: Arc<Pool<Writer>>,
     (mut answers, mut parts): (Outbox<Committed>, Inbox<ChunkPart>),
 ) -> Result<Infallible, Setback> {
     loop {
@@ -50,9 +50,10 @@ async fn serve_lane(
         let mut turn = writers.turn().await;
         let mut writer = writers.take(&mut turn, tenure.join()).await?;
         while let Some(rows) = parts.recv_rows().await? {
-            writer.write_rows(table, &rows).await?;
-            chunk.rows += u64::from(rows.count);
-            tenure.ledger.send_modify(|ledger| ledger.rows_loaded += u64::from(rows.count));
+            let count = u64::from(rows.count);
+            writer.write_rows(table, rows).await?;
+            chunk.rows += count;
+            tenure.ledger.send_modify(|ledger| ledger.rows_loaded += count);
         }
         tenure.commit(&mut writer, &[edit::chunk(table, number, &chunk)]).await?;
         writers.put_back(writer, turn);

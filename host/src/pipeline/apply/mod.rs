@@ -8,6 +8,7 @@ mod replay;
 mod session;
 mod stream;
 mod tenure;
+mod writer;
 
 use std::sync::Arc;
 

@@ -3,6 +3,7 @@
 use sqlflow_batch::drop_changes_before;
 use sqlflow_control::status::Fault;
 
+use crate::pipeline::catalog::malformed;
 use crate::sandbox::model::{Changes, Rows, TableChanges, TableId, Transaction};
 
 /// `has_through` gives the order up to which the target has a table's changes. None means that nothing is left.
@@ -40,8 +41,7 @@ fn from_change(first: u32, changes: TableChanges) -> Result<Option<TableChanges>
     if first == 0 {
         return Ok(Some(changes));
     }
-    let (arrow, count) = drop_changes_before(changes.rows.arrow, first)
-        .map_err(|error| Fault::needs_operator("malformed-batch", format!("source: {error}")))?;
+    let (arrow, count) = drop_changes_before(changes.rows.arrow, first).map_err(malformed)?;
     Ok((count > 0).then_some(TableChanges { rows: Rows { count: count as u32, arrow }, ..changes }))
 }
 

@@ -84,7 +84,7 @@ impl Sessions {
             Err(error) = berth.receive((receipts, records)) => Err(error.into()),
             Err(setback) = load::receive(tenure, link) => Err(setback),
             failure = report(tenure, &notices) => failure,
-            failure = cut_over_on_command(tenure, commands, &notices) => failure,
+            failure = follow_commands(tenure, commands, &notices) => failure,
         }
     }
 
@@ -118,22 +118,22 @@ impl Sessions {
                     }
                     notices.send(Notice::Unclaimed(Box::new(seen))).await?;
                 }
-                Command::Prepare { lineage, catalog } => {
+                Command::Prepare { lineage, catalog, seal } => {
                     self.reserve_for_load()?;
-                    let (claim, notes) = self.claimant.prepare(&lineage, &catalog).await?;
+                    let (claim, notes) = self.claimant.prepare(&lineage, &catalog, &seal).await?;
                     prepared = Some(claim);
                     notices.send(Notice::Prepared(notes)).await?;
                 }
                 Command::Begin(position) => {
                     self.claimant.begin(prepared.take().ok_or_else(out_of_step)?, position).await?;
                 }
-                Command::Reopen | Command::Cutover(_) => return Err(out_of_step().into()),
+                Command::Hurry(_) | Command::Reopen | Command::Cutover(_) => return Err(out_of_step().into()),
             }
         }
     }
 
     async fn start_applier(&mut self, claim: Claim, lineage: &str) -> Result<Applier, Fault> {
-        let Claim { mut target, epoch, checkpoint } = claim;
+        let Claim { mut writer, epoch, checkpoint } = claim;
         let workers = if checkpoint.stage == Stage::Loading { self.reserve_for_load()? } else { 1 };
         let database = self.claimant.database.clone();
         let start = record::point(&checkpoint.applied.position);
@@ -147,9 +147,9 @@ impl Sessions {
         let shared = tenure.clone();
         let work = async move {
             let Err(fault) = async {
-                indexes::build_all(&shared, &mut target).await?;
+                indexes::build_all(&shared, &mut writer).await?;
                 needs::reserve_for_stream(Side::Apply, &shared.database.memory)?;
-                stream::apply(&shared, target, records).await
+                stream::apply(&shared, writer, records).await
             }
             .await;
             fault
@@ -199,24 +199,28 @@ async fn report(tenure: &Tenure, notices: &Mutex<&mut Outbox<Notice>>) -> Result
     }
 }
 
-async fn cut_over_on_command(
+async fn follow_commands(
     tenure: &Tenure,
     commands: &mut Inbox<Command>,
     notices: &Mutex<&mut Outbox<Notice>>,
 ) -> Result<Infallible, Setback> {
     loop {
         let counters = match commands.recv().await? {
+            Command::Hurry(order) => {
+                tenure.ledger.send_modify(|ledger| ledger.awaited = order);
+                continue;
+            }
             Command::Reopen => None,
             Command::Cutover(counters) => Some(counters),
             _ => return Err(out_of_step().into()),
         };
         let outcome = async {
-            let mut target = tenure.join().await?;
-            let done = match &counters {
-                Some(counters) => target.cutover(counters).await?,
+            let (mut writer, is_cut_over) = (tenure.join().await?, counters.is_some());
+            let done = match counters {
+                Some(counters) => writer.target.cutover(&writer.mapping.counters(counters)).await?,
                 None => Vec::new(),
             };
-            tenure.commit(&mut target, &[edit::cutover(counters.is_some())]).await.map(|()| done)
+            tenure.commit(&mut writer, &[edit::cutover(is_cut_over)]).await.map(|()| done)
         };
         let outcome = outcome.await;
         // Capture must not take the answer together with an earlier standing.

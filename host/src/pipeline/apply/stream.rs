@@ -10,26 +10,27 @@ use tokio::time::timeout;
 
 use super::replay::without_replays;
 use super::tenure::Tenure;
-use crate::pipeline::checkpoint::{Applied, Stage, edit};
+use super::writer::Writer;
+use crate::pipeline::checkpoint::{Applied, Checkpoint, Stage, edit};
 use crate::pipeline::record;
 use crate::pipeline::setback::{SPOOL_FAILED, spool_fault};
-use crate::sandbox::model::{ChangeBatch, Changes, Table, TableId};
-use crate::sandbox::{Role, Target};
+use crate::sandbox::Role;
+use crate::sandbox::model::{ChangeBatch, Changes, Rhythm, Table, TableId};
 
 /// A backlog is committed in steps of this size or this length, whichever comes first.
-const COMMIT_BYTES: usize = 64 << 20;
-const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const BACKLOG_RHYTHM: Rhythm = Rhythm { interval_ms: 1000, bytes: 64 << 20 };
 /// Up to this much of a transaction in several parts is held back until its end, so that it needs no commit before it.
 const HELD_BYTES: usize = 256 << 10;
 /// How often an idle writer frees its spool and checks that it is still the target's writer.
 const IDLE_INTERVAL: Duration = Duration::from_secs(2);
-/// How often a writer that waits for the rest of a transaction looks whether the spool has room for it.
+/// How often a writer with an open transaction looks whether the spool has room, or someone waits for its commit.
 const OPEN_INTERVAL: Duration = Duration::from_millis(50);
 
-pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) -> Result<Infallible, Fault> {
+pub async fn apply(tenure: &Tenure, mut writer: Writer, mut records: SpoolReader) -> Result<Infallible, Fault> {
     let applied = tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
-    let (last, opened_bytes) = (record::point(&applied.position), target.memory_bytes());
-    let mut stream = Stream { tenure, target, opened_bytes, last, applied, pending: None, held: Vec::new() };
+    let (last, opened_bytes) = (record::point(&applied.position), writer.memory_bytes());
+    let rhythm = writer.target.commit_rhythm().await?;
+    let mut stream = Stream { tenure, writer, rhythm, opened_bytes, last, applied, pending: None, held: Vec::new() };
     tenure.note_busy(true);
     stream.commit().await?;
     loop {
@@ -38,7 +39,7 @@ pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) ->
             None => stream.wait(&mut records).await?,
         };
         stream.offer(record).await?;
-        if stream.pending.as_ref().is_some_and(Pending::is_due) {
+        if stream.is_due(stream.rhythm.unwrap_or(BACKLOG_RHYTHM)) {
             stream.commit().await?;
         }
     }
@@ -46,7 +47,8 @@ pub async fn apply(tenure: &Tenure, target: Target, mut records: SpoolReader) ->
 
 struct Stream<'a> {
     tenure: &'a Tenure,
-    target: Target,
+    writer: Writer,
+    rhythm: Option<Rhythm>,
     opened_bytes: u64,
     /// Where the last record ended.
     last: Point,
@@ -69,16 +71,30 @@ impl Pending {
     fn new() -> Pending {
         Pending { since: Instant::now(), bytes: 0, tables: BTreeMap::new(), last_committed_at: None }
     }
-
-    fn is_due(&self) -> bool {
-        self.bytes >= COMMIT_BYTES || self.since.elapsed() >= COMMIT_INTERVAL
-    }
 }
 
 impl Stream<'_> {
+    fn is_due(&self, Rhythm { interval_ms, bytes }: Rhythm) -> bool {
+        self.pending
+            .as_ref()
+            .is_some_and(|it| it.bytes as u64 >= bytes || it.since.elapsed().as_millis() >= interval_ms.into())
+    }
+
+    /// Whether what is pending is to wait for more, though there is none just now.
+    fn lingers(&self) -> bool {
+        let is_needed = || {
+            let ledger = self.tenure.ledger.borrow();
+            ledger.checkpoint.stage == Stage::Indexed || ledger.awaited > ledger.checkpoint.applied.position.order.key()
+        };
+        self.pending.is_some()
+            && self
+                .rhythm
+                .is_some_and(|rhythm| !self.is_due(rhythm) && !is_needed() && self.tenure.spool.shortage().is_none())
+    }
+
     /// Commits what it can, and waits for the next record.
     async fn wait(&mut self, records: &mut SpoolReader) -> Result<Record, Fault> {
-        if self.pending.is_some() {
+        if self.pending.is_some() && !self.lingers() {
             self.commit().await?;
             if let Some(record) = records.try_next().map_err(spool_fault)? {
                 return Ok(record);
@@ -86,16 +102,18 @@ impl Stream<'_> {
         }
         self.tenure.note_busy(false);
         loop {
-            let is_open = self.last.open.is_some();
+            let is_open = self.last.open.is_some() || self.pending.is_some();
             if let Ok(record) = timeout(if is_open { OPEN_INTERVAL } else { IDLE_INTERVAL }, records.next()).await {
                 self.tenure.note_busy(true);
                 return record.map_err(spool_fault);
             }
-            if !is_open && self.target.has_swollen(self.opened_bytes) {
-                self.target = self.tenure.join().await?;
-                self.opened_bytes = self.target.memory_bytes();
+            if !is_open && self.writer.has_swollen(self.opened_bytes) {
+                self.writer = self.tenure.join().await?;
+                self.opened_bytes = self.writer.memory_bytes();
             }
-            self.commit().await?;
+            if !self.lingers() {
+                self.commit().await?;
+            }
         }
     }
 
@@ -136,12 +154,34 @@ impl Stream<'_> {
         let changes = without_replays(&transactions, changes, has_through)?;
         if let Some(changes) = changes.filter(|changes| self.follow_catalog(changes)) {
             self.wait_while_cut_over().await;
-            self.target.apply(&transactions, &changes).await?;
+            match changes {
+                Changes::Define(table) if table.parent.is_some_and(|id| self.writer.mapping.adopts(id)) => {
+                    self.add_partition(table.id).await?
+                }
+                changes => self.writer.apply(&transactions, changes).await?,
+            }
         }
         if let Some(end) = end.filter(|end| end.order.key() > reached) {
             self.applied.position = end;
         }
         self.last = to;
+        Ok(())
+    }
+
+    /// Its rows go into the table that the target already has.
+    async fn add_partition(&mut self, id: TableId) -> Result<(), Fault> {
+        let mut checkpoint = self.tenure.checkpoint(Checkpoint::clone);
+        checkpoint.tables.extend(self.pending.iter().flat_map(|pending| pending.tables.clone()));
+        let database = &self.tenure.database;
+        let mapping = database.mapping(&mut database.open().await?, &checkpoint.catalog(), &checkpoint.seal).await?;
+        if mapping.catalog.tables.len() != self.writer.mapping.catalog.tables.len() {
+            let message =
+                format!("the new partition {} has another key than its table", checkpoint.tables[&id].label());
+            return Err(
+                Fault::needs_operator("schema-changed", message).with_advice("Reset the pipeline, and load it again.")
+            );
+        }
+        self.writer.mapping = mapping;
         Ok(())
     }
 
@@ -158,7 +198,7 @@ impl Stream<'_> {
     /// The source was read again from an earlier point, so an unfinished transaction will come again from its start.
     async fn go_back_to(&mut self, point: Point) -> Result<(), Fault> {
         if self.last.open.is_some() {
-            self.target.rollback().await?;
+            self.writer.target.rollback().await?;
             self.pending = None;
             self.applied = self.tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
         }
@@ -207,10 +247,10 @@ impl Stream<'_> {
             return Ok(());
         }
         match self.pending.take() {
-            None => self.target.commit(&[]).await?,
+            None => self.writer.target.commit(&[]).await?,
             Some(Pending { tables, last_committed_at, .. }) => {
                 let edits: Vec<_> = tables.values().map(edit::table).chain([edit::applied(&self.applied)]).collect();
-                self.tenure.commit(&mut self.target, &edits).await?;
+                self.tenure.commit(&mut self.writer, &edits).await?;
                 if last_committed_at.is_some() {
                     self.tenure.ledger.send_modify(|ledger| ledger.last_committed_at = last_committed_at);
                 }
@@ -232,8 +272,8 @@ impl Stream<'_> {
             })
         });
         let Some(edits) = edits else { return Ok(()) };
-        let notes = self.target.finish_load().await?;
+        let notes = self.writer.target.finish_load().await?;
         self.tenure.ledger.send_modify(|ledger| ledger.notes.extend(notes));
-        self.tenure.commit(&mut self.target, &edits).await
+        self.tenure.commit(&mut self.writer, &edits).await
     }
 }

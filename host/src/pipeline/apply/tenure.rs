@@ -7,10 +7,10 @@ use sqlflow_control::status::Fault;
 use sqlflow_relay::spool::Spool;
 use tokio::sync::watch;
 
+use super::writer::Writer;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::TargetDatabase;
 use crate::pipeline::messages::Standing;
-use crate::sandbox::Target;
 use crate::sandbox::model::Edit;
 
 const BUSY_AFTER: Duration = Duration::from_millis(500);
@@ -33,6 +33,8 @@ pub struct Ledger {
     pub rows_loaded: u64,
     pub last_committed_at: Option<i64>,
     pub has_waiting_change: bool,
+    /// The order that someone waits for.
+    pub awaited: u128,
     /// For the operator, and not yet sent.
     pub notes: Vec<String>,
 }
@@ -45,6 +47,7 @@ impl Tenure {
             rows_loaded,
             last_committed_at: None,
             has_waiting_change: false,
+            awaited: 0,
             notes: Vec::new(),
         });
         Tenure { database, epoch, workers, spool, busy_since: Mutex::default(), ledger }
@@ -55,14 +58,12 @@ impl Tenure {
     }
 
     /// Another instance that may write in this epoch.
-    pub async fn join(&self) -> Result<Target, Fault> {
-        let mut target = self.database.open().await?;
-        target.join(self.epoch, &self.checkpoint(Checkpoint::catalog)).await?;
-        Ok(target)
+    pub async fn join(&self) -> Result<Writer, Fault> {
+        Writer::join(&self.database, self.database.open().await?, self.epoch, &self.checkpoint(Checkpoint::clone)).await
     }
 
-    pub async fn commit(&self, target: &mut Target, edits: &[Edit]) -> Result<(), Fault> {
-        target.commit(edits).await?;
+    pub async fn commit(&self, writer: &mut Writer, edits: &[Edit]) -> Result<(), Fault> {
+        writer.target.commit(edits).await?;
         self.ledger.send_modify(|ledger| ledger.checkpoint.update(edits));
         Ok(())
     }

@@ -58,6 +58,10 @@ impl Branch {
     }
 
     pub async fn cut_over(&self) -> Answer {
+        // It has readied its target by itself.
+        if self.monitor.view().copies_once {
+            return self.monitor.loaded().await.map(|()| Vec::new());
+        }
         let (reply, answer) = oneshot::channel();
         self.cutovers.send(reply).await.ok();
         match answer.await {

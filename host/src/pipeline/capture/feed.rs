@@ -12,6 +12,7 @@ use super::roster::{Footing, Roster, SeatId};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::folder::{Origin, Side};
 use crate::pipeline::setback::{bug, spool_fault};
+use crate::pipeline::shaping::Seal;
 
 /// The tail of a spool that was opened with no position to start from. No source's position has an empty token.
 const NOWHERE: Point = Point { order: 0, token: Vec::new(), open: None };
@@ -46,6 +47,10 @@ impl Feed {
 
     /// Goes on from the spool's tail with no word from the target.
     pub async fn continue_alone(&mut self, origin: Origin) -> Result<(), Fault> {
+        // The link will say why.
+        if origin.seal.copies_once || Seal::of(&self.source)? != origin.seal {
+            return Ok(());
+        }
         let spool = self.open(&origin.lineage).await?;
         if spool.tail() != NOWHERE {
             self.keep_reading(origin, spool);
@@ -87,7 +92,7 @@ impl Feed {
         Ok(spool)
     }
 
-    fn keep_reading(&mut self, Origin { lineage, catalog }: Origin, spool: Spool) {
+    fn keep_reading(&mut self, Origin { lineage, catalog, .. }: Origin, spool: Spool) {
         if !self.is_running() {
             let footing = Footing { source: self.source.clone(), lineage, catalog: Arc::new(catalog) };
             self.seat = Some(self.roster.take_seat(footing, spool, self.monitor.clone()));

@@ -23,6 +23,7 @@ use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, O
 use crate::pipeline::needs::MIN_CHUNKS_RECEIVED;
 use crate::pipeline::pool::{Pool, Turn};
 use crate::pipeline::setback::{Setback, crashed};
+use crate::pipeline::shaping::Censor;
 use crate::sandbox::Source;
 use crate::sandbox::model::{Snapshot, Table};
 
@@ -85,6 +86,7 @@ pub struct Crew {
 
 pub struct Load {
     database: SourceDatabase,
+    censor: Censor,
     monitor: Arc<Monitor>,
     pass: Arc<Pass>,
     /// For each table of the pass, the numbers of the chunks that no strand has taken.
@@ -103,7 +105,8 @@ impl Load {
         pass: Arc<Pass>,
         checkpoint: &Checkpoint,
         crew: Crew,
-    ) -> Load {
+    ) -> Result<Load, Fault> {
+        let censor = Censor::new(&database, &checkpoint.catalog())?;
         let waiting = pass.tables.iter().map(|(table, chunks)| {
             let count = if checkpoint.is_copied(table.id) { 0 } else { chunks.len() as u32 };
             (0..count)
@@ -115,7 +118,7 @@ impl Load {
         let readers = Pool::new(if is_cramped { 1 } else { readers.min(writers.max(MIN_CHUNKS_RECEIVED)) });
         let (uncommitted, pace) = (Semaphore::new(writers * UNCOMMITTED_KIB), Pace::default());
         pace.set(database.spec.load_rate.map(|rate| rate.bytes_per_second));
-        Load { database, monitor, pass, waiting, readers, uncommitted, pace, is_cramped }
+        Ok(Load { database, censor, monitor, pass, waiting, readers, uncommitted, pace, is_cramped })
     }
 
     /// Returns once the target has committed every chunk.
@@ -195,6 +198,7 @@ impl Load {
         parts.send(ChunkPart::Start { table: table.id, number, chunk }).await?;
         let mut bytes = 0;
         while let Some(rows) = reader.next_rows().await.inspect_err(spoil)? {
+            let rows = self.censor.rows(table.id, rows)?;
             bytes += rows.arrow.len();
             self.pace.spend(rows.arrow.len()).await;
             let sending_since = Instant::now();

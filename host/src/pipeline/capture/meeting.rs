@@ -16,9 +16,10 @@ use crate::pipeline::database::require_ready;
 use crate::pipeline::folder::{Origin, Side};
 use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Standpoint};
 use crate::pipeline::setback::{Setback, out_of_step};
+use crate::pipeline::shaping::{Seal, shape};
 use crate::pipeline::{needs, upkeep};
 use crate::sandbox::Source;
-use crate::sandbox::model::{Catalog, Plan};
+use crate::sandbox::model::{Catalog, Order, Plan};
 
 /// The code with which a source refuses another's position.
 const DIFFERENT_SERVER: &str = "different-server";
@@ -73,6 +74,10 @@ impl Runner {
     /// A namesake that reads another source must not fence out the target's rightful writer. Other faults can wait:
     /// a running copy of this pipeline causes some, and they are met again when the stream opens.
     async fn require_same_source(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
+        Seal::of(&self.source)?.require_same_as(&checkpoint.seal)?;
+        if checkpoint.seal.copies_once {
+            return Ok(());
+        }
         match self.source.open().await?.verify(&checkpoint.catalog(), &checkpoint.applied.position).await {
             Err(fault) if fault.code == DIFFERENT_SERVER || fault.class == FaultClass::Transient => Err(fault),
             _ => Ok(()),
@@ -93,18 +98,28 @@ impl Runner {
         needs::reserve_for_load(Side::Capture, &self.source.memory, &self.source.site)?;
         let mut source = self.source.open().await?;
         let catalog = source.discover().await?;
+        shape(&catalog, &self.source.spec.shaping())?;
         let (known_lineage, plan) = self.preview(&mut source, &catalog, earlier_lineage).await?;
         require_ready("source", &plan)?;
 
-        let origin = Origin { lineage: self.trunk.settle_lineage(known_lineage)?, catalog };
-        commands.send(Command::Prepare { lineage: origin.lineage.clone(), catalog: origin.catalog.clone() }).await?;
+        let origin =
+            Origin { lineage: self.trunk.settle_lineage(known_lineage)?, catalog, seal: Seal::of(&self.source)? };
+        let Origin { lineage, catalog, seal } = origin.clone();
+        commands.send(Command::Prepare { lineage, catalog, seal }).await?;
         let Notice::Prepared(target_notes) = notices.news().await? else { return Err(out_of_step().into()) };
         self.save_origin(origin.clone())?;
-        let Origin { lineage, catalog } = origin;
+        let Origin { lineage, catalog, seal } = origin;
 
         let turn = self.trunk.preparing.lock().await;
         self.monitor.update(|view| view.is_unbegun = false);
-        let joined = if self.may_have_begun_sibling() { source.join(&catalog, &lineage).await? } else { None };
+        let joined = if seal.copies_once {
+            self.trunk.note([&plan.notes[..], &catalog.notes].concat());
+            Some(source.new_snapshot().await?)
+        } else if self.may_have_begun_sibling() {
+            source.join(&catalog, &lineage).await?
+        } else {
+            None
+        };
         let snapshot = match joined {
             Some(snapshot) => snapshot,
             None => {
@@ -116,7 +131,12 @@ impl Runner {
         drop(turn);
         self.trunk.note(target_notes);
 
-        commands.send(Command::Begin(snapshot.position.clone())).await?;
+        let mut start = snapshot.position.clone();
+        if seal.copies_once {
+            // No stream will come, and so every chunk must count as level with the start.
+            start.order = Order { major: u64::MAX, minor: u64::MAX };
+        }
+        commands.send(Command::Begin(start)).await?;
         Ok((lineage, Pass::new(source, snapshot, catalog.tables).await?))
     }
 

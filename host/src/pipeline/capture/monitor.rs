@@ -38,6 +38,8 @@ pub enum Phase {
     #[default]
     Starting,
     UnderWay,
+    /// A copy with no stream is whole.
+    Finished,
     Restarting,
     Failed,
 }
@@ -61,6 +63,9 @@ pub struct View {
     pub lag: Lag,
     pub log: Option<LogUsage>,
     pub head: Head,
+    /// The order up to which someone waits for the target.
+    pub awaited: u128,
+    pub copies_once: bool,
     /// The order up to which the source was told to forget.
     pub released: u128,
 }
@@ -75,7 +80,8 @@ pub struct Head {
 
 impl View {
     pub fn is_loaded(&self) -> bool {
-        self.phase == Phase::UnderWay && self.standing.as_ref().is_some_and(|standing| standing.is_whole)
+        let last = if self.copies_once { Phase::Finished } else { Phase::UnderWay };
+        self.phase == last && self.standing.as_ref().is_some_and(|standing| standing.is_whole)
     }
 
     /// What keeps the pipeline from going on until an operator acts.
@@ -104,7 +110,8 @@ impl Monitor {
             Route::Relay(peer) => (true, Arc::new(Traffic::paced(peer.pace.clone()))),
         };
         let (site, pipeline) = (source.site.clone(), source.pipeline.clone());
-        let (view, reading_micros, sending_micros, rates) = Default::default();
+        let view = watch::Sender::new(View { copies_once: source.spec.copies_once(), ..View::default() });
+        let (reading_micros, sending_micros, rates) = Default::default();
         Monitor { site, pipeline, target, view, is_relayed, courier, traffic, reading_micros, sending_micros, rates }
     }
 
@@ -155,7 +162,7 @@ impl Monitor {
         self.until_unless_failed(|view| match (&view.fault, &view.link_outage) {
             (Some(fault), _) => Some(Err(fault.clone())),
             (None, Some(why)) => Some(Err(Fault::transient("link-down", format!("the link is down: {why}")))),
-            (None, None) => (view.phase == Phase::UnderWay).then_some(Ok(())),
+            (None, None) => matches!(view.phase, Phase::UnderWay | Phase::Finished).then_some(Ok(())),
         })
         .await?
     }
@@ -166,13 +173,21 @@ impl Monitor {
 
     /// Waits until the target has all that is committed now, and returns the order that covers that.
     pub async fn caught_up(&self) -> Result<u128, Fault> {
+        if self.view().copies_once {
+            return self.loaded().await.map(|()| 0);
+        }
         let mut question = 0;
         self.update(|view| {
             view.head.asked += 1;
             question = view.head.asked;
         });
         let head = self.until_unless_failed(|view| (view.head.answered >= question).then_some(view.head.order)).await?;
+        self.hurry(head);
         self.until_unless_failed(|view| (view.is_loaded() && view.applied_order() >= head).then_some(head)).await
+    }
+
+    pub fn hurry(&self, order: u128) {
+        self.update(|view| view.awaited = view.awaited.max(order));
     }
 
     pub async fn released(&self, order: u128) -> Result<(), Fault> {

@@ -21,6 +21,7 @@ impl Monitor {
             Phase::Starting => PipelineState::Starting,
             Phase::UnderWay if view.is_loaded() => PipelineState::Streaming,
             Phase::UnderWay => PipelineState::Loading,
+            Phase::Finished => PipelineState::Finished,
             Phase::Restarting => PipelineState::Restarting,
             Phase::Failed => PipelineState::Failed,
         };

@@ -14,6 +14,7 @@ use super::monitor::Monitor;
 use super::roster::{Footing, Shift};
 use crate::log_files::BROKER_LOST;
 use crate::pipeline::record;
+use crate::pipeline::shaping::Censor;
 use crate::sandbox::model::{Catalog, ChangeBatch, Changes, Position};
 use crate::sandbox::{Role, Source};
 
@@ -46,6 +47,7 @@ pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: 
         let now = Instant::now();
         let mut reader = Reader {
             source,
+            censor: Censor::new(&footing.source, &footing.catalog)?,
             shift: &shift,
             targets: &targets,
             catalog: footing.catalog.clone(),
@@ -72,6 +74,7 @@ pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: 
 
 struct Reader<'a> {
     source: Source,
+    censor: Censor,
     shift: &'a Shift,
     targets: &'a Targets,
     footing: Footing,
@@ -161,8 +164,9 @@ impl Reader<'_> {
             || self.targets.borrow().values().any(is_awaited)
     }
 
-    async fn append(&mut self, batch: ChangeBatch) -> Result<(), Fault> {
+    async fn append(&mut self, mut batch: ChangeBatch) -> Result<(), Fault> {
         self.require_in_order(&batch)?;
+        self.censor.changes(&mut batch.changes)?;
         let to = match &batch.end {
             Some(end) => record::point(end),
             None => {
@@ -177,7 +181,7 @@ impl Reader<'_> {
                 monitor.update(|view| view.lag.capture(first.committed_at, last.order.key()));
             }
         }
-        self.follow_catalog(&batch.changes);
+        self.follow_catalog(&batch.changes)?;
         if to.open.is_none() {
             self.footing.catalog = self.catalog.clone();
         }
@@ -196,12 +200,13 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn follow_catalog(&mut self, changes: &Changes) {
+    fn follow_catalog(&mut self, changes: &Changes) -> Result<(), Fault> {
         match changes {
             Changes::Define(table) => {
                 let tables = &mut Arc::make_mut(&mut self.catalog).tables;
                 tables.retain(|known| known.id != table.id);
                 tables.push(table.clone());
+                self.censor = Censor::new(&self.footing.source, &self.catalog)?;
             }
             Changes::Restamp(stamps) => {
                 let stamps: BTreeMap<_, _> = stamps.iter().cloned().collect();
@@ -211,6 +216,7 @@ impl Reader<'_> {
             }
             _ => {}
         }
+        Ok(())
     }
 
     /// The apply side would take other changes for replays, and drop them.

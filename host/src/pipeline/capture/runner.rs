@@ -8,22 +8,24 @@ use sqlflow_control::status::{EventKind, Fault};
 use sqlflow_relay::link::Link;
 use sqlflow_relay::net::{DialStep, Purpose, dial};
 use sqlflow_relay::spool::Spool;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+use super::cutover::Cutover;
 use super::feed::Feed;
 use super::load::{Crew, Load, Pass};
 use super::meeting::Claimed;
 use super::monitor::{Monitor, Phase};
 use super::recovery::Recovery;
 use super::trunk::Trunk;
-use super::{Answer, Peer, cutover};
+use super::{Answer, Peer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::folder::{Origin, Side};
-use crate::pipeline::messages::{self, CONTROL_LANE, Inbox, Notice, STREAM_LANE};
+use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
 use crate::pipeline::setback::{Setback, bug, out_of_step};
+use crate::pipeline::shaping::Seal;
 use crate::pipeline::{Apply, needs};
 
 /// After a new pairing, one agent may have the new keys a moment before the other.
@@ -92,6 +94,10 @@ impl Runner {
         loop {
             let began = Instant::now();
             let setback = match (self.run_link().await, &*self.way) {
+                (Ok(()), _) => {
+                    self.way.stop().await;
+                    return std::future::pending().await;
+                }
                 (Err(Setback::Outage(_)), Way::Local(_)) => bug("the apply side has stopped").into(),
                 (Err(setback), _) => setback,
             };
@@ -135,7 +141,8 @@ impl Runner {
         }
     }
 
-    async fn run_link(&mut self) -> Result<Infallible, Setback> {
+    /// It ends well only for a copy with no stream.
+    async fn run_link(&mut self) -> Result<(), Setback> {
         let link = self.connect().await?;
         if std::mem::take(&mut self.is_outage_recorded) {
             self.monitor.record(EventKind::LinkUp, "the link is up");
@@ -149,10 +156,11 @@ impl Runner {
         let Claimed { checkpoint, spool_tail, ticket, writers } =
             self.meet(lineage, &mut commands, &mut notices).await?;
 
-        let origin =
-            Origin { lineage: checkpoint.lineage.clone().ok_or_else(out_of_step)?, catalog: checkpoint.catalog() };
+        Seal::of(&self.source)?.require_same_as(&checkpoint.seal)?;
+        let (lineage, seal) = (checkpoint.lineage.clone().ok_or_else(out_of_step)?, checkpoint.seal.clone());
+        let origin = Origin { lineage, catalog: checkpoint.catalog(), seal };
         self.save_origin(origin.clone())?;
-        let spool = self.feed.supply(origin, &spool_tail).await?;
+        let spool = if origin.seal.copies_once { None } else { Some(self.feed.supply(origin, &spool_tail).await?) };
 
         let Runner { trunk, source, feed, pass, is_cramped, monitor, cutovers, .. } = self;
         let is_copying = checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied();
@@ -163,17 +171,39 @@ impl Runner {
             get_under_way(trunk, &checkpoint, monitor).await?;
             send_missing_rows(source, pass, crew, &checkpoint, &link, monitor).await
         };
-        let ship = async {
-            wait_for_company(trunk, monitor).await;
-            monitor.courier.ship(ticket, &spool, link.lane(STREAM_LANE)).await
+        let commands = Mutex::new(commands);
+        let cutover = Cutover { source, checkpoint: &checkpoint, monitor, commands: &commands, answers: outcomes };
+        let after_load = async {
+            let Some(spool) = &spool else {
+                trunk.note(cutover.finish_copy().await?);
+                monitor.record(EventKind::Finished, "the copy is whole");
+                monitor.update(|view| view.phase = Phase::Finished);
+                return Ok(());
+            };
+            let ship = async {
+                wait_for_company(trunk, monitor).await;
+                monitor.courier.ship(ticket, spool, link.lane(STREAM_LANE)).await
+            };
+            tokio::select! {
+                Err(error) = ship => Err(error.into()),
+                fault = source_failure(feed, spool, monitor) => Err(fault.into()),
+                Err(setback) = pass_on_hurry(monitor, &commands) => Err(setback),
+                Err(setback) = cutover.serve(cutovers) => Err(setback),
+            }
         };
         tokio::select! {
-            Err(error) = ship => Err(error.into()),
-            failure = follow_target(&mut notices, trunk, monitor, cutover_outcomes) => failure,
-            fault = source_failure(feed, &spool, monitor) => Err(fault.into()),
+            Err(setback) = follow_target(&mut notices, trunk, monitor, cutover_outcomes) => Err(setback),
             Err(setback) = load => Err(setback),
-            failure = cutover::serve(source, &checkpoint, monitor, cutovers, commands, outcomes) => failure,
+            outcome = after_load => outcome,
         }
+    }
+}
+
+async fn pass_on_hurry(monitor: &Monitor, commands: &Mutex<Outbox<Command>>) -> Result<Infallible, Setback> {
+    let mut told = 0;
+    loop {
+        told = monitor.until(|view| Some(view.awaited).filter(|awaited| *awaited > told)).await;
+        commands.lock().await.send(Command::Hurry(told)).await?;
     }
 }
 
@@ -199,7 +229,8 @@ async fn follow_target(
             Notice::Standing(standing) => {
                 if standing.is_whole && monitor.view().standing.as_ref().is_some_and(|last| !last.is_whole) {
                     let loaded = format!("loaded {} tables with {} rows", standing.tables_total, standing.rows_loaded);
-                    monitor.record(EventKind::Streaming, loaded);
+                    let kind = if monitor.view().copies_once { EventKind::Loading } else { EventKind::Streaming };
+                    monitor.record(kind, loaded);
                 }
                 monitor.update(|view| {
                     view.lag.apply(standing.applied.position.order.key(), standing.last_committed_at);
@@ -223,6 +254,7 @@ async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fa
     });
     if !delivered.await {
         monitor.update(|view| view.fault = Some(fault.clone()));
+        monitor.hurry(captured);
         monitor.until_unless_failed(|view| (view.applied_order() >= captured).then_some(())).await.ok();
     }
     fault
@@ -230,10 +262,11 @@ async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fa
 
 /// Waits until the source has shown that there is no gap.
 async fn get_under_way(trunk: &Trunk, checkpoint: &Checkpoint, monitor: &Monitor) -> Result<(), Fault> {
-    monitor.until(|view| (view.is_reading && view.standing.is_some()).then_some(())).await;
+    monitor.until(|view| ((view.is_reading || view.copies_once) && view.standing.is_some()).then_some(())).await;
     trunk.settle_lineage(checkpoint.lineage.clone())?;
     if monitor.view().phase != Phase::UnderWay {
         match checkpoint.stage {
+            Stage::Whole { .. } if checkpoint.seal.copies_once => {}
             Stage::Whole { .. } => monitor.record(EventKind::Streaming, "resumed from the last committed position"),
             _ => monitor.record(EventKind::Loading, "the load is under way"),
         }
@@ -260,7 +293,7 @@ async fn send_missing_rows(
                 kept_pass.insert(Pass::new(holder, snapshot, tables).await?)
             }
         };
-        Load::new(source.clone(), monitor.clone(), pass.clone(), checkpoint, crew).send(link).await?;
+        Load::new(source.clone(), monitor.clone(), pass.clone(), checkpoint, crew)?.send(link).await?;
     }
     *kept_pass = None;
     Ok(needs::reserve_for_stream(Side::Capture, &source.memory)?)

@@ -15,6 +15,7 @@
 //! | `applied` | An [`Applied`] |
 //! | `cutover` | `true` once the target takes writes of its own |
 //! | `catalog` | The source's catalog, without its tables |
+//! | `seal` | The [`Seal`] of its rows, unless that is the default |
 //! | `table/ID` | One of its tables |
 //! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until the load is whole |
 
@@ -23,7 +24,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use sqlflow_control::status::Fault;
 
-use crate::sandbox::model::{Catalog, Edit, ForeignKey, Order, Position, Table, TableId};
+use super::shaping::Seal;
+use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
 
 const FORMAT: u32 = 1;
 
@@ -68,6 +70,7 @@ pub struct Checkpoint {
     /// Means nothing while the stage is `Preparing`.
     pub applied: Applied,
     pub is_cut_over: bool,
+    pub seal: Seal,
     outline: Catalog,
     pub tables: BTreeMap<TableId, Table>,
     pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
@@ -94,6 +97,7 @@ impl Checkpoint {
             stage: Stage::Preparing,
             applied: Applied { position: nowhere, changes: 0 },
             is_cut_over: false,
+            seal: Seal::default(),
             outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
             tables: BTreeMap::new(),
             chunks: BTreeMap::new(),
@@ -124,6 +128,7 @@ impl Checkpoint {
             (["stage"], Some(json)) => self.stage = parse(json)?,
             (["applied"], Some(json)) => self.applied = parse(json)?,
             (["cutover"], Some(json)) => self.is_cut_over = parse(json)?,
+            (["seal"], json) => self.seal = json.map_or(Some(Seal::default()), parse)?,
             (["catalog"], Some(json)) => self.outline = parse(json)?,
             (["table", id], Some(json)) => drop(self.tables.insert(parse(id)?, parse(json)?)),
             (["table", id], None) => drop(self.tables.remove(&parse(id)?)),
@@ -156,15 +161,16 @@ impl Checkpoint {
         self.leaves().all(|table| self.is_copied(table.id))
     }
 
-    /// The tables whose rows must go, since `pass` cannot finish them. A cascade is followed through the target's own
-    /// rows, so a finished table goes too if one connects it with a table that gets a later snapshot.
-    pub fn stale_tables(&self, pass: Option<u64>) -> BTreeSet<TableId> {
-        let cascades = |key: &&ForeignKey| key.unlogged_on_delete.or(key.unlogged_on_update).is_some();
-        let links = self
+    /// The tables whose rows must go, since `pass` cannot finish them. A finished table goes too if it must have the same
+    /// snapshot as one that gets a later one: where a cascade is followed through the target's own rows, where they
+    /// share a table on the target as each group of `merged` does, and where no stream will bring them level.
+    pub fn stale_tables(&self, pass: Option<u64>, mut merged: Vec<Vec<TableId>>) -> BTreeSet<TableId> {
+        merged.extend(self.seal.copies_once.then(|| self.leaves().map(|table| table.id).collect()));
+        let cascades = self
             .tables
             .values()
-            .flat_map(|it| it.foreign_keys.iter().filter(cascades).map(|key| [it.id, key.references]));
-        let links: Vec<_> = links.collect();
+            .flat_map(|it| it.foreign_keys.iter().filter(|key| key.cascades()).map(|key| [it.id, key.references]));
+        let links: Vec<_> = cascades.chain(merged.iter().flat_map(|group| group.array_windows().copied())).collect();
         let mut unfinished: BTreeSet<_> =
             self.leaves().map(|table| table.id).filter(|id| !self.is_copied(*id)).collect();
         while let Some(link) = links.iter().find(|[one, other]| unfinished.contains(one) != unfinished.contains(other))
@@ -189,11 +195,12 @@ impl Checkpoint {
     }
 
     /// Edits that store `catalog` in place of any earlier one.
-    pub fn replace_catalog(&self, lineage: &str, catalog: &Catalog) -> Vec<Edit> {
+    pub fn replace_catalog(&self, lineage: &str, catalog: &Catalog, seal: &Seal) -> Vec<Edit> {
         let outline = Catalog { tables: Vec::new(), ..catalog.clone() };
         let mut edits: BTreeMap<_, _> = self.tables.keys().map(|id| (format!("table/{id}"), None)).collect();
         edits.extend(catalog.tables.iter().map(edit::table));
         edits.extend([edit::set("lineage", &lineage), edit::set("catalog", &outline)]);
+        edits.extend([if *seal == Seal::default() { ("seal".to_owned(), None) } else { edit::set("seal", seal) }]);
         edits.into_iter().collect()
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sqlflow_sdk::{Catalog, Column, Fault, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
+use sqlflow_sdk::names::table_ids;
+use sqlflow_sdk::{Catalog, Fault, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
 
 use super::definition::{Definition, Reference};
 use crate::columns::{self, CatalogColumn};
-use crate::form::Form;
 use crate::grants::Grants;
 use crate::labels;
 use crate::native::{self, Action, CascadingKey, NativeCatalog, STORE};
@@ -20,7 +20,7 @@ const PROGRAMS: &str = "
     SELECT 'triggers', trigger_name FROM information_schema.triggers WHERE trigger_schema = database()
     UNION ALL SELECT 'routines', routine_name FROM information_schema.routines WHERE routine_schema = database()";
 
-pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<Catalog> {
+pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, is_streamed: bool) -> Result<Catalog> {
     let database: String = connection.value("SELECT database()")?;
     let (mut estimates, mut left_out) = (BTreeMap::new(), connection.table(PROGRAMS)?);
     let mut native = NativeCatalog {
@@ -32,13 +32,15 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<
         match &*kind {
             "BASE TABLE" => drop(estimates.insert(name, rows.parse().unwrap_or(0))),
             "SYSTEM VERSIONED" if patterns.matches(&database, &name) => native.problems.push(format!(
-                "Table {name} is system-versioned, which cannot be replicated. Leave it out of `tables`."
+                "Table {name} is system-versioned, which cannot be replicated. Put it in `exclude_tables`."
             )),
             _ => left_out.push([format!("{}s", kind.to_lowercase()), name]),
         }
     }
-    patterns.require_all_match(&estimates.keys().map(|name| (&*database, &**name)).collect::<Vec<_>>())?;
-    let ids = ids(estimates.keys());
+    let excluded = left_out.iter().map(|[_, name]| name).filter(|name| patterns.excludes(&database, name));
+    patterns
+        .require_all_match(&estimates.keys().chain(excluded).map(|name| (&*database, &**name)).collect::<Vec<_>>())?;
+    let ids = table_ids(estimates.keys());
     estimates.retain(|name, _| patterns.matches(&database, name));
     if estimates.is_empty() && native.problems.is_empty() {
         return Err(Fault::needs_operator(
@@ -49,7 +51,7 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<
     }
 
     let columns = columns::read(connection, None)?;
-    let mut survey = Survey { connection, columns, ids, definitions: BTreeMap::new(), native, left_out };
+    let mut survey = Survey { connection, columns, ids, definitions: BTreeMap::new(), native, left_out, is_streamed };
     estimates.keys().try_for_each(|name| survey.define(name))?;
     let selected = estimates.keys().cloned().collect();
     let tables = estimates.iter().map(|(name, rows)| survey.table(name, *rows, &selected)).collect::<Result<_>>()?;
@@ -61,14 +63,6 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<
     })
 }
 
-/// The server has no lasting number for a table, and every discovery must give the same.
-fn ids<'a>(names: impl Iterator<Item = &'a String>) -> HashMap<String, TableId> {
-    let mut taken = HashSet::new();
-    let mut id =
-        |name: &str| (0..).map(|step| crc32fast::hash(name.as_bytes()).wrapping_add(step)).find(|id| taken.insert(*id));
-    names.map(|name| (name.clone(), id(name).expect("one is free"))).collect()
-}
-
 struct Survey<'a> {
     connection: &'a mut Connection,
     columns: HashMap<String, Vec<CatalogColumn>>,
@@ -77,11 +71,19 @@ struct Survey<'a> {
     native: NativeCatalog,
     /// Each with its kind first.
     left_out: Vec<[String; 2]>,
+    /// Otherwise no cascade matters.
+    is_streamed: bool,
 }
 
 impl Survey<'_> {
     fn define(&mut self, table: &str) -> Result<()> {
-        let [_, sql] = self.connection.row(&format!("SHOW CREATE TABLE {}", identifier(table)))?;
+        let [_, sql] = match self.connection.row(&format!("SHOW CREATE TABLE {}", identifier(table))) {
+            Err(fault) if fault.class == FaultClass::Denied => {
+                let grant = Grants::read(self.connection)?.missing_on_database(&["SELECT"]).unwrap_or_default();
+                return Err(fault.advise(format!("Put the table in `exclude_tables`, or run:\n{grant}")));
+            }
+            outcome => outcome?,
+        };
         let mut definition = Definition::parse(&sql, self.columns.remove(table).unwrap_or_default())?;
         // The body begins with the columns.
         for (column, sql) in definition.native.columns.iter_mut().zip(&mut definition.native.body) {
@@ -118,7 +120,7 @@ impl Survey<'_> {
         let (mut native, mut foreign_keys) = (self.definitions[name].native.clone(), Vec::new());
         for reference in references {
             let is_inside = reference.parent_database.is_none() && selected.contains(&reference.parent);
-            if reference.cascades() {
+            if reference.cascades() && self.is_streamed {
                 self.follow(name, &reference, is_inside)?;
             }
             if !is_inside {
@@ -130,8 +132,8 @@ impl Survey<'_> {
                 columns: reference.columns,
                 references: self.ids[&reference.parent],
                 referenced_columns: reference.parent_columns,
-                unlogged_on_delete: reference.on_delete.map(Into::into),
-                unlogged_on_update: reference.on_update.map(Into::into),
+                unlogged_on_delete: reference.on_delete.filter(|_| self.is_streamed).map(Into::into),
+                unlogged_on_update: reference.on_update.filter(|_| self.is_streamed).map(Into::into),
             });
             native.foreign_keys.push(reference.piece);
         }
@@ -141,12 +143,19 @@ impl Survey<'_> {
             columns: index.columns.iter().map(|at| native.columns[*at].name.clone()).collect(),
             unique: index.is_unique,
         });
-        let columns = native.carried().map(|(_, column)| Column {
-            name: column.name.clone(),
-            logical_type: column.form.as_ref().unwrap_or(&Form::Bytes).logical_type(),
-            native_type: column.column_type.clone(),
-            nullable: column.is_nullable,
-        });
+        let columns = native.carried().map(|(_, column)| column.model());
+        let says = |words: &str| {
+            native.body.iter().any(|sql| {
+                following(&tokens(sql), words).is_some_and(|rest| !rest.first().is_some_and(|it| it.is("NULL")))
+            })
+        };
+        let plain = indexes.len() + usize::from(!key.is_empty());
+        let kinds = [
+            ("defaults", says("DEFAULT")),
+            ("checks", says("CHECK")),
+            ("indexes that are not plain", native.indexes.len() > plain),
+        ];
+        let generated = native.columns.iter().filter(|column| column.is_generated).map(|column| &column.name);
         Ok(Table {
             id: self.ids[name],
             version: 1,
@@ -160,6 +169,7 @@ impl Survey<'_> {
             partitioned: false,
             estimated_rows,
             native: native::encode(&native),
+            native_only: sqlflow_sdk::native::only(&kinds, generated),
             stamp: String::new(),
         })
     }

@@ -1,7 +1,7 @@
 //! Reads the rows of a chunk.
 
 use sqlflow_sdk::batch::{BATCH_BYTES, RowsBuilder};
-use sqlflow_sdk::{Order, Result, Rows, Sample, Snapshot, Socket, Table};
+use sqlflow_sdk::{CaptureMode, Order, Result, Rows, Sample, Snapshot, Socket, Table};
 
 use super::binlog::listing;
 use super::snapshot::SAVEPOINT;
@@ -20,13 +20,20 @@ pub struct ChunkReader {
 
 impl ChunkReader {
     /// Also returns the order as of which the rows are read.
-    pub fn open(own: &mut Connection, snapshot: &Snapshot, table: Table, condition: &str) -> Result<(Self, Order)> {
-        let (mut borrowed, order) = if native::decode::<NativeTable>(&table.native)?.is_transactional {
-            (Some(Connection::over(Socket::borrow(&snapshot.handle)?, own.server)), snapshot.position.order)
-        } else {
-            own.run(&format!("LOCK TABLES {} READ", identifier(&table.name)))?;
-            (None, listing::head(own)?.order())
-        };
+    pub fn open(
+        own: &mut Connection,
+        snapshot: &Snapshot,
+        table: Table,
+        condition: &str,
+        mode: CaptureMode,
+    ) -> Result<(Self, Order)> {
+        let (mut borrowed, order) =
+            if mode == CaptureMode::None || native::decode::<NativeTable>(&table.native)?.is_transactional {
+                (Some(Connection::over(Socket::borrow(&snapshot.handle)?, own.server)), snapshot.position.order)
+            } else {
+                own.run(&format!("LOCK TABLES {} READ", identifier(&table.name)))?;
+                (None, listing::head(own)?.order())
+            };
         let query = Query::start(borrowed.as_mut().unwrap_or(own), table, &format!("WHERE {condition}"))?;
         Ok((Self { borrowed, query: Some(query) }, order))
     }

@@ -31,7 +31,7 @@ use stream::Stream;
 pub struct MysqlSource {
     settings: Settings,
     connection: Connection,
-    patterns: Vec<String>,
+    patterns: TablePatterns,
     mode: CaptureMode,
     readers: u32,
     chunk: Option<ChunkReader>,
@@ -40,8 +40,8 @@ pub struct MysqlSource {
 
 impl MysqlSource {
     pub fn open(given: SourceSettings) -> Result<Self> {
-        let SourceSettings { endpoint, tables: patterns, capture_mode: mode, readers, .. } = given;
-        TablePatterns::parse(&patterns)?;
+        let patterns = TablePatterns::of(&given)?;
+        let SourceSettings { endpoint, capture_mode: mode, readers, .. } = given;
         let settings = Settings::new(endpoint)?;
         let connection = Connection::open(&settings)?;
         Ok(Self { settings, connection, patterns, mode, readers, chunk: None, stream: None })
@@ -74,7 +74,7 @@ impl MysqlSource {
 
 impl Source for MysqlSource {
     fn discover(&mut self) -> Result<Catalog> {
-        discover::catalog(&mut self.connection, &TablePatterns::parse(&self.patterns)?)
+        discover::catalog(&mut self.connection, &self.patterns, self.mode != CaptureMode::None)
     }
 
     fn log_folder(&mut self) -> Result<String> {
@@ -84,9 +84,12 @@ impl Source for MysqlSource {
     }
 
     fn preview(&mut self, catalog: Catalog, _: Option<String>) -> Result<Plan> {
+        if self.mode == CaptureMode::None {
+            return readiness::check_reading(&mut self.connection, &catalog);
+        }
         let plan = readiness::check(&mut self.connection, &catalog, self.mode)?;
         // A broker serves only a pipeline that exists.
-        if plan.problems.is_empty() && self.mode == CaptureMode::Log {
+        if plan.problems.is_empty() && (self.mode == CaptureMode::Log || log_files::is_granted()) {
             let newest = Place::start_of(listing::head(&mut self.connection)?.file);
             self.log()?.seek(&mut self.connection, newest)?;
         }
@@ -106,10 +109,23 @@ impl Source for MysqlSource {
     }
 
     fn verify(&mut self, _: Catalog, start: Position) -> Result<()> {
-        self.resumed(&start).map(drop)
+        let (mut log, mark) = self.resumed(&start)?;
+        let files: Vec<_> =
+            log.files(&mut self.connection)?.into_keys().filter(|file| *file >= mark.place.file).collect();
+        match files.array_windows().find(|[file, next]| file + 1 != *next) {
+            Some([file, _]) => Err(binlog::purged(format!("file {:06} is in no log folder", file + 1))),
+            None => Ok(()),
+        }
     }
 
     fn new_snapshot(&mut self) -> Result<Snapshot> {
+        if self.mode == CaptureMode::None {
+            let position = Position { source: String::new(), order: Order { major: 0, minor: 0 }, resume: Vec::new() };
+            return Ok(Snapshot {
+                position,
+                handle: snapshot::take_unplaced(&mut self.connection, &self.settings, self.readers)?,
+            });
+        }
         let mut log = self.log()?;
         let (handle, place, gtids) = snapshot::take(&mut self.connection, &self.settings, self.readers)?;
         let file_stamp = log.seek(&mut self.connection, place)?;
@@ -122,7 +138,7 @@ impl Source for MysqlSource {
     }
 
     fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<Order> {
-        let (reader, order) = ChunkReader::open(&mut self.connection, &snapshot, table, &chunk)?;
+        let (reader, order) = ChunkReader::open(&mut self.connection, &snapshot, table, &chunk, self.mode)?;
         self.chunk = Some(reader);
         Ok(order)
     }
@@ -133,7 +149,7 @@ impl Source for MysqlSource {
 
     fn open_stream(&mut self, catalog: Catalog, start: Position, _: bool) -> Result<()> {
         let (log, mark) = self.resumed(&start)?;
-        let scope = Scope::new(&mut self.connection, catalog, TablePatterns::parse(&self.patterns)?)?;
+        let scope = Scope::new(&mut self.connection, catalog, self.patterns.clone())?;
         self.stream = Some(Stream::new(log, mark, scope));
         Ok(())
     }

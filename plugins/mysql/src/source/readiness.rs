@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use sqlflow_sdk::{CaptureMode, Catalog, Fault, FaultClass, Plan, Result};
+use sqlflow_sdk::{CaptureMode, Catalog, Fault, FaultClass, Plan, Result, Table};
 
 use super::binlog::{ENCRYPTED_ADVICE, listing};
 use crate::grants::Grants;
@@ -33,7 +33,12 @@ pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) 
 
     let mut on_server = Vec::new();
     match is_on("log_bin").then(|| listing::status(connection)) {
-        None => problems.push(NO_LOG.into()),
+        None => {
+            problems.push(NO_LOG.into());
+            // MariaDB lists it by another name.
+            on_server
+                .extend(Grants::read(connection)?.missing_on_server(&["BINLOG MONITOR"]).map(|_| "REPLICATION CLIENT"));
+        }
         Some(Err(fault)) if fault.class == FaultClass::Denied => on_server.push("REPLICATION CLIENT"),
         Some(status) => {
             problems.extend(filtered_out(connection, &status?)?);
@@ -52,12 +57,15 @@ pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) 
     let mut missing = Vec::from_iter(grants.missing_on_server(&on_server));
 
     let mut notes = Vec::from_iter(expiry(&variables, mode));
+    if grants.missing_on_database(&["TRIGGER"]).is_some() {
+        notes.push(
+            "No trigger or routine is copied. Without the TRIGGER and EXECUTE privileges, this user cannot list them."
+                .into(),
+        );
+    }
     let mut locked = Vec::new();
     for table in &catalog.tables {
-        match connection.run(&format!("SELECT * FROM {} LIMIT 0", identifier(&table.name))) {
-            Err(fault) if fault.class == FaultClass::Denied => missing.extend(grants.missing_on_database(&["SELECT"])),
-            outcome => _ = outcome?,
-        }
+        missing.extend(if may_read(connection, table)? { None } else { grants.missing_on_database(&["SELECT"]) });
         locked.extend((!native::decode::<NativeTable>(&table.native)?.is_transactional).then_some(&table.name));
     }
     if !locked.is_empty() {
@@ -70,6 +78,25 @@ pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) 
     missing.dedup();
     problems.extend((!missing.is_empty()).then(|| format!("The user lacks privileges. Run:\n{}", missing.join("\n"))));
     Ok(Plan { statements: Vec::new(), problems, notes })
+}
+
+/// For a copy with no stream.
+pub fn check_reading(connection: &mut Connection, catalog: &Catalog) -> Result<Plan> {
+    let NativeCatalog { mut problems, .. } = native::decode(&catalog.native)?;
+    for table in &catalog.tables {
+        if !may_read(connection, table)? {
+            let grant = Grants::read(connection)?.missing_on_database(&["SELECT"]);
+            problems.push(format!("The user may not read {}. Run:\n{}", table.name, grant.unwrap_or_default()));
+        }
+    }
+    Ok(Plan { statements: Vec::new(), problems, notes: Vec::new() })
+}
+
+fn may_read(connection: &mut Connection, table: &Table) -> Result<bool> {
+    match connection.run(&format!("SELECT * FROM {} LIMIT 0", identifier(&table.name))) {
+        Err(fault) if fault.class == FaultClass::Denied => Ok(false),
+        outcome => outcome.map(|_| true),
+    }
 }
 
 fn wrong_settings(variables: &HashMap<String, String>, is_mariadb: bool) -> impl Iterator<Item = String> {

@@ -72,9 +72,8 @@ impl Scope {
 }
 
 pub fn schema_changed(what: impl std::fmt::Display) -> Fault {
-    Fault::needs_operator("schema-changed", format!("the schema changed on the source: {what}")).advise(
-        "Schema changes are not followed. To load the new schema, run `sqlflow reset` (or `sqlflow pipeline delete`), \
-         make the same change on the target or drop its tables, and start again with existing_rows = \"replace\". A \
-         new table can instead be left out of `tables`.",
-    )
+    let fault = Fault::schema_changed(what);
+    let advice =
+        format!("{} A new table can instead be put in `exclude_tables`.", fault.advice.as_deref().unwrap_or_default());
+    fault.advise(advice)
 }

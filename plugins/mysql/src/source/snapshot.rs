@@ -28,11 +28,7 @@ const STATEMENTS_RUNNING: &str = "SELECT id, time FROM information_schema.proces
 
 /// Returns the name to borrow the connections by.
 pub fn take(connection: &mut Connection, settings: &Settings, count: u32) -> Result<(String, Place, Option<Gtids>)> {
-    let open = |_| {
-        let mut reader = Connection::open(settings)?;
-        reader.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").map(|_| reader)
-    };
-    let mut readers = (0..count.clamp(1, MAX_READERS)).map(open).collect::<Result<Vec<_>>>()?;
+    let mut readers = open_readers(settings, count)?;
     let unlocked = if connection.server.is_mariadb { without_lock(connection, &mut readers)? } else { None };
     let (place, status) = match unlocked {
         Some(place) => (place, listing::status(connection)?),
@@ -44,8 +40,31 @@ pub fn take(connection: &mut Connection, settings: &Settings, count: u32) -> Res
     } else {
         Gtids::of_mysql(&status.gtids).filter(|_| listing::has_gtids(connection).is_ok_and(|has| has))
     };
+    Ok((lend(readers)?, place, gtids))
+}
+
+/// For a copy with no stream. Only MariaDB's log can show, with no lock, that several connections have the same view.
+pub fn take_unplaced(connection: &mut Connection, settings: &Settings, count: u32) -> Result<String> {
+    let can_compare = connection.server.is_mariadb && connection.value::<u8>("SELECT @@log_bin")? == 1;
+    let mut readers = open_readers(settings, if can_compare { count } else { 1 })?;
+    if !can_compare || without_lock(connection, &mut readers)?.is_none() {
+        readers.truncate(1);
+        begin_together(&mut readers)?;
+    }
+    lend(readers)
+}
+
+fn open_readers(settings: &Settings, count: u32) -> Result<Vec<Connection>> {
+    let open = |_| {
+        let mut reader = Connection::open(settings)?;
+        reader.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").map(|_| reader)
+    };
+    (0..count.clamp(1, MAX_READERS)).map(open).collect()
+}
+
+fn lend(mut readers: Vec<Connection>) -> Result<String> {
     readers.iter_mut().try_for_each(|reader| reader.run(&format!("SAVEPOINT {SAVEPOINT}")).map(drop))?;
-    Ok((Socket::lend(readers.into_iter().map(|reader| reader.packets.socket).collect()), place, gtids))
+    Ok(Socket::lend(readers.into_iter().map(|reader| reader.packets.socket).collect()))
 }
 
 fn begin_together(readers: &mut [Connection]) -> Result<()> {

@@ -4,7 +4,7 @@ use sqlflow_sdk::{Fault, Result, TableId};
 
 use super::binlog::{Query, RELOAD_ADVICE};
 use super::scope::{Scope, Watched, schema_changed};
-use crate::tokens::{Lexer, Token, after, following, items, skip};
+use crate::tokens::{Kind, Lexer, Token, after, following, items, skip};
 
 /// They change no rows, unless they are about a table.
 const HARMLESS_VERBS: [&str; 20] = [
@@ -74,7 +74,8 @@ pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<TableId>> {
     let statement = Statement { scope, query };
     let words = after(&words, "SET STATEMENT").and_then(|settings| following(settings, "FOR")).unwrap_or(&words);
     if let Some(rest) = after(words, "TRUNCATE") {
-        let watched = statement.watched(skip(rest, &["TABLE"]))?;
+        // A temporary table hides the real one of its name.
+        let watched = statement.watched(skip(rest, &["TABLE"]))?.filter(|_| !query.uses_temporary_table);
         return Ok(watched.filter(|watched| watched.table.is_some()).map(|watched| watched.id));
     }
     if statement.changes_schema(words)? {
@@ -107,7 +108,12 @@ impl<'s> Statement<'s> {
     fn shown(&self) -> String {
         let mut words = Lexer::new(&self.query.sql, self.query.has_backslash_escapes).peekable();
         let start = words.peek().map_or(0, |first| first.span.start);
-        let is_data = |word: &Token<'_>| ["VALUES", "VALUE", "WHERE", "="].iter().any(|keyword| word.is(keyword));
+        let is_definition = words.peek().is_some_and(|verb| verb.is("ALTER") || verb.is("CREATE"));
+        let is_data = |word: &Token<'_>| {
+            ["VALUES", "VALUE", "WHERE", "="].iter().any(|keyword| word.is(keyword))
+                || word.kind == Kind::Text
+                || (!is_definition && word.text.starts_with(|first: char| first.is_ascii_digit()))
+        };
         match words.find(is_data) {
             Some(word) => format!("{:.300}...", &self.query.sql[start..word.span.start]),
             None => format!("{:.300}", &self.query.sql[start..]),

@@ -9,7 +9,7 @@ use super::bulk::Destination;
 use super::encode::Field;
 use super::existing::TargetTable;
 use super::staging::{Computed, Staging, like, matching};
-use super::{Session, diverged, keyless, refused};
+use super::{Session, keyless, refused};
 use crate::sql::list;
 use crate::wire::error_number;
 
@@ -90,7 +90,7 @@ impl<'a, 'v> Keyed<'a, 'v> {
             .connection
             .column(&format!("SELECT n FROM {} s WHERE ({copies}) <> 1 LIMIT 1", self.staging.name))?;
         let row = found.concat().parse().ok().and_then(|number: usize| self.stored.get(number));
-        Ok(diverged().at(self.table.source.row_label(|column| row?.get(column))))
+        Ok(Fault::diverged().at(self.table.source.row_label(|column| row?.get(column))))
     }
 }
 

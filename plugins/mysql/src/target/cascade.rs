@@ -1,6 +1,7 @@
 //! Does what the source's foreign keys did without logging it, level by level. The rows that each level reaches stay
 //! on the server, however many they are.
 
+use sqlflow_sdk::cascade::unknown_column;
 use sqlflow_sdk::{Fault, ForeignKey, KeyAction, Result, TableId};
 
 use super::Session;
@@ -51,7 +52,7 @@ impl Level {
     fn apply(self, session: &mut Session, tables: &mut Tables, depth: usize) -> Result<()> {
         let table = tables.guard(&mut session.connection, self.table)?;
         if depth > MAX_DEPTH {
-            return Err(in_table(super::diverged(), &table));
+            return Err(in_table(Fault::diverged(), &table));
         }
         let mut below = Vec::new();
         for (child, key) in tables.cascading_from(self.table).to_vec() {
@@ -109,10 +110,6 @@ impl Level {
 }
 
 fn places(table: &TargetTable, names: &[String]) -> Result<Vec<usize>> {
-    let place = |name: &String| table.carried().iter().position(|field| field.column.is_named(name));
+    let place = |name: &String| table.source.place(name);
     names.iter().map(|name| place(name).ok_or_else(unknown_column)).collect()
-}
-
-pub fn unknown_column() -> Fault {
-    Fault::needs_operator("malformed-batch", "a cascade along a column that the table lacks")
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use sqlflow_sdk::batch::{RowsReader, Value};
+use sqlflow_sdk::cascade::unknown_column;
 use sqlflow_sdk::{Cascade, Result, TableId};
 
-use super::cascade::unknown_column;
 use super::existing::Tables;
 
 #[derive(Clone, Copy, PartialEq)]

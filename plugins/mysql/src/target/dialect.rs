@@ -29,6 +29,16 @@ impl Dialect {
         for (place, item) in body.iter_mut().enumerate().filter(|_| self.is_mariadb_to_mysql) {
             *item = columns.get(place).map_or_else(|| unnamed_check(item), |column| column_for_mysql(item, column));
         }
+        // MariaDB skips what is marked as being for a recent MySQL.
+        for item in body.iter_mut().filter(|_| connection.server.is_mariadb) {
+            let hidden = tokens(item)
+                .into_iter()
+                .filter(|word| word.is("INVISIBLE") && item[..word.span.start].ends_with("/*!80023 "));
+            *item = replaced(
+                item,
+                hidden.map(|word| (word.span.start - 6..word.span.start, " ".to_owned())).collect::<Vec<_>>(),
+            );
+        }
         let sql = format!("CREATE TABLE {} (\n    {}\n  ) {options}", identifier(&table.name), joined(body, ",\n    "));
         let (words, mut edits) = (tokens(&sql), Vec::new());
         for place in (0..words.len()).filter(|place| words[*place].is("COLLATE")) {

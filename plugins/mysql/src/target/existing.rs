@@ -8,7 +8,6 @@ use sqlflow_sdk::{Fault, ForeignKey, Result, Table, TableId};
 
 use super::encode::Field;
 use super::fit::misfit;
-use super::not_ready;
 use crate::columns::{self, CatalogColumn};
 use crate::labels;
 use crate::native::{self, NativeTable};
@@ -125,9 +124,7 @@ impl Tables {
     }
 
     pub fn source(&self, id: TableId) -> Result<&Table> {
-        self.sources
-            .get(&id)
-            .ok_or_else(|| Fault::needs_operator("malformed-batch", format!("rows of an unknown table, {id}")))
+        self.sources.get(&id).ok_or_else(|| Fault::unknown_table(id))
     }
 
     pub fn is_guarded(&self, id: TableId) -> bool {
@@ -140,11 +137,11 @@ impl Tables {
             let source = self.source(id)?;
             let names = list(source.columns.iter().map(|column| identifier(&column.name)));
             let shape = connection.shape(&format!("SELECT t.*, {names} FROM {} t LIMIT 0", identifier(&source.name)));
-            not_ready(trigger_problem(connection, &source.name)?.as_slice())?;
+            Fault::unless_ready(trigger_problem(connection, &source.name)?.as_slice())?;
             if self.known.get(&id).is_none_or(|(known, _)| shape.as_ref() != Ok(known)) {
                 match TargetTable::read(connection, source)? {
                     Ok(table) => drop(self.known.insert(id, (shape?, Rc::new(table)))),
-                    Err(problems) => not_ready(&problems)?,
+                    Err(problems) => Fault::unless_ready(&problems)?,
                 }
             }
         }

@@ -4,12 +4,12 @@ use std::iter::once;
 
 use foldhash::HashMap;
 use sqlflow_sdk::batch::Value;
-use sqlflow_sdk::{NetRow, Result};
+use sqlflow_sdk::{Fault, NetRow, Result};
 
+use super::Session;
 use super::encode::Field;
 use super::existing::TargetTable;
 use super::staging::{Computed, Staging, like};
-use super::{Session, diverged};
 use crate::form::Form;
 use crate::sql::{joined, list};
 
@@ -37,7 +37,7 @@ pub fn delete(session: &mut Session, table: &TargetTable, rows: &[NetRow<'_>]) -
     let mut partly_kept = Vec::new();
     for (number, (row, copies)) in wanted.iter().enumerate() {
         match found.get(&number).and_then(|stored| stored.checked_sub(*copies)) {
-            None => return Err(diverged().at(table.source.row_label(|column| row.get(column)))),
+            None => return Err(Fault::diverged().at(table.source.row_label(|column| row.get(column)))),
             Some(0) => {}
             Some(_) => partly_kept.push(number),
         }

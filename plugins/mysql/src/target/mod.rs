@@ -5,6 +5,7 @@ mod bulk;
 mod cascade;
 mod checkpoint;
 mod deferred;
+mod design;
 mod dialect;
 mod encode;
 mod existing;
@@ -18,7 +19,7 @@ mod writer;
 
 use sqlflow_sdk::*;
 
-use crate::native::{self, NativeCatalog};
+use crate::native;
 use crate::wire::{Connection, Settings};
 use dialect::Dialect;
 use writer::Writer;
@@ -76,6 +77,10 @@ impl MysqlTarget {
 }
 
 impl Target for MysqlTarget {
+    fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
+        design::adopt(&mut self.session.connection, catalog)
+    }
+
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
         checkpoint::read(&mut self.session)
     }
@@ -91,7 +96,7 @@ impl Target for MysqlTarget {
     fn prepare(&mut self, catalog: Catalog) -> Result<()> {
         ownership::take(&mut self.session, &catalog)?;
         let connection = &mut self.session.connection;
-        let mut dialect = Dialect::new(connection, &native_catalog(&catalog)?);
+        let mut dialect = Dialect::new(connection, &native::decode(&catalog.native)?);
         for table in &catalog.tables {
             if existing::kind(connection, &table.name)?.is_none() {
                 let sql = dialect.create_table(connection, table)?;
@@ -159,22 +164,10 @@ impl Target for MysqlTarget {
     }
 }
 
-fn native_catalog(catalog: &Catalog) -> Result<NativeCatalog> {
-    if catalog.dialect != native::DIALECT {
-        let message = format!("a MySQL target cannot yet be filled from a {} source", catalog.dialect);
-        return Err(Fault::needs_operator("unsupported-source", message));
-    }
-    native::decode(&catalog.native)
-}
-
 fn cannot_make(fault: Fault, table: &Table) -> Fault {
     let advice = "If this server cannot take the source's definition, make the table or the index yourself, under the \
                   same name, and start again. `sqlflow check` prints the statements.";
     Fault { advice: fault.advice.or(Some(advice.into())), ..fault }.at(format!("table {}", table.name))
-}
-
-fn not_ready(problems: &[String]) -> Result<()> {
-    if problems.is_empty() { Ok(()) } else { Err(Fault::needs_operator("target-not-ready", problems.join("\n"))) }
 }
 
 fn refused(warning: &str) -> Fault {
@@ -182,12 +175,4 @@ fn refused(warning: &str) -> Fault {
         "The target has a narrower column or a constraint that the source does not, or a row that something else \
          wrote. Mend that on the target, and start again.",
     )
-}
-
-fn diverged() -> Fault {
-    Fault::needs_operator("target-diverged", "changed on the source, but the target does not hold exactly that row")
-        .advise(
-            "Something else has written to the target. Put back what it removed and start again, or load afresh: \
-         `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
-        )
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use sqlflow_sdk::{Catalog, Result};
+use sqlflow_sdk::{Catalog, Fault, Result};
 
-use super::{Session, checkpoint, existing, not_ready};
+use super::{Session, checkpoint, existing};
 use crate::sql::{list, literal};
 
 /// The tables of `catalog` that another pipeline has, each with that pipeline.
@@ -39,7 +39,7 @@ pub fn take(session: &mut Session, catalog: &Catalog) -> Result<()> {
     let owner = literal(&session.pipeline);
     let entries = catalog.tables.iter().map(|table| format!("('table', '', {}, {owner})", literal(&table.name)));
     session.connection.run(&format!("INSERT IGNORE INTO _sqlflow VALUES {}", list(entries)))?;
-    not_ready(&describe(taken(session, catalog)?))
+    Fault::unless_ready(&describe(taken(session, catalog)?))
 }
 
 pub fn release(Session { connection, pipeline, .. }: &mut Session) -> Result<()> {

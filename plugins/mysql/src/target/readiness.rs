@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use sqlflow_sdk::names::hold_rows;
 use sqlflow_sdk::{Catalog, Plan, Result};
 
 use super::dialect::{Dialect, can_have_index};
 use super::existing::{self, TargetTable};
-use super::{Session, checkpoint, finish, native_catalog, ownership};
+use super::{Session, checkpoint, finish, ownership};
 use crate::grants::Grants;
 use crate::native::{self, NativeCatalog, NativeTable};
-use crate::sql::{identifier, list};
+use crate::sql::identifier;
 use crate::wire::Connection;
 
 /// `TRIGGER` is only for seeing whether a table has any.
@@ -28,7 +29,7 @@ const PRIVILEGES: [&str; 11] = [
 ];
 
 pub fn preview(session: &mut Session, catalog: &Catalog, replace_rows: bool) -> Result<Plan> {
-    let native = native_catalog(catalog)?;
+    let native = native::decode(&catalog.native)?;
     let mut plan = Plan { statements: Vec::new(), problems: Vec::new(), notes: Vec::new() };
     if let Some(problem) = unusable(&mut session.connection, catalog, &native)? {
         return Ok(Plan { problems: vec![problem], ..plan });
@@ -50,12 +51,8 @@ pub fn preview(session: &mut Session, catalog: &Catalog, replace_rows: bool) -> 
     }
     if replace_rows {
         plan.statements.extend(filled.iter().map(|name| format!("TRUNCATE {}", identifier(name))));
-    } else if !filled.is_empty() {
-        plan.problems.push(format!(
-            "These tables already hold rows: {}. Empty them, or set existing_rows = \"replace\" on the target in the \
-             pipeline file to have their rows deleted.",
-            list(filled)
-        ));
+    } else {
+        plan.problems.extend(hold_rows(filled));
     }
     for later in [finish::index_statements, finish::foreign_key_statements] {
         catalog.tables.iter().try_for_each(|table| later(connection, table).map(|sql| plan.statements.extend(sql)))?;

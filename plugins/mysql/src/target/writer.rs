@@ -11,7 +11,7 @@ use super::bulk::{Destination, Portion, RowSet};
 use super::deferred::{Bundle, Deferred};
 use super::existing::{Tables, TargetTable};
 use super::staging::Computed;
-use super::{Session, apply, cascade, checkpoint, native_catalog};
+use super::{Session, apply, cascade, checkpoint};
 use crate::sql::identifier;
 
 /// Changes are folded until the commit, or until this much is held.
@@ -48,7 +48,6 @@ impl Loaded {
 
 impl Writer {
     pub fn join(session: &mut Session, epoch: u64, catalog: Catalog) -> Result<Self> {
-        native_catalog(&catalog)?;
         checkpoint::mark_writer(session)?;
         checkpoint::require_epoch(session, epoch)?;
         let (in_transaction, folds, deferred, folded_bytes, unsettled) = Default::default();
@@ -83,10 +82,7 @@ impl Writer {
             Changes::Rows(tables) => tables.into_iter().try_for_each(|changes| self.fold(session, changes))?,
             Changes::Truncate(tables) => tables.into_iter().try_for_each(|id| self.truncate(session, id))?,
             Changes::Cascade(cascade) => self.defer(session, cascade)?,
-            Changes::Define(_) | Changes::Reload(_) => {
-                let message = "the source sent a schema change or a reload, which this target does not follow";
-                return Err(Fault::needs_operator("unsupported-change", message));
-            }
+            Changes::Define(_) | Changes::Reload(_) => return Err(Fault::unsupported_change()),
         }
         if self.folded_bytes >= FOLD_BYTES { self.flush(session) } else { Ok(()) }
     }

@@ -42,7 +42,10 @@ pub fn log_in(settings: &Settings) -> Result<(Packets, String)> {
             })?;
         }
         None if settings.allows_plain_text => {}
-        None => return Err(Fault::needs_operator("tls-failed", "the server does not offer TLS").advise(TLS_ADVICE)),
+        None => {
+            return Err(Fault::needs_operator("tls-failed", "the server does not offer TLS")
+                .advise("Give the server a certificate, or add ssl-mode=DISABLED to the URL to do without."));
+        }
     }
     login.authenticate(method, scramble)?;
     Ok((login.packets, version))

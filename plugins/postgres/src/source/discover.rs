@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
-use sqlflow_sdk::{Catalog, Column, Fault, ForeignKey, Index, Result, Table, TablePatterns};
+use sqlflow_sdk::{Catalog, Column, Domain, Fault, ForeignKey, Index, Result, Table, TablePatterns};
 
 use super::dependencies::{Class, Dependencies};
 use super::objects::{self, SequenceRow};
@@ -62,7 +62,9 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<
     connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ")?;
     let (selected, unlogged): (Vec<_>, Vec<_>) =
         relations::select(connection, patterns)?.into_iter().partition(|relation| relation.logged);
-    patterns.require_all_match(&selected.iter().map(|table| (&*table.schema, &*table.name)).collect::<Vec<_>>())?;
+    let all = relations::all(connection)?;
+    let nameable = all.iter().filter(|table| table.logged || patterns.excludes(&table.schema, &table.name));
+    patterns.require_all_match(&nameable.map(|table| (&*table.schema, &*table.name)).collect::<Vec<_>>())?;
     if selected.is_empty() {
         return Err(Fault::needs_operator("no-such-table", "the database has no table that can be replicated")
             .advise("Check the database name in the source's URL."));
@@ -173,15 +175,22 @@ impl Schema {
             let columns = numbers.iter().filter_map(|number| all.iter().find(|column| column.number == *number));
             columns.map(|column| column.name.clone()).collect()
         };
-        let columns = carried.iter().map(|column| Column {
-            name: column.name.clone(),
-            logical_type: column.form(self.money_digits).logical_type(),
-            native_type: column.type_name.clone(),
-            nullable: !column.not_null,
+        let columns = carried.iter().map(|column| {
+            let (model, owner) = (column.model(self.money_digits), Some((relation.oid, column.name.clone())));
+            let is_counted = self.sequences.iter().any(|sequence| sequence.owner == owner);
+            Column { domain: Some(Domain { is_counted, ..model.domain() }), ..model }
         });
+        let is_default = |sql: &String| !sql.starts_with("nextval(");
+        let kinds = [
+            ("defaults", carried.iter().any(|column| column.default_sql.as_ref().is_some_and(is_default))),
+            ("checks", !definition.checks.is_empty()),
+            ("indexes that are not plain", definition.indexes.iter().any(|index| index.columns.is_none())),
+        ];
+        let generated = all.iter().filter(|column| column.generated.is_some()).map(|column| &column.name);
         let indexes = definition.indexes.iter().filter_map(|index| {
             let numbers = index.columns.as_deref().filter(|numbers| *numbers != key)?;
-            Some(Index { name: index.name.clone(), columns: names(numbers), unique: index.unique })
+            let is_carried = numbers.iter().all(|number| place(number).is_some());
+            is_carried.then(|| Index { name: index.name.clone(), columns: names(numbers), unique: index.unique })
         });
         let foreign_keys = definition.foreign_keys.iter().filter(|key| self.holds(key)).map(|key| ForeignKey {
             name: key.name.clone(),
@@ -204,6 +213,7 @@ impl Schema {
             partitioned: relation.partitioned,
             estimated_rows: if relation.partitioned { 0 } else { definition.estimated_rows },
             native: native::encode(native),
+            native_only: sqlflow_sdk::native::only(&kinds, generated),
             stamp: native::encode(&state.stamp),
         }
     }

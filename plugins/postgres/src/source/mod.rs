@@ -35,6 +35,7 @@ pub struct PostgresSource {
     /// Of the publication and of the slot.
     name: String,
     term: Option<u64>,
+    copies_once: bool,
     /// An exported snapshot lasts while the session that made it stays idle.
     snapshot_holder: Option<Connection>,
     chunk: Option<ChunkReader>,
@@ -43,12 +44,23 @@ pub struct PostgresSource {
 
 impl PostgresSource {
     pub fn open(settings: SourceSettings) -> Result<Self> {
-        let patterns = TablePatterns::parse(&settings.tables)?;
-        let (pipeline, term) = (settings.pipeline, settings.term);
+        let patterns = TablePatterns::of(&settings)?;
+        let (pipeline, term, copies_once) =
+            (settings.pipeline, settings.term, settings.capture_mode == CaptureMode::None);
         let settings = Settings::new(settings.endpoint)?;
         let mut connection = Connection::open(&settings)?;
         let name = slot::name(&mut connection, &pipeline)?;
-        Ok(Self { settings, connection, patterns, name, term, snapshot_holder: None, chunk: None, stream: None })
+        Ok(Self {
+            settings,
+            connection,
+            patterns,
+            name,
+            term,
+            copies_once,
+            snapshot_holder: None,
+            chunk: None,
+            stream: None,
+        })
     }
 
     fn hold_snapshot(&mut self, command: &str) -> Result<Snapshot> {
@@ -90,6 +102,9 @@ impl Source for PostgresSource {
     }
 
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan> {
+        if self.copies_once {
+            return readiness::check_reading(&mut self.connection, &catalog);
+        }
         publication::require_free(&mut self.connection, &self.name, lineage.as_deref())?;
         let mut statements = publication::statements(&mut self.connection, &self.name, &catalog, lineage.as_deref())?;
         statements.push(slot::create_command(&self.name));
@@ -138,6 +153,12 @@ impl Source for PostgresSource {
     }
 
     fn new_snapshot(&mut self) -> Result<Snapshot> {
+        if self.copies_once {
+            let session = self.snapshot_holder.insert(Connection::open(&self.settings)?);
+            let handle =
+                session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT pg_export_snapshot()")?.concat();
+            return Ok(Snapshot { position: Lsn(0).position(""), handle });
+        }
         let command = slot::create_temporary_command(&mut self.connection)?;
         self.hold_snapshot(&command)
     }
@@ -216,8 +237,5 @@ impl Source for PostgresSource {
 }
 
 fn schema_changed(table: &str, what: impl std::fmt::Display) -> Fault {
-    Fault::needs_operator("schema-changed", format!("the schema changed on the source: table {table}: {what}")).advise(
-        "Schema changes are not followed. To load the new schema, run `sqlflow reset` (or `sqlflow pipeline delete`), \
-         make the same change on the target or drop its tables, and start again with existing_rows = \"replace\".",
-    )
+    Fault::schema_changed(format!("table {table}: {what}"))
 }

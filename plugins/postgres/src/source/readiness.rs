@@ -15,6 +15,25 @@ const UNREADABLE_SEQUENCES: &str = "
     JOIN pg_namespace n ON n.nspname = wanted.schema JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, wanted.name)
     WHERE NOT has_table_privilege(c.oid, 'SELECT')";
 
+const UNREADABLE_TABLES: &str = "
+    SELECT DISTINCT CASE
+        WHEN NOT has_schema_privilege(relnamespace, 'USAGE') THEN
+            format(E'The role may not use schema %s. Run:\\nGRANT USAGE ON SCHEMA %1$s TO %I;', relnamespace::regnamespace, current_user)
+        WHEN NOT has_table_privilege(oid, 'SELECT') THEN
+            format(E'The role may not read %s. Run:\\nGRANT SELECT ON %1$s TO %I;', oid::regclass, current_user)
+        WHEN row_security_active(oid) THEN
+            format(E'Row-level security would hide rows of %s. Run:\\nALTER ROLE %I BYPASSRLS;', oid::regclass, current_user)
+        ELSE '' END
+    FROM pg_class WHERE oid = ANY ($1::oid[]) AND relkind = 'r' ORDER BY 1";
+
+/// For a copy with no stream.
+pub fn check_reading(connection: &mut Connection, catalog: &Catalog) -> Result<Plan> {
+    let problems =
+        connection.values::<String>(UNREADABLE_TABLES, &[&oid_array(catalog.tables.iter().map(|table| table.id))])?;
+    let problems = problems.into_iter().filter(|problem| !problem.is_empty()).collect();
+    Ok(Plan { statements: Vec::new(), problems, notes: unreadable_sequences(connection, catalog)? })
+}
+
 /// Gives the problems and the notes of a plan.
 pub fn check(connection: &mut Connection, settings: &Settings, slot: &str, catalog: &Catalog) -> Result<Plan> {
     let oids = catalog.tables.iter().map(|table| table.id);
@@ -45,8 +64,12 @@ pub fn check(connection: &mut Connection, settings: &Settings, slot: &str, catal
         }
     }
 
+    Ok(Plan { statements: Vec::new(), problems, notes: unreadable_sequences(connection, catalog)? })
+}
+
+fn unreadable_sequences(connection: &mut Connection, catalog: &Catalog) -> Result<Vec<String>> {
     let NativeCatalog { sequences, .. } = native::decode(&catalog.native)?;
     let schemas = text_array(sequences.iter().map(|sequence| &sequence.schema));
     let names = text_array(sequences.iter().map(|sequence| &sequence.name));
-    Ok(Plan { statements: Vec::new(), problems, notes: connection.values(UNREADABLE_SEQUENCES, &[&schemas, &names])? })
+    connection.values(UNREADABLE_SEQUENCES, &[&schemas, &names])
 }

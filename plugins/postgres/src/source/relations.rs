@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use sqlflow_sdk::{Result, TablePatterns};
+use sqlflow_sdk::{Fault, Result, TablePatterns};
 
 use crate::wire::Connection;
 
@@ -35,16 +35,30 @@ impl Relation {
     }
 }
 
+pub fn all(connection: &mut Connection) -> Result<Vec<Relation>> {
+    connection.query(USER_TABLES, &[])
+}
+
 /// The tables that match, and all their partitions, each after its parent.
 pub fn select(connection: &mut Connection, patterns: &TablePatterns) -> Result<Vec<Relation>> {
-    let all: Vec<Relation> = connection.query(USER_TABLES, &[])?;
+    let all = all(connection)?;
     let by_oid: HashMap<_, _> = all.iter().map(|relation| (relation.oid, relation)).collect();
     let mut selected = Vec::new();
     for relation in &all {
         let lineage = std::iter::successors(Some(relation), |child| by_oid.get(&child.parent?).copied());
-        let matches = lineage.enumerate().filter(|(_, table)| patterns.matches(&table.schema, &table.name));
-        if let Some((depth, _)) = matches.last() {
-            selected.push((depth, Relation { parent: relation.parent.filter(|_| depth > 0), ..relation.clone() }));
+        let matches = lineage.clone().enumerate().filter(|(_, table)| patterns.matches(&table.schema, &table.name));
+        let exclusions = lineage.enumerate().filter(|(_, table)| patterns.excludes(&table.schema, &table.name));
+        match (matches.last(), exclusions.last()) {
+            (Some((depth, _)), None) => {
+                selected.push((depth, Relation { parent: relation.parent.filter(|_| depth > 0), ..relation.clone() }));
+            }
+            (Some((depth, whole)), Some((below, part))) if below < depth => {
+                let message =
+                    format!("{} is excluded, but is a partition of {}, which is not", part.label(), whole.label());
+                return Err(Fault::needs_operator("bad-table-pattern", message)
+                    .advise("Exclude the whole table, or name in `tables` only the partitions that are wanted."));
+            }
+            _ => {}
         }
     }
     selected.sort_by_key(|(depth, _)| *depth);

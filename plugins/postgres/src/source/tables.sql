@@ -11,8 +11,10 @@ SELECT c.oid::int8,
              FROM pg_constraint k WHERE k.conrelid = c.oid AND (k.contype = 'c' OR k.contype = 'n' AND NOT k.convalidated)
              ORDER BY k.conname) AS checks,
        ARRAY(SELECT json_build_object(
-                 'oid', i.indexrelid::int8, 'name', x.relname, 'unique', i.indisunique, 'primary', i.indisprimary,
+                 'oid', i.indexrelid::int8, 'name', x.relname, 'unique', i.indisunique AND i.indimmediate,
+                 'primary', i.indisprimary,
                  'columns', CASE WHEN i.indexprs IS NULL AND i.indpred IS NULL AND NOT i.indisexclusion
+                                  AND x.relam IN (SELECT oid FROM pg_am WHERE amname = 'btree')
                                  THEN (i.indkey::int2[])[0:i.indnkeyatts - 1] END,
                  -- Without ONLY, a partitioned table's index takes in those of its partitions.
                  'definition', replace(pg_get_indexdef(i.indexrelid),

@@ -160,7 +160,7 @@ impl Watch {
                 None => {
                     let fault = changed("it is new, and `tables` selects it");
                     let advice = fault.advice.clone().unwrap_or_default();
-                    return Err(fault.advise(format!("To go on without it, make `tables` leave it out. {advice}")));
+                    return Err(fault.advise(format!("To go on without it, put it in `exclude_tables`. {advice}")));
                 }
                 Some(parent) if !born.contains(&relation.oid) => {
                     let parent = self.get(parent).map_or("a new partition".into(), |parent| parent.table.label());

@@ -4,7 +4,6 @@ use sqlflow_sdk::batch::Value;
 use sqlflow_sdk::{Fault, NetChanges, NetRow, Result, Update};
 
 use super::copy::Copier;
-use super::diverged;
 use super::existing::TargetTable;
 use super::unnest::Unnest;
 use crate::columns::Identity;
@@ -80,7 +79,7 @@ fn on_every_row(
     };
     let run = |server: &mut Connection| match set.execute(server, sql)? {
         affected if affected == rows.len() => Ok(()),
-        _ => Err(diverged("changed on the source, but the target does not hold exactly that row".into())),
+        _ => Err(Fault::diverged()),
     };
     match connection.attempt(run)? {
         Err(fault) if sqlstate(&fault).is_empty() => {
@@ -91,7 +90,7 @@ fn on_every_row(
     }
 }
 
-fn equal(table: &TargetTable, index: usize, value: &str) -> String {
+pub fn equal(table: &TargetTable, index: usize, value: &str) -> String {
     let column = &table.columns[index];
     let (base, schema) = (&column.catalog.base_name, &column.catalog.equality_schema);
     format!("t.{}::{base} OPERATOR({schema}.=) {value}::{base}", column.name)

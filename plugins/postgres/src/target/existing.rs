@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use sqlflow_sdk::batch::{CellType, Value};
-use sqlflow_sdk::{Result, Table, TableId};
+use sqlflow_sdk::{Fault, Result, Table, TableId};
 
-use super::{Session, guard, not_ready};
+use super::{Session, guard};
 use crate::columns::{self, CatalogColumn};
 use crate::form::Form;
 use crate::native::{self, NativeTable};
@@ -37,7 +37,7 @@ pub struct Existing {
     #[serde(skip)]
     shape: String,
     #[serde(skip)]
-    columns: Vec<CatalogColumn>,
+    pub columns: Vec<CatalogColumn>,
 }
 
 pub fn read(connection: &mut Connection, tables: &[Table]) -> Result<HashMap<TableId, Existing>> {
@@ -179,9 +179,9 @@ impl TargetTable {
         let native: NativeTable = native::decode(&source.native)?;
         let Some(existing) = existing else {
             let message = format!("table {} is no longer on the target", source.label());
-            return Err(super::diverged(message));
+            return Err(Fault { message, ..Fault::diverged() });
         };
-        not_ready(&existing.problems(&source, &native))?;
+        Fault::unless_ready(&existing.problems(&source, &native))?;
         let mut rest = existing.columns;
         rest.retain(|column| column.generated.is_none());
         let columns = source.columns.iter().filter_map(|wanted| {

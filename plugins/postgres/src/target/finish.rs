@@ -123,7 +123,8 @@ pub fn advance_sequences(connection: &mut Connection, writer: &Writer, counters:
         }
         let advance = format!(
             "SELECT setval(seqrelid, $2::int8) FROM {sequence}, pg_sequence
-             WHERE seqrelid = $1::regclass AND (NOT is_called OR ($2::int8::numeric - last_value) * seqincrement > 0)"
+             WHERE seqrelid = $1::regclass AND (seqincrement < 0 OR $2::int8 >= seqmin)
+               AND (NOT is_called OR ($2::int8::numeric - last_value) * seqincrement > 0)"
         );
         if !connection.values::<i64>(&advance, &[&sequence, &last_value.to_string()])?.is_empty() {
             lines.push(format!("Advanced sequence {sequence} to {last_value}"));

@@ -1,8 +1,10 @@
 //! The target role.
 
 mod apply;
+mod cascade;
 mod checkpoint;
 mod copy;
+mod design;
 mod existing;
 mod finish;
 mod foreign_keys;
@@ -58,6 +60,10 @@ impl PostgresTarget {
 }
 
 impl Target for PostgresTarget {
+    fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
+        design::adopt(&mut self.session.connection, catalog)
+    }
+
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
         checkpoint::read(&mut self.session)
     }
@@ -135,15 +141,4 @@ impl Target for PostgresTarget {
         }
         Ok(())
     }
-}
-
-fn not_ready(problems: &[String]) -> Result<()> {
-    if problems.is_empty() { Ok(()) } else { Err(Fault::needs_operator("target-not-ready", problems.join("\n"))) }
-}
-
-fn diverged(message: String) -> Fault {
-    Fault::needs_operator("target-diverged", message).advise(
-        "Something else has written to the target. Put back what it removed and start again, or load afresh: \
-         `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
-    )
 }

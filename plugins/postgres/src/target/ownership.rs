@@ -1,8 +1,8 @@
 //! Which pipeline feeds which table. A second one would write each change again.
 
-use sqlflow_sdk::{Catalog, Result};
+use sqlflow_sdk::{Catalog, Fault, Result};
 
-use super::{Session, checkpoint, not_ready};
+use super::{Session, checkpoint};
 use crate::sql::{table_name, text_array};
 use crate::wire::Parameter;
 
@@ -32,7 +32,7 @@ pub fn take(session: &mut Session, catalog: &Catalog) -> Result<()> {
     release(session)?;
     let names: Vec<_> = catalog.tables.iter().map(table_name).collect();
     session.connection.execute(TAKE, &[Parameter::Text(&session.pipeline), Parameter::Text(&text_array(&names))])?;
-    not_ready(&problems(session, catalog)?)
+    Fault::unless_ready(&problems(session, catalog)?)
 }
 
 pub fn release(Session { connection, pipeline, .. }: &mut Session) -> Result<()> {

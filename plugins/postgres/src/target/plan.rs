@@ -6,7 +6,7 @@ use sqlflow_sdk::{Catalog, Fault, Result, Table, TableId};
 
 use super::existing::{self, Existing};
 use super::inventory::Inventory;
-use super::{Session, foreign_keys, not_ready};
+use super::{Session, foreign_keys};
 use crate::columns::Generated;
 use crate::native::{self, Address, NativeCatalog, NativeColumn, NativeTable, Object};
 use crate::sql::{identifier, table_name};
@@ -40,10 +40,6 @@ pub struct Planner {
 
 impl Planner {
     pub fn for_catalog(session: &mut Session, catalog: &Catalog) -> Result<Self> {
-        if catalog.dialect != native::DIALECT {
-            let message = format!("a PostgreSQL target cannot yet be filled from a {} source", catalog.dialect);
-            return Err(Fault::needs_operator("unsupported-source", message));
-        }
         let connection = &mut session.connection;
         let NativeCatalog { objects, .. } = native::decode(&catalog.native)?;
         let mut planner = Self { existing: existing::read(connection, &catalog.tables)?, ..Self::default() };
@@ -73,7 +69,7 @@ impl Planner {
     }
 
     pub fn run(&self, session: &mut Session) -> Result<()> {
-        not_ready(&self.problems)?;
+        Fault::unless_ready(&self.problems)?;
         self.steps.iter().try_for_each(|statements| session.connection.atomically(statements))
     }
 

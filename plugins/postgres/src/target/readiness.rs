@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use sqlflow_sdk::names::hold_rows;
 use sqlflow_sdk::{Catalog, Plan, Result};
 
 use super::plan::Planner;
@@ -109,12 +110,8 @@ fn existing_rows(
     }
     if replace_rows {
         planner.steps.push(filled.iter().map(|table| format!("TRUNCATE ONLY {}", table_name(table))).collect());
-    } else if !filled.is_empty() {
-        planner.problems.push(format!(
-            "These tables already hold rows: {}. Empty them, or set existing_rows = \"replace\" on the target in the \
-             pipeline file to have their rows deleted.",
-            crate::sql::list(filled.iter().map(|table| table.label()))
-        ));
+    } else {
+        planner.problems.extend(hold_rows(filled.iter().map(|table| table.label())));
     }
     Ok(())
 }

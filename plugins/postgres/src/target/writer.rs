@@ -13,7 +13,7 @@ use super::apply::{self, Sink};
 use super::copy::Copier;
 use super::existing::{self, TargetTable};
 use super::plan::Planner;
-use super::{Session, checkpoint, finish, guard, not_ready};
+use super::{Session, checkpoint, finish, guard};
 use crate::sql::list;
 use crate::wire::{Pipeline, Sent, sqlstate};
 
@@ -71,10 +71,8 @@ impl Writer {
             }
             Changes::Truncate(tables) => self.truncate(session, &tables),
             Changes::Define(table) if !self.tables.contains_key(&table.id) => self.define(session, table),
-            Changes::Define(_) | Changes::Cascade(_) | Changes::Reload(_) => Err(Fault::needs_operator(
-                "unsupported-change",
-                "the source sent a schema change, a cascade or a reload, which this target does not follow",
-            )),
+            Changes::Cascade(cascade) => super::cascade::follow(session, self, cascade),
+            Changes::Define(_) | Changes::Reload(_) => Err(Fault::unsupported_change()),
         }
     }
 
@@ -99,10 +97,22 @@ impl Writer {
         session.connection.run("ROLLBACK").map(drop)
     }
 
+    pub fn push(&mut self, table: TableId, changes: batch::Changes) {
+        self.folds.entry(table).or_default().push(changes);
+    }
+
+    /// So that a query sees every change to the table so far.
+    pub fn write_out(&mut self, session: &mut Session, table: TableId) -> Result<()> {
+        if self.folds.contains_key(&table) {
+            self.flush(session)?;
+        }
+        self.guard(session, &[table]).and_then(|()| self.settle(session))
+    }
+
     fn fold(&mut self, TableChanges { table, rows, .. }: TableChanges) -> Result<()> {
         self.folded_bytes += rows.arrow.len();
         let changes = batch::Changes::decode(rows.arrow, &self.table(table)?.cell_types)?;
-        self.folds.entry(table).or_default().push(changes);
+        self.push(table, changes);
         Ok(())
     }
 
@@ -159,7 +169,7 @@ impl Writer {
         if may_fire.is_empty() {
             return Ok(());
         }
-        not_ready(&existing::firing(session, may_fire.iter().map(|id| self.tables[id].oid), true)?)
+        Fault::unless_ready(&existing::firing(session, may_fire.iter().map(|id| self.tables[id].oid), true)?)
     }
 
     fn truncate(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {
@@ -200,7 +210,7 @@ impl Writer {
                     "Table {} is new on the source, but holds rows on the target. Empty it.",
                     table.source.label()
                 );
-                return not_ready(&[problem]);
+                return Fault::unless_ready(&[problem]);
             }
             finish::add_missing(connection, &table)?;
             self.defined.push(table.source.id);
@@ -223,7 +233,7 @@ fn write(
 }
 
 fn find(tables: &BTreeMap<TableId, TargetTable>, id: TableId) -> Result<&TargetTable> {
-    tables.get(&id).ok_or_else(|| Fault::needs_operator("malformed-batch", format!("rows of an unknown table, {id}")))
+    tables.get(&id).ok_or_else(|| Fault::unknown_table(id))
 }
 
 fn begin(session: &mut Session) -> Result<()> {

@@ -12,6 +12,7 @@ fn table(keyed: bool) -> Table {
         logical_type: LogicalType::Int64,
         native_type: "bigint".into(),
         nullable: false,
+        domain: None,
     };
     Table {
         id: 1,
@@ -26,6 +27,7 @@ fn table(keyed: bool) -> Table {
         partitioned: false,
         estimated_rows: 0,
         native: String::new(),
+        native_only: None,
         stamp: String::new(),
     }
 }

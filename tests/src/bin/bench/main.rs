@@ -1,5 +1,6 @@
 //! Runs SQLFlow and its peers side by side, checks that every target equals the source, and prints the ratios.
 
+mod across;
 mod drain;
 mod fleet;
 mod footprint;
@@ -59,6 +60,8 @@ enum Part {
     Fleet,
     /// The shop on MariaDB
     MariadbLoad,
+    /// The shop from MariaDB into PostgreSQL
+    Across,
     /// A backlog of 50,000 two-row transactions on MariaDB
     MariadbDrain,
     /// Backlogs of deletes that cascade, which the log leaves out
@@ -72,6 +75,7 @@ fn main() {
     wait_without_limit();
     let stage = LazyCell::new(|| Stage::start(!no_peers, rounds));
     let mariadb = LazyCell::new(|| mariadb::Servers::start(!no_peers, rounds));
+    let mariadb_shop = LazyCell::new(|| mariadb.shop(orders));
     let mut shop = None;
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         let mut shop = || shop.get_or_insert_with(|| stage.shop(orders)).clone();
@@ -85,7 +89,8 @@ fn main() {
             Part::Tables => load::many_tables(&stage),
             Part::Memory => footprint::under_a_limit(&stage),
             Part::Fleet => fleet::measure_control_plane(&stage),
-            Part::MariadbLoad => mariadb.load(orders),
+            Part::MariadbLoad => mariadb.load(mariadb_shop.clone()),
+            Part::Across => across::load(&stage, &mariadb_shop),
             Part::MariadbDrain => mariadb.drain_transfers(),
             Part::MariadbCascades => mariadb.drain_cascades(),
             Part::Failover => mariadb.fail_over(),

@@ -43,10 +43,16 @@ impl Servers {
         Servers { source: Server::start(Flavor::Mariadb, &SETTINGS), target, with_peers, rounds }
     }
 
-    pub fn load(&self, orders: u64) {
+    pub fn shop(&self, orders: u64) -> Database {
         eprintln!("Making a shop with {orders} orders on MariaDB");
-        let (shop, mut comparison) = (Database::source(&self.source), Comparison::default());
+        let shop = Database::source(&self.source);
         shop.sql(&include_str!("../../../workloads/shop-mariadb.sql").replace("ORDERS", &orders.to_string()));
+        self.settle();
+        shop
+    }
+
+    pub fn load(&self, shop: Database) {
+        let mut comparison = Comparison::default();
         for _ in 0..self.rounds {
             let (fleet, target) = (Fleet::start(), Database::target(&self.target));
             self.settle();

@@ -7,7 +7,7 @@ use sqlflow_tests::mysql::{Pipeline, Server};
 
 use super::{numbers, pipeline, sync_after};
 
-const FAMILY: &str = "
+pub const FAMILY: &str = "
     CREATE TABLE top (id int PRIMARY KEY, code varchar(5) UNIQUE);
     CREATE TABLE middle (top int, n int, at timestamp(6) DEFAULT now(6) ON UPDATE now(6), PRIMARY KEY (top, n),
         FOREIGN KEY (top) REFERENCES top (id) ON DELETE CASCADE ON UPDATE CASCADE);
@@ -59,10 +59,15 @@ fn cascades_that_mysql_logs_itself_are_applied_once() {
 fn cascades_stay_in_order_with_any_other_changes() {
     let pipeline = pipeline(Mariadb, FAMILY);
     pipeline.sync();
+    random_changes().take(4).for_each(|changes| sync_after(&pipeline, &changes));
+}
+
+/// Scripts for [`FAMILY`].
+pub fn random_changes() -> impl Iterator<Item = String> {
     let seed = rand::random();
     eprintln!("the seed is {seed}");
     let mut dice = StdRng::seed_from_u64(seed);
-    for _ in 0..4 {
+    std::iter::repeat_with(move || {
         let statement = |_| {
             let [a, b] = [(); 2].map(|()| dice.random_range(1..9));
             match dice.random_range(0..16) {
@@ -82,8 +87,8 @@ fn cascades_stay_in_order_with_any_other_changes() {
                 _ => if a > b { "BEGIN;" } else { "COMMIT;" }.to_owned(),
             }
         };
-        sync_after(&pipeline, &((0..150).map(statement).collect::<String>() + "COMMIT"));
-    }
+        (0..150).map(statement).collect::<String>() + "COMMIT"
+    })
 }
 
 #[test]

@@ -26,12 +26,12 @@ macro_rules! on_each_server {
 }
 
 mod brokers;
-mod cascades;
+pub mod cascades;
 mod load;
 mod login;
 mod positions;
 mod prepare;
-mod samples;
+pub mod samples;
 mod statements;
 mod target;
 mod transactions;

@@ -179,3 +179,21 @@ on_each_server_in_each_mode!(
     a_running_stream_outlasts_a_crash_of_the_server,
     another_server_or_a_reset_log_is_refused,
 );
+
+#[test]
+fn check_finds_a_missing_file_and_another_servers_folder() {
+    let (pipeline, backup) = (with_own_source(Flavor::Mariadb, &[], ITEMS), tempfile::tempdir().unwrap());
+    let mut pipeline = pipeline.with(FILES).with(&format!("log_folder = '{}'", backup.path().display()));
+    pipeline.command("check").assert_fault("wrong-log-folder", &[]);
+    pipeline.file.source_keys = format!("{FILES}\nlog_backup_folders = ['{}']\n", backup.path().display());
+    pipeline.sync();
+    let newest = || pipeline.source.sql("SHOW MASTER STATUS").split('|').next().unwrap().to_owned();
+    let first = newest();
+    pipeline.source.sql("FLUSH BINARY LOGS; INSERT INTO item VALUES (3, 'c'); FLUSH BINARY LOGS");
+    let folder = pipeline.source.server.log_folder();
+    std::fs::copy(folder.join(&first), backup.path().join(&first)).unwrap();
+    sqlflow_tests::eventually("the purge", || {
+        pipeline.source.sql(&format!("PURGE BINARY LOGS TO '{}'; SHOW BINARY LOGS", newest())).lines().count() == 1
+    });
+    pipeline.command("check").assert_fault("log-purged", &["in no log folder"]);
+}

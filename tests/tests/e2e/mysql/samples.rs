@@ -5,7 +5,7 @@ use sqlflow_tests::mysql::Flavor;
 use super::{pipeline, sync_after};
 use crate::read_shared;
 
-const SAKILA_CHANGES: &str = "
+pub const SAKILA_CHANGES: &str = "
     UPDATE film SET rental_rate = rental_rate + 1, special_features = 'Trailers,Commentaries', rating = 'PG', title = lower(title);
     UPDATE actor SET actor_id = actor_id + 1000 WHERE actor_id <= 20;
     UPDATE store SET store_id = 9 WHERE store_id = 1;
@@ -13,13 +13,16 @@ const SAKILA_CHANGES: &str = "
     UPDATE staff SET picture = x'00ff';
     INSERT INTO rental (inventory_id, customer_id, staff_id, rental_date) SELECT film_id, 5, 1, now() FROM film";
 
+/// The script that makes it in this database.
+pub fn sakila(database: &str) -> Option<String> {
+    let script = read_shared("data/sakila/sakila-mv-schema.sql")? + &read_shared("data/sakila/sakila-mv-data.sql")?;
+    Some(script.replace("sakila;", &format!("{database};")).replace(" sakila.", " "))
+}
+
 fn sakila_arrives_equal(flavor: Flavor, mode: &str) {
-    let Some(schema) = read_shared("data/sakila/sakila-mv-schema.sql") else { return };
-    let Some(data) = read_shared("data/sakila/sakila-mv-data.sql") else { return };
     let pipeline = pipeline(flavor, "").with(mode);
-    pipeline
-        .source
-        .sql(&(schema + &data).replace("sakila;", &format!("{};", pipeline.source.name)).replace(" sakila.", " "));
+    let Some(sakila) = sakila(&pipeline.source.name) else { return };
+    pipeline.source.sql(&sakila);
     pipeline.sync();
     sync_after(&pipeline, SAKILA_CHANGES);
     let target = &pipeline.target;

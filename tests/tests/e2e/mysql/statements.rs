@@ -23,6 +23,23 @@ fn harmless_statements_pass(flavor: Flavor) {
     assert_eq!(pipeline.target.sql("SELECT * FROM item"), "4|d");
 }
 
+fn a_temporary_table_is_not_taken_for_its_namesake(flavor: Flavor) {
+    let pipeline = pipeline(flavor, ITEMS);
+    pipeline.sync();
+    sync_after(
+        &pipeline,
+        "SET binlog_format = STATEMENT; CREATE TEMPORARY TABLE item (id int); TRUNCATE item; DROP TABLE item",
+    );
+    for format in ["ROW", "STATEMENT"] {
+        sync_after(&pipeline, &format!(
+            "DELIMITER //\nCREATE PROCEDURE by_{format}() BEGIN CREATE TEMPORARY TABLE draft (a int); SET @a = (SELECT count(*) FROM draft), @b = connection_id();
+             TRUNCATE item; END//\nDELIMITER ;\nINSERT INTO item VALUES (9, 'z'); SET binlog_format = {format}; CALL by_{format}()"
+        ));
+    }
+}
+
+on_each_server!(a_temporary_table_is_not_taken_for_its_namesake);
+
 /// The rows before each arrive as they were written, and none after it.
 fn a_schema_change_stops_it_in_its_place(flavor: Flavor) {
     let server = Server::shared(flavor);

@@ -145,3 +145,15 @@ on_each_server!(
     a_second_copy_fences_out_the_first_even_if_that_holds_locks,
     cutover_moves_the_counters_on,
 );
+
+#[test]
+fn an_invisible_column_stays_so_on_mariadb() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, hidden int DEFAULT 5 INVISIBLE); INSERT INTO t VALUES (1)";
+    let pipeline = sqlflow_tests::mysql::Pipeline::from_to(
+        &Server::shared(Flavor::Mysql),
+        &Server::shared(Flavor::Mariadb),
+        setup,
+    );
+    pipeline.sync();
+    assert_eq!(pipeline.target.sql("SELECT * FROM t"), "1");
+}

@@ -1,0 +1,138 @@
+//! A table's definition, on either side. It is the table's `native`.
+
+use serde::{Deserialize, Serialize};
+use sqlflow_sdk::Result;
+
+use crate::database::{text, texts};
+use crate::sql::{identifier, index_parts, pieces};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub sql: String,
+    /// Generated ones too.
+    pub columns: Vec<TableColumn>,
+    pub indexes: Vec<TableIndex>,
+    /// A name for the row id. None if the table has none, or its columns hide every such name.
+    pub rowid: Option<String>,
+    /// The column that is the row id.
+    pub rowid_column: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct TableColumn {
+    pub name: String,
+    pub declared: String,
+    pub is_nullable: bool,
+    pub has_default: bool,
+    pub is_generated: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableIndex {
+    pub name: String,
+    /// Empty for one that is part of the table's own.
+    pub sql: String,
+    pub is_unique: bool,
+    pub is_primary: bool,
+    pub terms: Vec<Term>,
+    pub condition: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Term {
+    /// None for an expression.
+    pub column: Option<String>,
+    pub sql: String,
+    pub collation: String,
+}
+
+impl Term {
+    pub fn binary(column: &str) -> Term {
+        Term { column: Some(column.into()), sql: identifier(column), collation: "BINARY".into() }
+    }
+}
+
+impl Definition {
+    /// None if there is no ordinary table of that name.
+    pub fn read(name: &str) -> Result<Option<Definition>> {
+        let table = "SELECT s.sql, l.wr FROM pragma_table_list(?1) l JOIN sqlite_schema s ON s.name = l.name AND s.type = 'table'
+                     WHERE l.type = 'table' AND l.schema = 'main'";
+        let Some([sql, without_rowid]) = texts(table, &[text(name)])?.pop() else { return Ok(None) };
+        let described = texts(
+            r#"SELECT name, type, "notnull", dflt_value IS NOT NULL, hidden, pk FROM pragma_table_xinfo(?)"#,
+            &[text(name)],
+        )?;
+        let columns = described.iter().map(|[name, declared, not_null, has_default, hidden, _]| TableColumn {
+            name: name.clone(),
+            declared: declared.clone(),
+            is_nullable: not_null == "0",
+            has_default: has_default == "1",
+            is_generated: hidden != "0",
+        });
+        let listing = r#"SELECT l.name, s.sql, l."unique", l.origin FROM pragma_index_list(?) l
+                         LEFT JOIN sqlite_schema s ON s.name = l.name AND s.type = 'index'
+                         WHERE l.name NOT GLOB '_sqlflow*' ORDER BY l.origin <> 'pk', l.name"#;
+        let indexes = texts(listing, &[text(name)])?.into_iter().map(TableIndex::read).collect::<Result<Vec<_>>>()?;
+        let is_free =
+            |alias: &&str| without_rowid == "0" && described.iter().all(|[name, ..]| !name.eq_ignore_ascii_case(alias));
+        // Any other primary key has an index.
+        let rowid_column =
+            described.iter().find(|[.., key]| key == "1").filter(|_| indexes.iter().all(|index| !index.is_primary));
+        let rowid_column = rowid_column.map(|[name, ..]| name.clone());
+        let rowid = rowid_column.clone().or(["rowid", "_rowid_", "oid"].into_iter().find(is_free).map(str::to_owned));
+        Ok(Some(Definition { sql, columns: columns.collect(), indexes, rowid, rowid_column }))
+    }
+
+    pub fn column(&self, name: &str) -> Option<&TableColumn> {
+        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether it never uses a row id twice.
+    pub fn counts_on(&self) -> bool {
+        pieces(&self.sql).any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT"))
+    }
+
+    /// The columns that rows carry.
+    pub fn carried(&self) -> impl Iterator<Item = &TableColumn> + Clone {
+        self.columns.iter().filter(|column| !column.is_generated)
+    }
+
+    /// The index that is the table's key, unless that is its row id.
+    pub fn key_index(&self) -> Option<&TableIndex> {
+        let is_filled = |name: &String| self.column(name).is_some_and(|column| !column.is_nullable);
+        let can_be_key = |index: &&TableIndex| {
+            index.is_primary
+                || (index.is_unique && self.plain_columns(index).is_some_and(|names| names.iter().all(is_filled)))
+        };
+        self.indexes.iter().find(can_be_key).filter(|_| self.rowid_column.is_none())
+    }
+
+    /// Empty for a table without a key.
+    pub fn key(&self) -> Vec<Term> {
+        self.key_index().map_or_else(
+            || self.rowid_column.iter().map(|name| Term::binary(name)).collect(),
+            |index| index.terms.clone(),
+        )
+    }
+
+    /// Those of a whole index on columns that rows carry.
+    pub fn plain_columns(&self, index: &TableIndex) -> Option<Vec<String>> {
+        let name =
+            |term: &Term| term.column.clone().filter(|name| self.column(name).is_some_and(|it| !it.is_generated));
+        index.terms.iter().map(name).collect::<Option<_>>().filter(|_| index.condition.is_none())
+    }
+}
+
+impl TableIndex {
+    fn read([name, sql, unique, origin]: [String; 4]) -> Result<TableIndex> {
+        let (written, condition) = index_parts(&sql);
+        let described =
+            texts("SELECT cid, name, coll FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno", &[text(&name)])?;
+        let term = |(place, [number, column, collation]): (usize, [String; 3])| match written.get(place) {
+            Some(expression) if number == "-2" => Term { column: None, sql: format!("({expression})"), collation },
+            _ => Term { collation, ..Term::binary(&column) },
+        };
+        let terms = described.into_iter().enumerate().map(term).collect();
+        Ok(TableIndex { name, sql, is_unique: unique == "1", is_primary: origin == "pk", terms, condition })
+    }
+}

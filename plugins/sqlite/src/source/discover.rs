@@ -1,0 +1,170 @@
+//! The catalog, and whether it still holds.
+
+use sqlflow_sdk::names::table_ids;
+use sqlflow_sdk::{
+    Catalog, Column, Domain, Fault, ForeignKey, Index, LogicalType, Oddity, Result, Table, TablePatterns, native,
+};
+
+use super::journal::{Journal, Watched};
+use crate::database::{integer, text, texts};
+use crate::schema::Definition;
+use crate::sql::{identifier, list, pieces};
+use crate::types::UNTYPED;
+use crate::{DIALECT, types};
+
+/// What a pattern's schema is matched with.
+const SCHEMA: &str = "main";
+const OBJECTS: &str = "
+    SELECT * FROM (SELECT type, name FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow'
+                   UNION ALL SELECT type, name FROM sqlite_schema WHERE type = 'trigger')
+    WHERE name NOT GLOB 'sqlite_*' AND name NOT GLOB '_sqlflow*' ORDER BY name";
+/// More would hold a lock for long, only for an estimate.
+const MAX_COUNTED_ROWS: i64 = 200_000;
+
+fn names(kind: &str) -> Result<Vec<String>> {
+    Ok(texts(OBJECTS, &[])?.into_iter().filter(|[found, _]| found == kind).map(|[_, name]| name).collect())
+}
+
+/// Its `native` is the `file`'s identity.
+pub fn catalog(file: &str, patterns: &TablePatterns) -> Result<Catalog> {
+    let (mut all, mut notes) = (names("table")?, Vec::new());
+    let (ids, virtual_tables) = (table_ids(all.iter()), names("virtual")?);
+    let excluded = virtual_tables.iter().filter(|name| patterns.excludes(SCHEMA, name));
+    patterns.require_all_match(&all.iter().chain(excluded).map(|name| (SCHEMA, &**name)).collect::<Vec<_>>())?;
+    all.retain(|name| patterns.matches(SCHEMA, name));
+    if all.is_empty() {
+        return Err(Fault::needs_operator("no-such-table", "the database has no table to replicate")
+            .advise("Check the path in the source's URL."));
+    }
+    let mut tables = Vec::new();
+    for name in &all {
+        let definition = Definition::read(name)?
+            .ok_or_else(|| Fault::transient("schema-changed", format!("table {name} was just dropped")))?;
+        let parents = texts(r#"SELECT DISTINCT "table" FROM pragma_foreign_key_list(?)"#, &[text(name)])?;
+        let key_to = |[parent]: [String; 1]| {
+            let references = ids[all.iter().find(|name| name.eq_ignore_ascii_case(&parent))?];
+            let (columns, referenced_columns, unlogged_on_delete, unlogged_on_update) = Default::default();
+            Some(ForeignKey {
+                name: format!("to {parent}"),
+                columns,
+                references,
+                referenced_columns,
+                unlogged_on_delete,
+                unlogged_on_update,
+            })
+        };
+        let foreign_keys = parents.into_iter().filter_map(key_to).collect();
+        tables.push(Table {
+            id: ids[name],
+            foreign_keys,
+            estimated_rows: estimate(name, &definition)?,
+            ..model(name, &definition)
+        });
+    }
+    for (kind, names) in
+        [("views", names("view")?), ("triggers", names("trigger")?), ("virtual tables", virtual_tables)]
+    {
+        notes.extend((!names.is_empty()).then(|| format!("Left out: {kind}: {}", list(names))));
+    }
+    Ok(Catalog { dialect: DIALECT.into(), native: file.to_owned(), tables, notes })
+}
+
+fn model(name: &str, definition: &Definition) -> Table {
+    let carried: Vec<_> = definition.carried().collect();
+    let key: Vec<_> = definition
+        .key()
+        .iter()
+        .filter_map(|term| carried.iter().position(|it| Some(&it.name) == term.column.as_ref()))
+        .collect();
+    let columns = carried.iter().enumerate().map(|(place, column)| {
+        let (logical_type, is_rowid) =
+            (types::logical_type(&column.declared), definition.rowid_column.as_ref() == Some(&column.name));
+        let oddities: &[_] = match logical_type {
+            _ if is_rowid => &[],
+            LogicalType::Text | LogicalType::Other => &[Oddity::AnyType, Oddity::Nul],
+            LogicalType::Float64 => &[Oddity::AnyType, Oddity::NotANumber],
+            _ => &[Oddity::AnyType],
+        };
+        Column {
+            name: column.name.clone(),
+            logical_type,
+            // Empty would mean that the host has changed it.
+            native_type: if column.declared.is_empty() { UNTYPED.into() } else { column.declared.clone() },
+            nullable: column.is_nullable && !key.contains(&place),
+            domain: Some(Domain { is_counted: is_rowid, ..Domain::with(oddities) }),
+        }
+    });
+    let others = || definition.indexes.iter().filter(|index| Some(*index) != definition.key_index());
+    let indexes = others().filter_map(|index| {
+        let columns = definition.plain_columns(index)?;
+        let name = if index.sql.is_empty() { format!("{}_key", columns.join("_")) } else { index.name.clone() };
+        Some(Index { name, columns, unique: index.is_unique })
+    });
+    let kinds = [
+        ("defaults", definition.columns.iter().any(|column| column.has_default)),
+        ("checks", pieces(&definition.sql).any(|word| word.eq_ignore_ascii_case("CHECK"))),
+        ("indexes that are not plain", others().any(|index| definition.plain_columns(index).is_none())),
+    ];
+    Table {
+        id: 0,
+        version: 1,
+        schema: String::new(),
+        name: name.to_owned(),
+        columns: columns.collect(),
+        key: key.iter().map(|place| *place as u16).collect(),
+        indexes: indexes.collect(),
+        foreign_keys: Vec::new(),
+        parent: None,
+        partitioned: false,
+        estimated_rows: 0,
+        native: native::encode(definition),
+        native_only: native::only(&kinds, definition.columns.iter().filter(|it| it.is_generated).map(|it| &it.name)),
+        stamp: String::new(),
+    }
+}
+
+fn estimate(name: &str, definition: &Definition) -> Result<u64> {
+    let table = identifier(name);
+    let counted = integer(&format!("SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT {MAX_COUNTED_ROWS})"), &[])?;
+    let span = match definition.rowid.as_deref().map(identifier).filter(|_| counted == MAX_COUNTED_ROWS) {
+        Some(rowid) => integer(
+            &format!("SELECT (SELECT max({rowid}) FROM {table}) - (SELECT min({rowid}) FROM {table}) + 1"),
+            &[],
+        )?,
+        None => 0,
+    };
+    // Row ids that are this far apart are no count.
+    Ok(if (counted..1 << 32).contains(&span) { span } else { counted } as u64)
+}
+
+/// Fails unless the tables are as they were captured, with all their triggers.
+pub fn require_unchanged(tables: &[Watched], journal: &Journal, patterns: &TablePatterns) -> Result<()> {
+    let selected: Vec<_> = names("table")?.into_iter().filter(|name| patterns.matches(SCHEMA, name)).collect();
+    for watched @ Watched { table, definition, .. } in tables {
+        let changed = |what: &str| Err(Fault::schema_changed(format!("table {}: {what}", table.name)));
+        let Some(now) = Definition::read(&table.name)? else { return changed("it was dropped or renamed") };
+        let unique =
+            |definition: &Definition| definition.indexes.iter().filter(|it| it.is_unique).cloned().collect::<Vec<_>>();
+        if now.columns != definition.columns {
+            return changed("its columns have changed");
+        } else if now.key() != definition.key() || unique(&now).iter().any(|index| !unique(definition).contains(index))
+        {
+            return changed("its key has changed, or it has a new unique index");
+        } else if !journal.is_watching(watched)? {
+            return changed("it was made again, or the pipeline's triggers on it were dropped");
+        } else if !selected.contains(&table.name) {
+            return changed("it is replicated, but `tables` no longer selects it");
+        }
+    }
+    match selected.iter().find(|name| tables.iter().all(|watched| watched.table.name != **name)) {
+        None => Ok(()),
+        Some(name) => {
+            let fault = Fault::schema_changed(format!("table {name}: it is new, and `tables` selects it"));
+            let advice = format!(
+                "To go on without it, put it in `exclude_tables`. {}",
+                fault.advice.as_deref().unwrap_or_default()
+            );
+            Err(fault.advise(advice))
+        }
+    }
+}

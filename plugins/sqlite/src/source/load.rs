@@ -1,0 +1,134 @@
+//! Reads a table as of one entry of the journal, in pages that each hold a lock for only a moment.
+
+use sqlflow_sdk::batch::loose::Cell;
+use sqlflow_sdk::batch::{BATCH_BYTES, ColumnBuilder, RowsBuilder};
+use sqlflow_sdk::{Fault, Result, Rows, Table};
+
+use super::journal::{Journal, Watched};
+use crate::database::{self, encode, integer, number, page};
+use crate::sql::{identifier, list};
+use crate::types;
+
+pub struct TableReader {
+    watched: Watched,
+    /// With the entry as of which it reads. None reads the table as it is.
+    journal: Option<(Journal, i64)>,
+    /// The identity of the last row read.
+    cursor: Option<Vec<u8>>,
+    has_more_pages: bool,
+    leftovers: Option<Leftovers>,
+}
+
+/// The rows of the last page's range that were left out for having changed, whose first entries have them as they were.
+struct Leftovers {
+    sql: String,
+    bounds: Vec<u8>,
+    after: i64,
+}
+
+impl TableReader {
+    pub fn new(watched: Watched, journal: Option<(Journal, i64)>) -> Self {
+        Self { watched, journal, cursor: None, has_more_pages: true, leftovers: None }
+    }
+
+    pub fn next(&mut self) -> Result<Option<Rows>> {
+        let mut rows = RowsBuilder::new(self.watched.table.cell_types());
+        while rows.rows() == 0 {
+            match self.leftovers.take() {
+                Some(leftovers) => self.read_leftovers(leftovers, &mut rows)?,
+                None if self.has_more_pages => self.read_page(&mut rows)?,
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(Rows { count: rows.rows() as u32, arrow: rows.finish()? }))
+    }
+
+    fn ordered(&self, identity: Vec<String>) -> String {
+        list(
+            identity
+                .iter()
+                .zip(&self.watched.identity)
+                .map(|(cell, term)| format!("{cell} COLLATE {}", identifier(&term.collation))),
+        )
+    }
+
+    fn read_page(&mut self, rows: &mut RowsBuilder) -> Result<()> {
+        let (watched, width) = (&self.watched, self.watched.identity.len());
+        let (identity, marks) = (watched.identity_of("t"), self.ordered(vec!["?".to_owned(); width]));
+        let after = if self.cursor.is_some() { format!("({}) > ({marks})", list(&identity)) } else { "1".into() };
+        let read = |condition: &str| {
+            let (cells, order) =
+                (list(identity.iter().chain(&watched.columns_of("t"))), self.ordered(identity.clone()));
+            let sql = format!("SELECT {cells} FROM {} t WHERE {after}{condition} ORDER BY {order}", watched.name);
+            // A batch has more bytes for a NULL than a cell has.
+            page(&sql, self.cursor.as_deref().unwrap_or_default(), BATCH_BYTES / 2)
+        };
+        let (found, head) = match &self.journal {
+            None => (read("")?, 0),
+            Some((Journal { changes, .. }, start)) => database::atomically("BEGIN", || {
+                let head = integer(&format!("SELECT max(seq) FROM {changes}"), &[])?;
+                let unchanged = format!(
+                    " AND NOT EXISTS (SELECT 1 FROM {changes} e WHERE {} AND e.seq > {start})",
+                    watched.is_entry("e", &identity)
+                );
+                Ok((read(if head > *start { &unchanged } else { "" })?, head))
+            })?,
+        };
+        let mut last = Vec::new();
+        for row in found.rows() {
+            add(&watched.table, &row[width..], rows.add_row())?;
+            last = row;
+        }
+        let end = found.is_cut().then(|| encode(last[..width].iter().copied()));
+        if let Some((Journal { changes, .. }, start)) = self.journal.as_ref().filter(|(_, start)| head > *start) {
+            let (keys, cells) = watched.in_entry("e.");
+            let bounds = [(&self.cursor, ">"), (&end, "<=")]
+                .into_iter()
+                .filter_map(|(bound, sign)| Some((bound.as_deref()?, sign)));
+            let range: String =
+                bounds.clone().map(|(_, sign)| format!(" AND ({}) {sign} ({marks})", list(&keys))).collect();
+            let sql = format!(
+                "SELECT e.seq, {} FROM {changes} e WHERE e.tbl = {} AND e.present AND e.seq > ? AND e.seq <= {head}{range}
+                 AND NOT EXISTS (SELECT 1 FROM {changes} p WHERE {} AND p.seq > {start} AND p.seq < e.seq) ORDER BY +e.seq",
+                list(cells),
+                watched.table.id,
+                watched.is_entry("p", &keys)
+            );
+            self.leftovers =
+                Some(Leftovers { sql, bounds: bounds.flat_map(|(bound, _)| bound).copied().collect(), after: *start });
+        }
+        (self.has_more_pages, self.cursor) = (end.is_some(), end);
+        Ok(())
+    }
+
+    fn read_leftovers(&mut self, mut leftovers: Leftovers, rows: &mut RowsBuilder) -> Result<()> {
+        let found = page(
+            &leftovers.sql,
+            &[&encode([Cell::Integer(leftovers.after)])[..], &leftovers.bounds].concat(),
+            BATCH_BYTES / 2,
+        )?;
+        for row in found.rows() {
+            leftovers.after = number(row[0]);
+            add(&self.watched.table, &row[1..], rows.add_row())?;
+        }
+        self.leftovers = found.is_cut().then_some(leftovers);
+        Ok(())
+    }
+}
+
+fn add(table: &Table, cells: &[Cell<'_>], columns: &mut [ColumnBuilder]) -> Result<()> {
+    columns.iter_mut().enumerate().try_for_each(|(place, into)| read_cell(table, cells, place, into))
+}
+
+#[inline]
+pub fn read_cell(table: &Table, cells: &[Cell<'_>], place: usize, into: &mut ColumnBuilder) -> Result<()> {
+    let outcome = if cells[place] == Cell::Null && table.key.contains(&(place as u16)) {
+        Err(Fault::needs_operator("bad-value", "it is in the key, and is NULL")
+            .advise("Give the row a key on the source. If the load is over, reset the pipeline and load again."))
+    } else {
+        types::read(table.columns[place].logical_type, cells[place], into)
+    };
+    outcome.map_err(|fault| {
+        fault.at(format!("{}, column {}", table.row_label(|at| cells[at].value()), table.columns[place].name))
+    })
+}

@@ -1,0 +1,269 @@
+//! The source role.
+
+mod discover;
+mod journal;
+mod load;
+mod stream;
+
+use std::time::Duration;
+
+use sqlflow_sdk::batch::loose::Cell;
+use sqlflow_sdk::sqlite::Access;
+use sqlflow_sdk::*;
+
+use crate::database::{atomically, has, integer, run, text, texts};
+use crate::sql::identifier;
+use journal::{Journal, MAX_COLUMNS, Setup, Watched};
+use load::TableReader;
+use stream::{Mark, Stream};
+
+/// What an entry is taken to weigh, since only a scan would tell.
+const ENTRY_BYTES: u64 = 100;
+const LOAD_AGAIN: &str =
+    "Load again: `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
+
+pub struct SqliteSource {
+    file: String,
+    journal: Journal,
+    patterns: TablePatterns,
+    term: Option<u64>,
+    copies_once: bool,
+    /// With the data version that the file must still have after each page, if no journal makes up for changes.
+    reader: Option<(TableReader, Option<i64>)>,
+    stream: Option<(Stream, bool)>,
+    /// The last entry that the host has asked after.
+    awaited: i64,
+}
+
+impl SqliteSource {
+    pub fn open(settings: SourceSettings) -> Result<Self> {
+        let (patterns, copies_once) = (TablePatterns::of(&settings)?, settings.capture_mode == CaptureMode::None);
+        let file = sqlite::open(if copies_once { Access::Read } else { Access::Write })?.ok_or_else(|| {
+            Fault::needs_operator("no-such-database", format!("there is no file {}", settings.endpoint.path))
+                .advise("Correct the path in the URL.")
+        })?;
+        // A temporary file would hold values that are not yet masked.
+        run("PRAGMA temp_store = MEMORY")?;
+        integer("PRAGMA schema_version", &[])?;
+        let (journal, term) = (Journal::of(&settings.pipeline), settings.term);
+        Ok(Self { file, journal, patterns, term, copies_once, reader: None, stream: None, awaited: i64::MAX })
+    }
+
+    fn snapshot(&self, lineage: &str) -> Result<Snapshot> {
+        let mark = Mark::last(&self.journal, lineage, "1")?.ok_or_else(gap)?;
+        Ok(Snapshot { position: mark.position(), handle: String::new() })
+    }
+
+    fn verified(&mut self, catalog: Catalog, start: &Position) -> Result<(Vec<Watched>, Mark)> {
+        let tables = Watched::all(catalog)?;
+        self.enter_term(&require_setup(&self.journal, &start.source, &tables)?)?;
+        let mark = Mark::last(&self.journal, &start.source, &format!("seq = {}", start.order.minor))?;
+        let mark = mark.filter(|mark| mark.position() == *start).ok_or_else(gap)?;
+        discover::require_unchanged(&tables, &self.journal, &self.patterns).map(|()| (tables, mark))
+    }
+
+    fn enter_term(&self, setup: &Setup) -> Result<()> {
+        match self.term {
+            Some(term) if term < setup.term => {
+                Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's source"))
+            }
+            Some(term) if term > setup.term => run(&self.journal.enter_term(term)),
+            _ => Ok(()),
+        }
+    }
+
+    fn stream(&mut self) -> &mut (Stream, bool) {
+        self.stream.as_mut().expect("the host opens the stream first")
+    }
+}
+
+impl Source for SqliteSource {
+    fn discover(&mut self) -> Result<Catalog> {
+        discover::catalog(&self.file, &self.patterns)
+    }
+
+    fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan> {
+        let (tables, mut plan) =
+            (Watched::all(catalog)?, Plan { statements: Vec::new(), problems: Vec::new(), notes: Vec::new() });
+        for Watched { table, identity, .. } in &tables {
+            let hides_rowid = identity.is_empty().then_some("has no key, and its columns hide its row id");
+            let is_wide = table.columns.len() + identity.len() > MAX_COLUMNS && !self.copies_once;
+            let why = hides_rowid.or(is_wide.then_some("has over 950 columns, which is too many for its triggers"));
+            plan.problems.extend(why.map(|why| format!("Table {} {why}. Put it in `exclude_tables`.", table.name)));
+        }
+        if !self.copies_once && plan.problems.is_empty() {
+            self.journal.require_free(lineage.as_deref())?;
+            plan.statements = self.journal.install(&tables, lineage.as_deref().unwrap_or("..."));
+        }
+        Ok(plan)
+    }
+
+    fn sample_rows(&mut self, table: Table) -> Result<Sample> {
+        let table_rows = table.estimated_rows;
+        Ok(Sample { rows: TableReader::new(Watched::new(table)?, None).next()?, table_rows })
+    }
+
+    fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)> {
+        let tables = Watched::all(catalog)?;
+        atomically("BEGIN IMMEDIATE", || {
+            self.journal.require_free(Some(&lineage))?;
+            let statements = [self.journal.uninstall()?, self.journal.install(&tables, &lineage)].concat();
+            statements.iter().try_for_each(|sql| run(sql))?;
+            discover::require_unchanged(&tables, &self.journal, &self.patterns)?;
+            Ok((self.snapshot(&lineage)?, statements))
+        })
+    }
+
+    fn join(&mut self, catalog: Catalog, lineage: String) -> Result<Option<Snapshot>> {
+        if self.journal.setup()?.is_none_or(|setup| setup.lineage != lineage) {
+            return Ok(None);
+        }
+        discover::require_unchanged(&Watched::all(catalog)?, &self.journal, &self.patterns)?;
+        self.snapshot(&lineage).map(Some)
+    }
+
+    fn verify(&mut self, catalog: Catalog, start: Position) -> Result<()> {
+        self.verified(catalog, &start).map(drop)
+    }
+
+    fn new_snapshot(&mut self) -> Result<Snapshot> {
+        if !self.copies_once {
+            return self.snapshot(&self.journal.setup()?.ok_or_else(gap)?.lineage);
+        }
+        // In rollback mode a long transaction would hold up every writer, so a write is noticed instead.
+        if texts("PRAGMA journal_mode", &[])? == [["wal".to_owned()]] {
+            run("BEGIN")?;
+            has("")?;
+        }
+        let version = integer("PRAGMA data_version", &[])?;
+        Ok(Snapshot {
+            position: Position { source: String::new(), order: stream::order(version), resume: Vec::new() },
+            handle: sqlite::share(),
+        })
+    }
+
+    fn split(&mut self, _: Table) -> Result<Vec<String>> {
+        Ok(vec![String::new()])
+    }
+
+    fn open_chunk(&mut self, Snapshot { position, handle }: Snapshot, table: Table, _: String) -> Result<Order> {
+        let (watched, start) = (Watched::new(table)?, position.order.minor as i64);
+        self.reader = Some(if !self.copies_once {
+            (TableReader::new(watched, Some((self.journal.clone(), start))), None)
+        } else if sqlite::join(&handle) {
+            (TableReader::new(watched, None), Some(start))
+        } else {
+            return Err(Fault::transient("snapshot-lost", "the connection that held the snapshot is gone"));
+        });
+        Ok(position.order)
+    }
+
+    fn next_rows(&mut self) -> Result<Option<Rows>> {
+        let (reader, version) = self.reader.as_mut().expect("the host opens a chunk first");
+        let rows = reader.next()?;
+        if version.is_none() || *version == Some(integer("PRAGMA data_version", &[])?) {
+            return Ok(rows);
+        }
+        Err(Fault::needs_operator("source-busy", "the database was written to during the copy").advise(
+            "In rollback mode, a consistent copy would hold up its writers. Stop them, or run `PRAGMA journal_mode = WAL` on \
+             it, or use capture = \"trigger\".",
+        ))
+    }
+
+    fn open_stream(&mut self, catalog: Catalog, start: Position, is_main: bool) -> Result<()> {
+        let (tables, mark) = self.verified(catalog, &start)?;
+        self.stream = Some((Stream::new(self.journal.clone(), tables, mark), is_main));
+        Ok(())
+    }
+
+    fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {
+        self.stream.as_mut().expect("the host opens the stream first").0.next(&self.patterns, wait)
+    }
+
+    fn measure_log(&mut self, applied: Order) -> Result<Option<LogUsage>> {
+        let end =
+            |which| integer(&format!("SELECT {which}(seq) FROM {}", self.journal.changes), &[]).map(|seq| seq as u64);
+        let (first, last) = (end("min")?, end("max")?);
+        let has_backlog = self.stream.as_ref().is_some_and(|(stream, _)| stream.has_backlog());
+        let since = |seq| last.saturating_sub(seq) * ENTRY_BYTES;
+        Ok(Some(LogUsage { held_bytes: since(first), behind_bytes: since(applied.minor), has_backlog }))
+    }
+
+    fn release(&mut self, through: Position) -> Result<()> {
+        let seq = through.order.minor as i64;
+        // The command may be about to end.
+        let is_awaited = seq >= self.awaited;
+        if is_awaited {
+            self.awaited = i64::MAX;
+        }
+        let (stream, is_main) = self.stream();
+        if *is_main { stream.release(seq, is_awaited) } else { Ok(()) }
+    }
+
+    fn head(&mut self) -> Result<Order> {
+        self.awaited = integer(&format!("SELECT max(seq) FROM {}", self.journal.changes), &[])?;
+        Ok(stream::order(self.awaited))
+    }
+
+    fn counters(&mut self, catalog: Catalog) -> Result<Vec<Counter>> {
+        let (mut counters, has_sequences) = (Vec::new(), has("sqlite_sequence")?);
+        for Watched { table, definition, name, .. } in Watched::all(catalog)? {
+            let Some(column) = definition.rowid_column else { continue };
+            let used = if has_sequences {
+                integer("SELECT seq FROM sqlite_sequence WHERE name = ?", &[text(&table.name)])?
+            } else {
+                0
+            };
+            let last_value = integer(
+                &format!("SELECT max(coalesce(max({}), 0), ?) FROM {name}", identifier(&column)),
+                &[Cell::Integer(used)],
+            )?;
+            counters.push(Counter {
+                schema: String::new(),
+                name: table.name,
+                owner: Some((table.id, column)),
+                last_value,
+            });
+        }
+        Ok(counters)
+    }
+
+    fn teardown(&mut self, lineage: Option<String>) -> Result<Vec<String>> {
+        let setup = self.journal.setup()?;
+        if self.journal.uninstall()?.is_empty()
+            || setup.as_ref().zip(lineage).is_some_and(|(setup, lineage)| setup.lineage != lineage)
+        {
+            return Ok(Vec::new());
+        }
+        sqlite::open(Access::Write)?;
+        atomically("BEGIN IMMEDIATE", || {
+            setup.as_ref().map_or(Ok(()), |setup| self.enter_term(setup))?;
+            let statements = self.journal.uninstall()?;
+            statements.iter().try_for_each(|sql| run(sql)).map(|()| statements)
+        })
+    }
+}
+
+fn require_setup(journal: &Journal, lineage: &str, tables: &[Watched]) -> Result<Setup> {
+    let fault = |code, message: &str| {
+        Err(Fault::needs_operator(code, message).advise(format!("Check the source's URL. {LOAD_AGAIN}")))
+    };
+    match journal.setup()? {
+        None => fault("journal-missing", "the file does not have this pipeline's change table"),
+        Some(setup) if setup.lineage != lineage => {
+            fault("different-server", "this is not the file that the target was loaded from")
+        }
+        Some(setup) if !setup.kept_rowids && tables.iter().any(|watched| watched.table.key.is_empty()) => {
+            fault("journal-gap", "the file's rows were renumbered, by which those of a table without a key are known")
+        }
+        Some(setup) => Ok(setup),
+    }
+}
+
+fn gap() -> Fault {
+    Fault::needs_operator(
+        "journal-gap",
+        "the change table does not go on from the target's position, as when the file was restored",
+    )
+    .advise(LOAD_AGAIN)
+}

@@ -1,0 +1,71 @@
+//! Names and text as SQL, and the parts of an index's definition that no pragma gives.
+
+use std::fmt::Display;
+
+pub fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+pub fn list(items: impl IntoIterator<Item: Display>) -> String {
+    joined(items, ", ")
+}
+
+pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// Words, quoted pieces and single marks. A comment becomes a space.
+pub fn pieces(mut rest: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let through = |start: usize, end: &str| rest[start..].find(end).map_or(rest.len(), |at| start + at + end.len());
+        let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_' || !letter.is_ascii();
+        let (length, is_comment) = match rest.as_bytes() {
+            [] => return None,
+            [b'-', b'-', ..] => (through(2, "\n"), true),
+            [b'/', b'*', ..] => (through(2, "*/"), true),
+            [b'[', ..] => (through(1, "]"), false),
+            [b'\'' | b'"' | b'`', ..] => (through(1, &rest[..1]), false),
+            _ => (rest.find(|letter| !is_letter(letter)).unwrap_or(rest.len()).max(1), false),
+        };
+        let piece;
+        (piece, rest) = rest.split_at(length);
+        Some(if is_comment { " " } else { piece })
+    })
+}
+
+/// The terms of a `CREATE INDEX`, without their directions, and its `WHERE` condition.
+pub fn index_parts(sql: &str) -> (Vec<String>, Option<String>) {
+    let mut pieces = pieces(sql).skip_while(|piece| *piece != "(").skip(1);
+    let (mut terms, mut term, mut depth) = (Vec::new(), String::new(), 0);
+    for piece in pieces.by_ref() {
+        match piece {
+            "," | ")" if depth == 0 => terms.push(std::mem::take(&mut term).trim().to_owned()),
+            _ if depth == 0
+                && !term.trim().is_empty()
+                && ["ASC", "DESC"].iter().any(|it| piece.eq_ignore_ascii_case(it)) => {}
+            _ => term += piece,
+        }
+        depth += i32::from(piece == "(") - i32::from(piece == ")");
+        if depth < 0 {
+            break;
+        }
+    }
+    let condition: String = pieces.skip_while(|piece| !piece.eq_ignore_ascii_case("WHERE")).skip(1).collect();
+    (terms, Some(condition.trim().to_owned()).filter(|condition| !condition.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_is_taken_apart_past_quotes_and_comments() {
+        let sql = "CREATE UNIQUE INDEX \"a(\" ON [t)] (substr(a, 1, 2) DESC, /* , */ b || ',''' COLLATE nocase asc)\nwhere (c > 0) -- )";
+        let terms = vec!["substr(a, 1, 2)".into(), "b || ',''' COLLATE nocase".into()];
+        assert_eq!(index_parts(sql), (terms, Some("(c > 0)".into())));
+    }
+}

@@ -1,0 +1,125 @@
+//! Definitions for the tables that come with none.
+
+use sqlflow_sdk::names::{IndexNames, Rules};
+use sqlflow_sdk::{Catalog, Column, Domain, LogicalType, Oddity, Result, Table, native};
+
+use crate::schema::{Definition, TableColumn, TableIndex};
+use crate::sql::{identifier, joined, list};
+use crate::types::{self, Affinity, UNTYPED, affinity};
+use crate::{DIALECT, PREFIX};
+
+const MAX_INDEX_NAME_BYTES: usize = 200;
+const ODDITIES: [Oddity; 7] = [
+    Oddity::Nul,
+    Oddity::NotANumber,
+    Oddity::InfiniteDate,
+    Oddity::ZeroDate,
+    Oddity::EndOfDay,
+    Oddity::Duration,
+    Oddity::AnyType,
+];
+
+const NAMES: Rules<'_> = Rules {
+    table_identity: &|table| table.name.to_ascii_lowercase(),
+    column_identity: str::to_ascii_lowercase,
+    table_objection: |table| {
+        ["sqlite_", PREFIX]
+            .iter()
+            .any(|it| table.name.to_ascii_lowercase().starts_with(it))
+            .then_some("has a name that is reserved on the target")
+    },
+    column_objection: |_| None,
+};
+
+/// `has_file` says whether there is a database to look into.
+pub fn adopt(mut catalog: Catalog, has_file: bool) -> Result<Catalog> {
+    NAMES.check(&catalog.tables)?;
+    let (is_own_dialect, mut index_names) =
+        (catalog.dialect == DIALECT, IndexNames::new(&catalog.tables, MAX_INDEX_NAME_BYTES));
+    for table in catalog.tables.iter_mut().filter(|table| table.native.is_empty()) {
+        let present = if has_file { Definition::read(&table.name)? } else { None };
+        for column in &mut table.columns {
+            if !is_own_dialect || column.native_type.is_empty() {
+                column.native_type = type_for(column).into();
+            }
+            column.domain = Some(Domain::with(&ODDITIES));
+        }
+        table.native = native::encode(&definition(table, &mut index_names));
+        table.schema.clear();
+        for column in &mut table.columns {
+            present
+                .as_ref()
+                .and_then(|it| it.column(&column.name))
+                .into_iter()
+                .for_each(|present| describe(column, present));
+        }
+    }
+    Ok(Catalog { dialect: DIALECT.into(), ..catalog })
+}
+
+/// One whose affinity changes no value.
+fn type_for(column: &Column) -> &'static str {
+    match (column.logical_type, column.integer_range()) {
+        (LogicalType::Boolean, _) => "BOOLEAN",
+        (_, Some((_, most))) if most <= i64::MAX.into() => "INTEGER",
+        // Those that are too large are text, which an INTEGER column would round to a float.
+        (_, Some(_)) => UNTYPED,
+        // A REAL column drops the sign of -0.
+        (LogicalType::Float32 | LogicalType::Float64, _) => "DOUBLE BLOB",
+        (LogicalType::Bytes, _) => "BLOB",
+        (LogicalType::Date, _) => "DATE",
+        (LogicalType::Time, _) => "TIME",
+        (LogicalType::Timestamp | LogicalType::TimestampUtc, _) => "DATETIME",
+        _ => "TEXT",
+    }
+}
+
+pub fn declared(native_type: &str) -> &str {
+    if native_type == UNTYPED { "" } else { native_type }
+}
+
+/// Makes a designed column the one that is there.
+fn describe(column: &mut Column, present: &TableColumn) {
+    column.nullable = present.is_nullable;
+    let (wanted, found) = (affinity(declared(&column.native_type)), affinity(&present.declared));
+    let is_integer = column.integer_range().is_some();
+    let is_as_good =
+        found == Affinity::None || found == wanted || (found == Affinity::Numeric && wanted == Affinity::Integer);
+    if !is_as_good {
+        column.logical_type = match (found, types::logical_type(&present.declared)) {
+            (Affinity::Text, _) => LogicalType::Text,
+            (Affinity::Integer, _) => LogicalType::Int64,
+            (_, LogicalType::Date | LogicalType::Time | LogicalType::Timestamp) => {
+                types::logical_type(&present.declared)
+            }
+            (Affinity::Numeric, _) if is_integer => LogicalType::Int64,
+            // Its affinity makes a float of whatever looks like a number.
+            _ => LogicalType::Float64,
+        };
+        column.domain = Some(Domain::with(&ODDITIES[..ODDITIES.len() - 1]));
+    }
+    column.native_type = if present.declared.is_empty() { UNTYPED.into() } else { present.declared.clone() };
+}
+
+fn definition(table: &Table, index_names: &mut IndexNames) -> Definition {
+    let columns = table.columns.iter().map(|column| {
+        let null = if column.nullable { "" } else { " NOT NULL" };
+        format!("{} {}", identifier(&column.name), format!("{}{null}", declared(&column.native_type)).trim())
+            .trim_end()
+            .to_owned()
+    });
+    let key = list(table.key.iter().map(|at| identifier(&table.columns[usize::from(*at)].name)));
+    let parts = columns.chain((!key.is_empty()).then(|| format!("PRIMARY KEY ({key})")));
+    let sql = format!("CREATE TABLE {} (\n    {}\n  )", identifier(&table.name), joined(parts, ",\n    "));
+    let indexes = table.indexes.iter().map(|index| {
+        let (name, kind) =
+            (index_names.choose(table, &index.name), if index.unique { "UNIQUE INDEX" } else { "INDEX" });
+        let columns = list(index.columns.iter().map(|column| identifier(column)));
+        TableIndex {
+            sql: format!("CREATE {kind} {} ON {} ({columns})", identifier(&name), identifier(&table.name)),
+            name,
+            ..TableIndex::default()
+        }
+    });
+    Definition { sql, indexes: indexes.collect(), ..Definition::default() }
+}

@@ -1,0 +1,91 @@
+/// Gives the generated records of the interface the methods that both of its sides need. Each side has its own copy of
+/// those records, and calls this where `Column`, `Digits`, `Domain`, `LogicalType`, `Oddity` and `Table` are in scope.
+#[macro_export]
+macro_rules! model_methods {
+    () => {
+        impl LogicalType {
+            /// How batches hold values of this type.
+            pub fn cell_type(self) -> $crate::CellType {
+                use $crate::CellType;
+                match self {
+                    Self::Boolean => CellType::Boolean,
+                    Self::Int16 => CellType::Int16,
+                    Self::Int32 => CellType::Int32,
+                    Self::Int64 => CellType::Int64,
+                    Self::Uint64 => CellType::UInt64,
+                    Self::Float32 => CellType::Float32,
+                    Self::Float64 => CellType::Float64,
+                    Self::Decimal(Digits { precision, scale }) => CellType::Decimal { precision, scale },
+                    Self::Bytes => CellType::Bytes,
+                    Self::Date => CellType::Date,
+                    Self::Time => CellType::Time,
+                    Self::Timestamp => CellType::Timestamp,
+                    Self::TimestampUtc => CellType::TimestampUtc,
+                    Self::Uuid => CellType::Uuid,
+                    Self::Text | Self::BigDecimal | Self::Interval | Self::Json | Self::Other => CellType::Text,
+                }
+            }
+        }
+
+        impl Domain {
+            /// With no limits.
+            pub fn with(oddities: &[Oddity]) -> Self {
+                let (max_length, range, whole_digits, fraction_digits, collation, ignores_case, is_counted) =
+                    Default::default();
+                let oddities = oddities.to_vec();
+                Self { max_length, range, whole_digits, fraction_digits, oddities, collation, ignores_case, is_counted }
+            }
+        }
+
+        impl Column {
+            pub fn domain(&self) -> Domain {
+                self.domain.clone().unwrap_or_else(|| Domain::with(&[]))
+            }
+
+            /// The least and the greatest value of a column of integers or booleans.
+            pub fn integer_range(&self) -> Option<(i128, i128)> {
+                let of_type = match self.logical_type {
+                    LogicalType::Boolean => (0, 1),
+                    LogicalType::Int16 => (i16::MIN.into(), i16::MAX.into()),
+                    LogicalType::Int32 => (i32::MIN.into(), i32::MAX.into()),
+                    LogicalType::Int64 => (i64::MIN.into(), i64::MAX.into()),
+                    LogicalType::Uint64 => (0, u64::MAX.into()),
+                    _ => return None,
+                };
+                Some(self.domain().range.map_or(of_type, |(least, most)| (least.into(), most.into())))
+            }
+        }
+
+        impl Table {
+            pub fn cell_types(&self) -> Vec<$crate::CellType> {
+                self.columns.iter().map(|column| column.logical_type.cell_type()).collect()
+            }
+
+            /// The name for messages. It is not quoted, so it is not for SQL.
+            pub fn label(&self) -> String {
+                if self.schema.is_empty() { self.name.clone() } else { format!("{}.{}", self.schema, self.name) }
+            }
+
+            /// The place of a column. Engines that ignore the case of names do not always spell one the same.
+            pub fn place(&self, name: &str) -> Option<usize> {
+                let exact = self.columns.iter().position(|column| column.name == name);
+                exact.or_else(|| self.columns.iter().position(|it| it.name.to_lowercase() == name.to_lowercase()))
+            }
+
+            /// The key's columns, or all of them if there is no key.
+            pub fn identity(&self) -> Vec<usize> {
+                match &self.key[..] {
+                    [] => (0..self.columns.len()).collect(),
+                    key => key.iter().map(|place| usize::from(*place)).collect(),
+                }
+            }
+
+            /// Names a row for messages by its [`identity`](Self::identity).
+            pub fn label_row(&self, text: impl Fn(usize) -> Option<String>) -> String {
+                let cell = |at: usize| Some(format!("{} = {:.80}", self.columns[at].name, text(at)?));
+                let cells: Vec<_> = self.identity().into_iter().filter_map(cell).collect();
+                format!("table {}, row ({})", self.label(), cells.join(", "))
+            }
+        }
+    };
+}
