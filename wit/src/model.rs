@@ -30,16 +30,30 @@ macro_rules! model_methods {
         impl Domain {
             /// With no limits.
             pub fn with(oddities: &[Oddity]) -> Self {
-                let (max_length, range, whole_digits, fraction_digits, collation, ignores_case, is_counted) =
+                let (max_length, range, whole_digits, fraction_digits, collation, ignores, is_counted) =
                     Default::default();
                 let oddities = oddities.to_vec();
-                Self { max_length, range, whole_digits, fraction_digits, oddities, collation, ignores_case, is_counted }
+                Self { max_length, range, whole_digits, fraction_digits, oddities, collation, ignores, is_counted }
             }
         }
 
         impl Column {
             pub fn domain(&self) -> Domain {
                 self.domain.clone().unwrap_or_else(|| Domain::with(&[]))
+            }
+
+            pub fn is_compared_exactly(&self) -> bool {
+                self.domain.as_ref().is_none_or(|domain| domain.ignores.is_none())
+            }
+
+            /// The one spelling of all the texts that are equal to this one in the column.
+            pub fn common_spelling(&self, text: &str) -> String {
+                let Some(ignored) = self.domain.as_ref().and_then(|domain| domain.ignores.as_ref()) else {
+                    return text.into();
+                };
+                let text = if ignored.trailing_spaces { text.trim_end_matches(' ') } else { text };
+                let text = if ignored.accents { $crate::without_accents(text) } else { text.into() };
+                if ignored.letter_case { text.to_lowercase() } else { text }
             }
 
             /// The least and the greatest value of a column of integers or booleans.
@@ -88,4 +102,14 @@ macro_rules! model_methods {
             }
         }
     };
+}
+
+/// Only Latin letters lose them: in other scripts the collations keep such letters apart.
+pub fn without_accents(text: &str) -> String {
+    let plain = |letter| {
+        let mut base = None;
+        unicode_normalization::char::decompose_canonical(letter, |part| base = base.or(Some(part)));
+        base.filter(char::is_ascii_alphabetic).unwrap_or(letter)
+    };
+    text.chars().map(plain).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::{Column, Domain, Result};
+use sqlflow_sdk::{Column, Domain, Ignored, Result};
 
 use crate::form::Form;
 use crate::sql::literal;
@@ -25,6 +25,18 @@ pub struct CatalogColumn {
     pub updates_itself: bool,
 }
 
+fn ignored_by(collation: &str) -> Option<Ignored> {
+    let (character_set, rules) = collation.split_once('_')?;
+    // A language's own collation keeps some accented letters apart.
+    let knows_no_language = ["general_", "unicode_", "0900_ai_", "uca1400_ai_", "uca1400_nopad_ai_"];
+    let ignored = Ignored {
+        letter_case: rules.ends_with("_ci"),
+        accents: character_set.starts_with("utf8") && knows_no_language.iter().any(|start| rules.starts_with(start)),
+        trailing_spaces: !rules.contains("0900") && !rules.contains("nopad"),
+    };
+    (ignored.letter_case || ignored.accents || ignored.trailing_spaces).then_some(ignored)
+}
+
 impl CatalogColumn {
     /// The type without its length and attributes.
     pub fn type_name(&self) -> &str {
@@ -42,7 +54,7 @@ impl CatalogColumn {
         let domain = Domain {
             max_length: length.filter(|_| is_sized).or(form.domain().max_length),
             collation: Some(self.collation.clone()).filter(|collation| !collation.is_empty()),
-            ignores_case: self.collation.ends_with("_ci") && matches!(form, Form::Utf8 | Form::Latin1),
+            ignores: ignored_by(&self.collation).filter(|_| matches!(form, Form::Utf8 | Form::Latin1)),
             is_counted: self.is_auto_increment,
             ..form.domain()
         };

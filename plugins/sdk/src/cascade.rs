@@ -30,9 +30,15 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Whether this one of `columns` must be compared without its case and its trailing spaces.
-    pub fn ignores_case(&self, place: usize) -> bool {
-        self.table.columns[self.columns[place]].domain.as_ref().is_some_and(|domain| domain.ignores_case)
+    /// Whether this one of `columns` has only one spelling for each value.
+    pub fn is_exact(&self, place: usize) -> bool {
+        self.table.columns[self.columns[place]].is_compared_exactly()
+    }
+
+    /// Where it has several: what each ASCII text that matches is in lower case, without its trailing spaces.
+    pub fn lowered(&self, row: usize, place: usize) -> String {
+        let common = self.table.columns[self.columns[place]].common_spelling(&self.matches.get(row, place).to_string());
+        common.trim_end_matches(' ').to_lowercase()
     }
 
     pub fn builder(&self) -> RowsBuilder {
@@ -54,8 +60,9 @@ impl Search<'_> {
         for place in 0..self.columns.len() {
             match cell(place) {
                 Value::Null => return None,
-                Value::Text(text) if self.ignores_case(place) => {
-                    Value::Text(&text.trim_end_matches(' ').to_lowercase()).write_identity(&mut identity);
+                Value::Text(text) if !self.is_exact(place) => {
+                    Value::Text(&self.table.columns[self.columns[place]].common_spelling(text))
+                        .write_identity(&mut identity);
                 }
                 value => value.write_identity(&mut identity),
             }
@@ -143,7 +150,7 @@ impl<'a> Level<'a> {
         let mut search = Search { table, columns, matches, wanted, limit: None, places: HashMap::default() };
         let identities = (0..matches.rows()).filter_map(|row| Some((search.identity(|at| matches.get(row, at))?, row)));
         search.places = identities.collect();
-        let is_exact = !(0..columns.len()).any(|place| search.ignores_case(place));
+        let is_exact = (0..columns.len()).all(|place| search.is_exact(place));
         Search { limit: (is_exact && self.replacements.is_none()).then_some(ROWS_AT_ONCE), ..search }
     }
 

@@ -99,9 +99,9 @@ pub fn of_postgres(database: &Database) -> Tables {
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
         WHERE relkind IN ('r', 'p') AND NOT relispartition AND relnamespace::regnamespace::text !~ '^(pg_|information_schema|_sqlflow)'";
     let pinned = "SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres; SET timezone = 'UTC'; SET extra_float_digits = 3; SET bytea_output = hex;";
-    read(listings(&database.admin().sql(columns)), concat_ws, |script| {
-        database.admin().sql(&format!("{pinned} {script}"))
-    })
+    // A function takes at most 100 arguments.
+    let join = |cells: Vec<String>| format!("array_to_string(ARRAY[{}]::text[], ',')", cells.join(", "));
+    read(listings(&database.admin().sql(columns)), join, |script| database.admin().sql(&format!("{pinned} {script}")))
 }
 
 pub fn of_mysql(database: &mysql::Database) -> Tables {

@@ -19,6 +19,7 @@ use sqlflow_control::server::CONTEXT_FILE;
 use sqlflow_control::spec::{PipelineName, PipelineSpec};
 use sqlflow_control::status::PipelineState;
 use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::output::print;
@@ -41,7 +42,14 @@ pub struct DemoArguments {
 }
 
 pub async fn run(DemoArguments { seconds, listen }: DemoArguments) -> anyhow::Result<()> {
-    let mut stop = std::pin::pin!(stop_signal()?);
+    // The processes that it starts would outlast a closed terminal.
+    let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+    let mut stop = std::pin::pin!(async move {
+        tokio::select! {
+            () = stop => {}
+            _ = hangup.recv() => {}
+        }
+    });
     let dir = tempfile::Builder::new().prefix("sqlflow-demo-").tempdir().context("cannot make a temporary folder")?;
     let (source, target) = (dir.path().join("data/shop.db"), dir.path().join("data/copy.db"));
     fs::create_dir(dir.path().join("data"))?;

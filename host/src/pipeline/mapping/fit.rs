@@ -164,12 +164,11 @@ impl Pair {
     fn moment<'a>(&self, value: Value<'a>, trims: bool) -> Fit<'a> {
         let to = self.target.logical_type;
         let micros = match (value, to) {
-            (Value::Text(text), _)
-                if let Some(oddity) = odd_moment(text).filter(|it| self.from.oddities.contains(it)) =>
-            {
+            (Value::Text(text), _) if let Some(moment) = spelled_moment(text) => return self.moment(moment, trims),
+            (Value::Text(text), _) => {
+                let oddity = odd_moment(text).filter(|it| self.from.oddities.contains(it)).ok_or(OTHER_TYPE)?;
                 return self.holds(oddity).map(|()| value);
             }
-            (Value::Text(text), _) => return self.moment(spelled_moment(text).ok_or(OTHER_TYPE)?, trims),
             (Value::Time(micros), LogicalType::Time) => micros,
             (Value::Time(_), _) | (_, LogicalType::Time) => return Err(OTHER_TYPE),
             (Value::Date(days), LogicalType::Date) => return self.in_range(days.into()).map(|_| value),

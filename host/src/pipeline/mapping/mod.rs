@@ -91,8 +91,8 @@ impl Mapping {
             .iter_mut()
             .zip(&wanted.tables)
             .flat_map(|(it, wanted)| it.columns.iter_mut().zip(&wanted.columns));
-        for (column, _) in columns.filter(|(_, wanted)| wanted.domain().ignores_case) {
-            column.domain = Some(Domain { ignores_case: true, ..column.domain() });
+        for (column, wanted) in columns.filter(|(_, wanted)| !wanted.is_compared_exactly()) {
+            column.domain = Some(Domain { ignores: wanted.domain().ignores, ..column.domain() });
         }
         let tables: BTreeMap<_, _> = wanted.tables.iter().zip(&adopted.tables).map(|pair| (pair.0.id, pair)).collect();
         let mut routes = BTreeMap::new();
@@ -174,7 +174,7 @@ impl Draft<'_> {
             Some(Retype::Bytes) => (LogicalType::Bytes, &[][..]),
         };
         let domain = Domain {
-            ignores_case: column.domain().ignores_case && retype == Some(Retype::Text),
+            ignores: column.domain().ignores.filter(|_| retype == Some(Retype::Text)),
             ..Domain::with(oddities)
         };
         Ok(Column { logical_type, native_type: String::new(), domain: Some(domain), ..column })

@@ -1,6 +1,6 @@
 //! Takes the hidden values out of batches, between the source's connector and everything else.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use ring::hmac::{self, HMAC_SHA256, Key};
@@ -11,14 +11,14 @@ use sqlflow_control::status::Fault;
 use super::{HASH_CHARS, Origin, Shaped, seal, shape};
 use crate::pipeline::SourceDatabase;
 use crate::pipeline::catalog::{Families, malformed, unknown_table};
-use crate::sandbox::model::{Cascade, Catalog, Changes, Counter, Rows, TableId};
+use crate::sandbox::model::{Cascade, Catalog, Changes, Column, Counter, Rows, TableId};
 
 pub struct Censor {
     shaped: Shaped,
     /// Those of the source, for each table that has anything to hide.
     types: BTreeMap<TableId, Vec<CellType>>,
-    /// A cascade must find these by another spelling too.
-    caseless: BTreeSet<(TableId, usize)>,
+    /// A cascade must find the values of these by another spelling too.
+    lenient: BTreeMap<(TableId, usize), Column>,
     has_rules: bool,
     key: Option<Key>,
 }
@@ -40,9 +40,10 @@ impl Censor {
             origins.len() < table.columns.len() || origins.iter().any(|origin| origin.mask.is_some())
         });
         let types: BTreeMap<_, _> = hiding.map(|table| (table.id, table.cell_types())).collect();
-        let mut caseless = families.cascading_columns();
-        caseless.retain(|(id, at)| families.table(*id).is_some_and(|table| table.columns[*at].domain().ignores_case));
-        Ok(Censor { has_rules: !types.is_empty(), shaped, types, caseless, key })
+        let cascading = families.cascading_columns().into_iter();
+        let cascading = cascading.filter_map(|(id, at)| Some(((id, at), families.table(id)?.columns[at].clone())));
+        let lenient = cascading.filter(|(_, column)| !column.is_compared_exactly()).collect();
+        Ok(Censor { has_rules: !types.is_empty(), shaped, types, lenient, key })
     }
 
     pub fn rows(&self, table: TableId, Rows { count, arrow }: Rows) -> Result<Rows, Fault> {
@@ -123,7 +124,7 @@ impl Censor {
         let Some(mask) = &origin.mask else { return Ok(Recast { from, cells: None }) };
         let mut cells =
             ColumnBuilder::new(if *mask == Mask::Hash { CellType::Text } else { self.types[&table][origin.place] });
-        let (is_caseless, mut text) = (self.caseless.contains(&(table, origin.place)), String::new());
+        let (lenient, mut text) = (self.lenient.get(&(table, origin.place)), String::new());
         for row in 0..rows.rows() {
             match (rows.get(row, from), mask) {
                 (Value::Null, _) | (_, Mask::Null) => cells.push_null(),
@@ -132,8 +133,8 @@ impl Censor {
                 (value, Mask::Hash) => {
                     text.clear();
                     write!(text, "{value}").expect("a String takes every write");
-                    if is_caseless {
-                        text = text.trim_end_matches(' ').to_lowercase();
+                    if let Some(column) = lenient {
+                        text = column.common_spelling(&text);
                     }
                     let digest = hmac::sign(self.key.as_ref().expect("a hash has a key"), text.as_bytes());
                     cells.push(Value::Text(&hex::encode(&digest.as_ref()[..HASH_CHARS / 2])))?;

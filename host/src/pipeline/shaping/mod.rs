@@ -146,8 +146,7 @@ impl Shaped {
 
 /// The source's own type could refuse what a mask gives, or have the hidden values for its labels.
 fn masked(column: &Column, mask: Option<&Mask>) -> Result<Column, &'static str> {
-    let plain =
-        Domain { collation: None, ignores_case: false, is_counted: false, oddities: Vec::new(), ..column.domain() };
+    let plain = Domain { collation: None, ignores: None, is_counted: false, oddities: Vec::new(), ..column.domain() };
     let (logical_type, nullable, domain) = match (mask, column.logical_type) {
         (None, _) => return Ok(column.clone()),
         (Some(Mask::Hash), _) => {

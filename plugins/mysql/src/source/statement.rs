@@ -74,9 +74,14 @@ pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<TableId>> {
     let statement = Statement { scope, query };
     let words = after(&words, "SET STATEMENT").and_then(|settings| following(settings, "FOR")).unwrap_or(&words);
     if let Some(rest) = after(words, "TRUNCATE") {
-        // A temporary table hides the real one of its name.
-        let watched = statement.watched(skip(rest, &["TABLE"]))?.filter(|_| !query.uses_temporary_table);
+        let watched = statement.watched(skip(rest, &["TABLE"]))?;
         return Ok(watched.filter(|watched| watched.table.is_some()).map(|watched| watched.id));
+    }
+    // Its TRUNCATE would look just like the real table's. Only a session that does not log rows logs this.
+    let temporary = after(words, "CREATE").and_then(|rest| after(skip(rest, &["OR REPLACE"]), "TEMPORARY TABLE"));
+    if let Some(hidden) = temporary.map(|name| statement.watched(skip(name, &["IF NOT EXISTS"]))).transpose()?.flatten()
+    {
+        return Err(statement_logged(format!("the log has a temporary table that is named like {}", hidden.name)));
     }
     if statement.changes_schema(words)? {
         return Err(schema_changed(statement.shown()));
@@ -85,11 +90,17 @@ pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<TableId>> {
     // A trigger, a view or a function could carry any write in this database to a replicated table.
     let names_database = words.iter().any(|word| word.may_be_name() && scope.is_database(&word.text));
     if !is_harmless && (names_database || scope.is_database(&query.database)) {
-        let message = format!("the log has a write as a statement and not as rows: {}", statement.shown());
-        return Err(Fault::needs_operator("statement-logged", message)
-            .advise(format!("Find the session that has a binlog_format other than ROW. {RELOAD_ADVICE}")));
+        return Err(statement_logged(format!(
+            "the log has a write as a statement and not as rows: {}",
+            statement.shown()
+        )));
     }
     Ok(None)
+}
+
+fn statement_logged(message: String) -> Fault {
+    Fault::needs_operator("statement-logged", message)
+        .advise(format!("Find the session that has a binlog_format other than ROW. {RELOAD_ADVICE}"))
 }
 
 struct Statement<'a> {

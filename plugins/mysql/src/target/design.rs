@@ -18,7 +18,9 @@ const KEY_BYTES: u32 = 3072;
 const FIXED_KEY_BYTES: u32 = 32;
 /// A row has room for 65,535 bytes of `VARCHAR`, and for about 8,000 of those that are too short to be kept outside it.
 const ROW_BYTES: u32 = 60_000;
-const INLINE_BYTES: u32 = 4000;
+const INLINE_BYTES: u32 = 7800;
+/// What a column takes of those even if it is.
+const POINTER_BYTES: u32 = 42;
 
 pub fn adopt(connection: &mut Connection, mut catalog: Catalog) -> Result<Catalog> {
     let ignores_case = connection.value::<u8>("SELECT @@lower_case_table_names")? > 0;
@@ -40,10 +42,10 @@ pub fn adopt(connection: &mut Connection, mut catalog: Catalog) -> Result<Catalo
             for column in present.iter_mut().filter(|column| labels::may_be_garbled(column)) {
                 labels::mend(connection, &table.name, column)?;
             }
+            let inline_bytes = INLINE_BYTES.saturating_sub(POINTER_BYTES * table.columns.len() as u32);
             // Only these collations tell every two texts apart, trailing spaces included.
             let collation = if is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
-            Designer { is_own_dialect, collation, row_bytes: ROW_BYTES, inline_bytes: INLINE_BYTES }
-                .table(table, &present)
+            Designer { is_own_dialect, collation, row_bytes: ROW_BYTES, inline_bytes }.table(table, &present)
         } else {
             let mut native: NativeTable = native::decode(&table.native)?;
             let is_kept = |name: &str| {
@@ -178,7 +180,7 @@ impl Designer {
     fn length(&mut self, wanted: Option<u32>, room: Option<u32>, unit_bytes: u32) -> Option<u32> {
         let length = room.map_or(wanted, |room| Some(wanted.unwrap_or(u32::MAX).min(room / unit_bytes)))?;
         let bytes = length.saturating_mul(unit_bytes);
-        let inline = if bytes < 256 { bytes } else { 0 };
+        let inline = if bytes < 256 { bytes.saturating_sub(POINTER_BYTES) } else { 0 };
         if room.is_none() && (bytes > self.row_bytes / 4 || inline > self.inline_bytes) {
             return None;
         }

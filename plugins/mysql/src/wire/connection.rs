@@ -61,6 +61,11 @@ pub struct Connection {
     pub server: Server,
 }
 
+/// Without the conditions, which may hold the values of a masked key.
+fn outline(sql: &str) -> String {
+    format!("{:.60}", sql.lines().next().and_then(|line| line.split(" WHERE ").next()).unwrap_or_default())
+}
+
 impl Connection {
     pub fn open(settings: &Settings) -> Result<Self> {
         let (packets, version) = log_in(settings)?;
@@ -82,7 +87,7 @@ impl Connection {
     pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>> {
         self.send(sql.as_bytes())?;
         self.read_rows().map_err(|fault| match fault.class {
-            FaultClass::NeedsOperator => fault.at(format!("{:.60}", sql.lines().next().unwrap_or_default())),
+            FaultClass::NeedsOperator => fault.at(outline(sql)),
             _ => fault,
         })
     }
@@ -91,13 +96,13 @@ impl Connection {
     pub fn table<const N: usize>(&mut self, sql: &str) -> Result<Vec<[String; N]>> {
         let first = |mut row: Row| {
             row.truncate(N);
-            row.try_into().map_err(|_| malformed(format!("too few columns for {sql}")))
+            row.try_into().map_err(|_| malformed(format!("too few columns for {}", outline(sql))))
         };
         self.rows(sql)?.into_iter().map(first).collect()
     }
 
     pub fn row<const N: usize>(&mut self, sql: &str) -> Result<[String; N]> {
-        self.table(sql)?.pop().ok_or_else(|| malformed(format!("no row for {sql}")))
+        self.table(sql)?.pop().ok_or_else(|| malformed(format!("no row for {}", outline(sql))))
     }
 
     pub fn column(&mut self, sql: &str) -> Result<Vec<String>> {
@@ -106,7 +111,7 @@ impl Connection {
 
     pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
         let [cell] = self.row(sql)?;
-        cell.parse().map_err(|_| malformed(format!("`{cell}` for {sql}")))
+        cell.parse().map_err(|_| malformed(format!("the answer to {}", outline(sql))))
     }
 
     /// The server's own description of a query's columns, to be compared.

@@ -27,23 +27,33 @@ impl Rows for Lookup<'_> {
         let (table, Search { matches, columns, .. }) = (self.writer.table(search.table.id)?, search);
         let places = || 0..columns.len();
         let rows = (0..matches.rows()).filter(|row| places().all(|place| matches.get(*row, place) != Value::Null));
-        let texts = |place| rows.clone().map(|row| matches.get(row, place).to_string()).collect::<Vec<_>>();
-        let arrays: Vec<_> = places().map(|place| text_array(&texts(place))).collect();
-        let conditions = places().map(|place| match search.ignores_case(place) {
-            true => format!("lower(rtrim(t.{}::text)) = lower(rtrim(s.c{place}))", table.columns[columns[place]].name),
-            false => equal(table, columns[place], &format!("s.c{place}")),
-        });
+        let text = |row, place| match search.is_exact(place) {
+            true => matches.get(row, place).to_string(),
+            false => search.lowered(row, place),
+        };
+        let arrays: Vec<_> =
+            places().map(|place| text_array(&rows.clone().map(|row| text(row, place)).collect::<Vec<_>>())).collect();
+        let (exact, loose): (Vec<_>, Vec<_>) = places().partition(|place| search.is_exact(*place));
+        let equals: String = exact
+            .iter()
+            .map(|place| format!(" AND {}", equal(table, columns[*place], &format!("s.c{place}"))))
+            .collect();
+        // Beyond ASCII, what `lower` does depends on the locale.
+        let resembles = |place: &usize| {
+            let cell = format!("t.{}::text COLLATE \"C\"", table.columns[columns[*place]].name);
+            format!(" AND (lower(rtrim({cell})) = ANY (${}::text[]) OR {cell} ~ '[^ -~]')", place + 1)
+        };
         let cells = search
             .wanted
             .iter()
             .map(|at| format!("CASE WHEN num_nonnulls(t.{0}) = 1 THEN concat(t.{0}) END", table.columns[*at].name));
         let sql = format!(
-            "SELECT ARRAY[{}] FROM ONLY {} t WHERE EXISTS (SELECT FROM unnest({}) s ({}) WHERE {}) LIMIT {}",
+            "SELECT ARRAY[{}] FROM ONLY {} t WHERE EXISTS (SELECT FROM unnest({}) s ({}) WHERE true{equals}){} LIMIT {}",
             list(cells),
             table.name,
             list(places().map(|place| format!("${}::text[]", place + 1))),
             list(places().map(|place| format!("c{place}"))),
-            conditions.collect::<Vec<_>>().join(" AND "),
+            loose.iter().map(resembles).collect::<String>(),
             search.limit.map_or("ALL".into(), |limit| limit.to_string())
         );
         let mut found = search.builder();

@@ -124,7 +124,7 @@ fn add(table: &Table, cells: &[Cell<'_>], columns: &mut [ColumnBuilder]) -> Resu
 pub fn read_cell(table: &Table, cells: &[Cell<'_>], place: usize, into: &mut ColumnBuilder) -> Result<()> {
     let outcome = if cells[place] == Cell::Null && table.key.contains(&(place as u16)) {
         Err(Fault::needs_operator("bad-value", "it is in the key, and is NULL")
-            .advise("Give the row a key on the source. If the load is over, reset the pipeline and load again."))
+            .advise("Give the row a key on the source, and start again."))
     } else {
         types::read(table.columns[place].logical_type, cells[place], into)
     };

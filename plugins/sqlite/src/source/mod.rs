@@ -110,7 +110,10 @@ impl Source for SqliteSource {
             let statements = [self.journal.uninstall()?, self.journal.install(&tables, &lineage)].concat();
             statements.iter().try_for_each(|sql| run(sql))?;
             discover::require_unchanged(&tables, &self.journal, &self.patterns)?;
-            Ok((self.snapshot(&lineage)?, statements))
+            // `check` has them whole.
+            let shorten =
+                |sql: &String| sql.split_once(" BEGIN\n").map_or(sql.clone(), |(head, _)| format!("{head} ..."));
+            Ok((self.snapshot(&lineage)?, statements.iter().map(shorten).collect()))
         })
     }
 

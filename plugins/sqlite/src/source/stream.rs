@@ -13,7 +13,7 @@ use super::discover::require_unchanged;
 use super::journal::{Journal, Watched};
 use super::load::read_cell;
 use crate::database::{self, BUSY, Found, encode, integer, number, page, query};
-use crate::sql::list;
+use crate::sql::{joined, list};
 
 const ENTRIES_AT_ONCE: i64 = 4096;
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -107,7 +107,7 @@ impl Stream {
             } else if began.elapsed() >= wait {
                 break;
             } else {
-                sleep(POLL_INTERVAL);
+                sleep(POLL_INTERVAL.max(wait / 3));
             }
         }
         Ok(self.batcher.take_ready())
@@ -214,7 +214,7 @@ impl Stream {
     }
 }
 
-fn add(batcher: &mut Batcher<Mark>, Watched { table, .. }: &Watched, cells: &[Cell<'_>]) -> Result<()> {
+fn add(batcher: &mut Batcher<Mark>, watched @ Watched { table, .. }: &Watched, cells: &[Cell<'_>]) -> Result<()> {
     let (before, after) = cells.split_at(cells.len() / 2);
     let [old, new] = [before, after].map(|side| (number(side[0]) == 1).then(|| &side[1..]));
     let is_same = |old: &[Cell<'_>], new: &[Cell<'_>]| encode(old.iter().copied()) == encode(new.iter().copied());
@@ -225,6 +225,13 @@ fn add(batcher: &mut Batcher<Mark>, Watched { table, .. }: &Watched, cells: &[Ce
         (Some(old), None) => vec![(Operation::Delete, old)],
         (Some(old), Some(new)) => vec![(Operation::Before, old), (Operation::Update, new)],
     };
+    // No target has a row with NULL in its key. Once the source has none either, they are level.
+    if table.key.iter().any(|at| rows[0].1[usize::from(*at)] == Cell::Null) {
+        let is_null = joined(watched.identity_of("t").iter().map(|cell| format!("{cell} IS NULL")), " OR ");
+        if integer(&format!("SELECT 1 FROM {} t WHERE {is_null} LIMIT 1", watched.name), &[])? == 0 {
+            return Ok(());
+        }
+    }
     batcher.add(table, 0, |builder, number| {
         rows.into_iter().try_for_each(|(operation, cells)| {
             builder.add(operation, number, |place, into| {

@@ -81,10 +81,10 @@ impl TargetTable {
     }
 
     pub fn find(&self, search: &Search<'_>) -> Result<RowsReader> {
-        let conditions = search.columns.iter().enumerate().map(|(place, at)| match search.ignores_case(place) {
+        let conditions = search.columns.iter().enumerate().map(|(place, at)| match search.is_exact(place) {
+            true => format!("{} = ?", self.columns[*at]),
             // Beyond ASCII, SQLite knows no case.
-            true => format!("(lower(rtrim({0})) = lower(rtrim(?)) OR {0} GLOB '*[^ -~]*')", self.columns[*at]),
-            false => format!("{} = ?", self.columns[*at]),
+            false => format!("(lower(rtrim({0})) = ? OR {0} GLOB '*[^ -~]*')", self.columns[*at]),
         });
         let (wanted, conditions) =
             (list(search.wanted.iter().map(|at| &self.columns[*at])), joined(conditions, " AND "));
@@ -93,11 +93,12 @@ impl TargetTable {
             (format!("SELECT {wanted} FROM {} WHERE {conditions} LIMIT {limit}", self.name), search.builder());
         for row in 0..search.matches.rows() {
             let mut cells = Vec::new();
-            search
-                .columns
-                .iter()
-                .enumerate()
-                .for_each(|(place, at)| self.slots[*at].write(search.matches.get(row, place), &mut cells));
+            for (place, at) in search.columns.iter().enumerate() {
+                match search.is_exact(place) {
+                    true => self.slots[*at].write(search.matches.get(row, place), &mut cells),
+                    false => self.slots[*at].write(Value::Text(&search.lowered(row, place)), &mut cells),
+                }
+            }
             let rows = whole(page(&sql, &cells, usize::MAX)?)?;
             let mut candidates = search.builder();
             for cells in rows.rows() {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use sqlflow_tests::any::Engine::{self, Mariadb, Postgres, Sqlite};
-use sqlflow_tests::{Member, Proxy};
+use sqlflow_tests::{Member, Proxy, eventually};
 
 use super::{ITEMS, file, fleet_for, pipeline};
 
@@ -80,18 +80,21 @@ fn hidden_values_are_in_no_spool_log_fault_or_link(source: Engine) {
     fleet.apply(&pipeline.file).assert_success();
     fleet.wait_until("shop", "loaded").assert_success();
 
-    // The target's fault keeps the changes in both spools.
+    // An outage keeps the changes in the one spool, and then the target's fault in the other.
+    link.cut();
     pipeline.target.sql("DELETE FROM people WHERE years = 30");
     pipeline
         .source
         .sql(&format!("BEGIN; {PEOPLE_CHANGES}{}; INSERT INTO visit VALUES ('hush', 5); COMMIT", bulky(100)));
+    let is_spooled = |agent| !files_with(&fleet.state_dir(agent).join("spool"), "someone").is_empty();
+    eventually("the changes to be spooled", || is_spooled(Member::Capture));
+    assert_eq!(files_with(&fleet.state_dir(Member::Capture), "hush"), [""; 0]);
+    link.restore();
     let stopped = fleet.wait_until("shop", "caught-up");
     stopped.assert_fault("target-diverged", &["row (email = "]);
     let events = fleet.command(&["pipeline", "events", "shop"]).assert_success().stdout;
     assert!(!format!("{}{events}{}", stopped.text(), fleet.logs()).contains("hush"));
-    for agent in [Member::Capture, Member::Apply] {
-        assert!(!files_with(&fleet.state_dir(agent).join("spool"), "someone").is_empty());
-    }
+    assert!(is_spooled(Member::Apply));
     let target = file(&pipeline.target).path().with_file_name("");
     for dir in
         [Member::Control, Member::Capture, Member::Apply].map(|member| fleet.state_dir(member)).iter().chain([&target])

@@ -23,7 +23,7 @@ const ORDINARY: &str = "
     CREATE UNIQUE INDEX by_v ON paired (v);
     CREATE TABLE keyless (a integer, b text);
     INSERT INTO keyless VALUES (1, NULL), (1, NULL), (2, 'b'), (3, 'c');
-    CREATE TABLE empty (id integer PRIMARY KEY)";
+    CREATE TABLE unused (id integer PRIMARY KEY)";
 
 const ORDINARY_CHANGES: &str = "
     INSERT INTO typed SELECT id + 10, small, big, money, wide, narrow, ratio, flag, name, body, bytes, day, clock, moment FROM typed;
@@ -143,11 +143,19 @@ fn cascades_find_other_spellings(target: Engine) {
     let setup = "
         CREATE TABLE country (code varchar(5) PRIMARY KEY) COLLATE utf8mb4_general_ci;
         CREATE TABLE city (id int PRIMARY KEY, code varchar(5) REFERENCES country (code) ON DELETE CASCADE ON UPDATE CASCADE) COLLATE utf8mb4_general_ci;
-        INSERT INTO country VALUES ('fr'), ('de'), ('ös'); INSERT INTO city VALUES (1, 'FR'), (2, 'fr '), (3, 'De'), (4, 'ÖS'), (5, NULL)";
+        INSERT INTO country VALUES ('fr'), ('de'), ('ös'); INSERT INTO city VALUES (1, 'FR'), (2, 'fr '), (3, 'De'), (4, 'ÖS'), (5, NULL), (6, 'os'), (7, 'Fŕ');
+        CREATE TABLE tag (code varchar(5) PRIMARY KEY) COLLATE utf8mb4_nopad_bin;
+        CREATE TABLE note (id int PRIMARY KEY, code varchar(5) REFERENCES tag (code) ON DELETE CASCADE) COLLATE utf8mb4_nopad_bin;
+        INSERT INTO tag VALUES ('a'), ('a '), ('á'); INSERT INTO note VALUES (1, 'a'), (2, 'a '), (3, 'á');
+        CREATE TABLE word (code varchar(5) PRIMARY KEY) COLLATE utf8mb4_uca1400_nopad_as_ci;
+        CREATE TABLE line (id int PRIMARY KEY, code varchar(5) REFERENCES word (code) ON DELETE CASCADE) COLLATE utf8mb4_uca1400_nopad_as_ci;
+        INSERT INTO word SELECT code FROM tag; INSERT INTO line VALUES (1, 'A'), (2, 'A '), (3, 'Á')";
     let pipeline = pipeline(Engine::Mariadb, target, setup);
     pipeline.sync();
     sync_after(&pipeline, "DELETE FROM country WHERE code IN ('fr', 'ös'); UPDATE country SET code = 'at'");
     assert_eq!(pipeline.target.rows("city"), ["code=\"at\" id=3", "code=NULL id=5"]);
+    sync_after(&pipeline, "DELETE FROM tag WHERE code = 'a'; DELETE FROM word WHERE code = 'a'");
+    assert_eq!(pipeline.target.rows("line"), ["code=\"A \" id=2", "code=\"Á\" id=3"]);
 }
 
 for_each!([postgres, mariadb, mysql, sqlite, parquet]: from_postgres, from_mariadb, from_mysql, from_sqlite);

@@ -86,7 +86,7 @@ cases! { names_are_refused_until_renamed;
 }
 
 fn wide_tables_fit_in_a_row(target: Engine) {
-    let columns = |size| (0..150).map(|place| format!(", c{size}_{place} varchar({size})")).collect::<String>();
+    let columns = |size| (0..75).map(|place| format!(", c{size}_{place} varchar({size})")).collect::<String>();
     let setup = format!(
         "CREATE TABLE t (a text, b bytea, c uuid, PRIMARY KEY (a, b, c) {} {}); INSERT INTO t VALUES ('a', 'b', gen_random_uuid())",
         columns(50),

@@ -154,7 +154,7 @@ fn replace_cascades_vacuum_and_the_applications_own_triggers_lose_nothing() {
                     format!("INSERT OR REPLACE INTO user (mail, nick, live) VALUES ('m{a}', '{letter}', {c} % 2);")
                 }
                 2 => format!(
-                    "INSERT OR IGNORE INTO user (id, mail, nick, live) VALUES ({a} - 2, 'M{c}', '{letter}', 1);"
+                    "INSERT OR IGNORE INTO user (id, mail, nick, live) VALUES ({a} - 1, 'M{c}', '{letter}', 1);"
                 ),
                 3 => format!("UPDATE OR REPLACE user SET nick = '{letter}', live = 1 WHERE mail = 'm{a}';"),
                 4 => format!("UPDATE OR REPLACE user SET id = {c} WHERE mail = 'm{a}';"),
@@ -237,6 +237,9 @@ fn a_null_in_a_key_is_named() {
     let pipeline = pipeline(Sqlite, Sqlite, "CREATE TABLE t (k TEXT PRIMARY KEY); INSERT INTO t VALUES ('a'), (NULL)");
     pipeline.try_catch_up().assert_fault("bad-value", &["table t, row (k = NULL), column k"]);
     sync_cells_after(&pipeline, "DELETE FROM t WHERE k IS NULL");
+    pipeline.source.sql("INSERT INTO t VALUES (NULL), ('b'), (NULL)");
+    pipeline.try_catch_up().assert_fault("bad-value", &["table t, row (k = NULL), column k"]);
+    sync_cells_after(&pipeline, "UPDATE t SET k = rowid WHERE k IS NULL");
 }
 
 #[test]

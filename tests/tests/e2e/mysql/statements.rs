@@ -26,16 +26,11 @@ fn harmless_statements_pass(flavor: Flavor) {
 fn a_temporary_table_is_not_taken_for_its_namesake(flavor: Flavor) {
     let pipeline = pipeline(flavor, ITEMS);
     pipeline.sync();
-    sync_after(
-        &pipeline,
-        "SET binlog_format = STATEMENT; CREATE TEMPORARY TABLE item (id int); TRUNCATE item; DROP TABLE item",
-    );
-    for format in ["ROW", "STATEMENT"] {
-        sync_after(&pipeline, &format!(
-            "DELIMITER //\nCREATE PROCEDURE by_{format}() BEGIN CREATE TEMPORARY TABLE draft (a int); SET @a = (SELECT count(*) FROM draft), @b = connection_id();
-             TRUNCATE item; END//\nDELIMITER ;\nINSERT INTO item VALUES (9, 'z'); SET binlog_format = {format}; CALL by_{format}()"
-        ));
-    }
+    let shadowing = "CREATE TEMPORARY TABLE item (id int); TRUNCATE item; DROP TABLE item";
+    sync_after(&pipeline, shadowing);
+    pipeline.source.sql(&format!("SET binlog_format = STATEMENT; {shadowing}"));
+    pipeline.try_catch_up().assert_fault("statement-logged", &["temporary table"]);
+    pipeline.assert_equal();
 }
 
 on_each_server!(a_temporary_table_is_not_taken_for_its_namesake);

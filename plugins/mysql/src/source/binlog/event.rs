@@ -13,7 +13,6 @@ use crate::wire::{Cursor, malformed};
 pub const HEADER_BYTES: usize = 19;
 /// The server's own limit.
 pub const MAX_EVENT_BYTES: usize = 1 << 30;
-const THREAD_SPECIFIC: u16 = 0x04;
 const ARTIFICIAL: u16 = 0x20;
 const IGNORABLE: u16 = 0x80;
 const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
@@ -102,7 +101,6 @@ pub struct Header {
     /// The low bits of the offset at which it ends, or 0.
     pub end_offset: u32,
     pub is_artificial: bool,
-    pub uses_temporary_table: bool,
 }
 
 impl Header {
@@ -115,8 +113,7 @@ impl Header {
         if !(HEADER_BYTES..=MAX_EVENT_BYTES).contains(&size) {
             return Err(malformed(format!("a log event of {size} bytes")));
         }
-        let (is_artificial, uses_temporary_table) = (flags & ARTIFICIAL != 0, flags & THREAD_SPECIFIC != 0);
-        Ok(Self { seconds, kind: Kind::of(code, flags), size, end_offset, is_artificial, uses_temporary_table })
+        Ok(Self { seconds, kind: Kind::of(code, flags), size, end_offset, is_artificial: flags & ARTIFICIAL != 0 })
     }
 }
 
@@ -124,7 +121,6 @@ impl Header {
 pub struct Event {
     pub kind: Kind,
     pub seconds: u32,
-    pub uses_temporary_table: bool,
     /// Without the header and the checksum.
     pub body: Bytes,
     /// Inside a payload, these are the payload's.
@@ -137,7 +133,6 @@ pub struct Query<'a> {
     pub database: Cow<'a, str>,
     pub sql: Cow<'a, str>,
     pub has_backslash_escapes: bool,
-    pub uses_temporary_table: bool,
 }
 
 impl Event {
@@ -159,12 +154,7 @@ impl Event {
             Kind::CompressedQuery => String::from_utf8_lossy(&inflated(fields)?).into_owned().into(),
             _ => String::from_utf8_lossy(fields.0),
         };
-        Ok(Some(Query {
-            database,
-            sql,
-            has_backslash_escapes: sql_mode & NO_BACKSLASH_ESCAPES == 0,
-            uses_temporary_table: self.uses_temporary_table,
-        }))
+        Ok(Some(Query { database, sql, has_backslash_escapes: sql_mode & NO_BACKSLASH_ESCAPES == 0 }))
     }
 }
 

@@ -118,7 +118,7 @@ impl Log {
     }
 
     fn take(&mut self, bytes: Bytes) -> Result<Option<Event>> {
-        let Header { uses_temporary_table, seconds, kind, size, end_offset, is_artificial } = Header::parse(&bytes)?;
+        let Header { seconds, kind, size, end_offset, is_artificial } = Header::parse(&bytes)?;
         if is_artificial || matches!(kind, Kind::Heartbeat | Kind::EncryptionStart) {
             return Ok(None);
         }
@@ -136,14 +136,7 @@ impl Log {
         self.place.offset = counted.saturating_add_signed(skipped.into());
         let start = Place { offset: self.place.offset.saturating_sub(size as u64), ..self.place };
         self.is_unclosed = kind != Kind::Closing;
-        let event = Event {
-            kind,
-            seconds,
-            uses_temporary_table,
-            body: bytes.slice(HEADER_BYTES..body_end),
-            start,
-            end: self.place,
-        };
+        let event = Event { kind, seconds, body: bytes.slice(HEADER_BYTES..body_end), start, end: self.place };
         Ok((start >= self.wanted).then_some(event))
     }
 
@@ -158,7 +151,7 @@ impl Log {
         let end = Place { offset: start.offset + bytes.len() as u64, ..start };
         (self.has_checksums, self.file_stamp, self.is_unclosed) = (checksum_kind == 1, seconds, true);
         self.place = self.place.max(end);
-        Ok(Event { kind: Kind::Format, seconds, uses_temporary_table: false, body: Bytes::new(), start, end })
+        Ok(Event { kind: Kind::Format, seconds, body: Bytes::new(), start, end })
     }
 }
 

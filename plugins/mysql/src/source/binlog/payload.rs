@@ -41,16 +41,9 @@ impl Payload {
         }
         let mut header = [0; HEADER_BYTES];
         self.events.read_exact(&mut header).map_err(malformed)?;
-        let Header { uses_temporary_table, seconds, kind, size, .. } = Header::parse(&header)?;
+        let Header { seconds, kind, size, .. } = Header::parse(&header)?;
         let mut body = vec![0; size - HEADER_BYTES];
         self.events.read_exact(&mut body).map_err(malformed)?;
-        Ok(Some(Event {
-            kind,
-            seconds,
-            uses_temporary_table,
-            body: body.into(),
-            start: self.outer.start,
-            end: self.outer.end,
-        }))
+        Ok(Some(Event { kind, seconds, body: body.into(), start: self.outer.start, end: self.outer.end }))
     }
 }
