@@ -42,6 +42,7 @@ impl FileAccess {
         match (self, path) {
             (_, "" | ":memory:") => Err(bad_url("it names no file")),
             _ if path.starts_with('~') => Err(bad_url("only a shell knows what `~` stands for")),
+            _ if path.contains("://") => Err(bad_url("only files on this machine are supported, and no object stores")),
             (FileAccess::Anywhere, _) => std::path::absolute(path).map_err(|error| bad_url(&error.to_string())),
             _ if !path.starts_with('/') => Err(bad_url("an agent takes no relative path")),
             (FileAccess::Within { state_dir, allowed, .. }, _) => {

@@ -54,6 +54,15 @@ impl NamePattern {
             Part::Wild(pattern) => pattern.matches(name),
         })
     }
+
+    pub fn matches_in_any_case(&self, names: &[&str]) -> bool {
+        let lower = |part: &Part| match part {
+            Part::Literal(literal) => Part::Literal(literal.to_lowercase()),
+            Part::Wild(pattern) => Part::Wild(WildMatch::new(&pattern.to_string().to_lowercase())),
+        };
+        let names: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
+        Self(self.0.iter().map(lower).collect()).matches(&names.iter().map(String::as_str).collect::<Vec<_>>())
+    }
 }
 
 impl Part {

@@ -83,6 +83,7 @@ impl DatabaseUrl {
             || self.host.is_some()
             || self.path.is_empty()
             || self.path.starts_with(['~', ':'])
+            || self.path.contains("://")
         {
             return Ok(self);
         }

@@ -42,7 +42,9 @@ impl Rules<'_> {
 
 fn rename(key: &str, names: &[&str]) -> String {
     let pattern = serde_json::Value::from(NamePattern::exactly(names));
-    format!("Give it another name in [source]:\n{key} = {{ {pattern} = \"NEW_NAME\" }}")
+    format!(
+        "Give it another name in [source], or change the rule that gave it this one:\n{key} = {{ {pattern} = \"NEW_NAME\" }}"
+    )
 }
 
 /// The problem of a plan whose tables are not empty, if any is not.

@@ -29,7 +29,7 @@ impl TablePatterns {
         let mut patterns = self.included.iter().chain(self.excluded.iter().filter(|(_, it)| it.wildcards() == 0));
         let unmatched =
             patterns.find(|(_, pattern)| !tables.iter().any(|(schema, name)| pattern.matches(&[schema, name])));
-        let Some((text, _)) = unmatched else { return Ok(()) };
+        let Some((text, _)) = unmatched else { return self.require_no_near_miss(tables) };
         let mut names = tables.iter().map(|(schema, name)| NamePattern::exactly(&[schema, name]));
         let advice = match names.find(|name| name.to_lowercase().ends_with(&text.to_lowercase())) {
             Some(similar) => format!("Did you mean {similar}? Names are matched with their case."),
@@ -37,6 +37,21 @@ impl TablePatterns {
         };
         Err(Fault::needs_operator("no-such-table", format!("no table that can be replicated matches `{text}`"))
             .advise(advice))
+    }
+
+    /// A slip of case in an exclusion would let a table out.
+    fn require_no_near_miss(&self, tables: &[(&str, &str)]) -> Result<()> {
+        for (schema, name) in tables.iter().filter(|(schema, name)| self.matches(schema, name)) {
+            let names = [*schema, *name];
+            let is_wanted = self.included.iter().any(|(_, it)| it.wildcards() == 0 && it.matches(&names));
+            let near = self.excluded.iter().find(|(_, it)| it.wildcards() > 0 && it.matches_in_any_case(&names));
+            if let Some((text, _)) = near.filter(|_| !is_wanted) {
+                let message = format!("the exclusion `{text}` misses {} only by case", NamePattern::exactly(&names));
+                return Err(Fault::needs_operator("bad-table-pattern", message)
+                    .advise("Exclude that table too, or name it in `tables` to have it replicated."));
+            }
+        }
+        Ok(())
     }
 }
 

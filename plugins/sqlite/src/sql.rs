@@ -58,9 +58,31 @@ pub fn index_parts(sql: &str) -> (Vec<String>, Option<String>) {
     (terms, Some(condition.trim().to_owned()).filter(|condition| !condition.is_empty()))
 }
 
+/// For each part of a `CREATE TABLE`, the collation that it declares. The columns come first.
+pub fn collations(sql: &str) -> Vec<Option<String>> {
+    let (mut found, mut depth, mut previous) = (vec![None], 0, "");
+    for piece in pieces(sql).skip_while(|piece| *piece != "(").filter(|piece| !piece.trim().is_empty()) {
+        depth += i32::from(piece == "(") - i32::from(piece == ")");
+        if depth == 1 && piece == "," {
+            found.push(None);
+        } else if depth == 1 && previous.eq_ignore_ascii_case("COLLATE") {
+            found.pop();
+            found.push(Some(piece.to_owned()));
+        }
+        previous = piece;
+    }
+    found
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_collation_belongs_to_its_own_column() {
+        let sql = "CREATE TABLE \"t(\" (a decimal(5, 2) CHECK (a COLLATE rtrim > 0), b DEFAULT ',' collate /* */ [nocase], c)";
+        assert_eq!(collations(sql), [None, Some("[nocase]".into()), None]);
+    }
 
     #[test]
     fn an_index_is_taken_apart_past_quotes_and_comments() {

@@ -125,6 +125,13 @@ impl Capture {
 
     /// Waits until the `chosen` targets are there or one has failed. A cutover returns what it did.
     pub async fn reach(&self, goal: Goal, chosen: impl Fn(&str) -> bool) -> Answer {
+        if goal == Goal::Cutover && self.trunk.source.spec.copies_once() {
+            let message =
+                "with capture = \"none\", the target cannot catch up: it lacks what was written after its copy";
+            return Err(Fault::needs_operator("no-stream", message).with_advice(
+                "A finished copy is ready for writes as it is. For a newer one, reset the pipeline and run it again.",
+            ));
+        }
         let all: Vec<_> = self.branches().values().cloned().collect();
         let branches: Vec<_> = all.iter().filter(|branch| chosen(&branch.monitor.target)).collect();
         let is_whole_pipeline = branches.len() == all.len();

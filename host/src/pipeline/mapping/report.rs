@@ -12,6 +12,8 @@ use super::{Link, Mapping, Route};
 use crate::sandbox::model::{Catalog, Column, LogicalType, Oddity, Table, TableId};
 
 const NAMES_PER_NOTE: usize = 30;
+const RETYPE_ADVICE: &str =
+    "Change that column on the target; or reset the pipeline, drop the table there and load again.";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -128,24 +130,27 @@ impl Pair {
         .to_owned()
     }
 
-    /// Why no value at all could go from the one to the other.
+    /// Why no value at all could go from the one to the other, and the cure.
     fn problem(&self) -> Option<String> {
         let (from, to, native) = (kind(&self.source), kind(&self.target), &self.target.native_type);
         match (self.retype, &self.rule) {
             (Some(Retype::Text), _) if to != Kind::Text => {
-                Some(format!("is {native} on the target, and `types` wants text"))
+                Some(format!("is {native} on the target, and `types` wants text. {RETYPE_ADVICE}"))
             }
             (Some(Retype::Bytes), _) if to != Kind::Bytes => {
-                Some(format!("is {native} on the target, and `types` wants bytes"))
+                Some(format!("is {native} on the target, and `types` wants bytes. {RETYPE_ADVICE}"))
             }
             (None, _)
                 if from != to
                     && (from == Kind::Bytes || to == Kind::Bytes || !(from == Kind::Text || to == Kind::Text)) =>
             {
-                Some(format!("is {} on the source, and {native} on the target", self.source.native_type))
+                Some(format!(
+                    "is {} on the source, and {native} on the target. {RETYPE_ADVICE}",
+                    self.source.native_type
+                ))
             }
             (_, Some(Unfit::Constant(text))) if self.constant(text, &mut String::new()).is_err() => {
-                Some(format!("is {native} on the target, which cannot hold the constant in `unfit`"))
+                Some(format!("is {native} on the target, which cannot hold the constant in `unfit`. Choose another."))
             }
             _ => None,
         }
@@ -161,10 +166,7 @@ impl Mapping {
     }
 
     pub(super) fn problems(&self) -> Vec<String> {
-        let cure = "Change that column on the target, or drop its table there and load again.";
-        self.links()
-            .filter_map(|(_, link)| Some(format!("Column {} {}. {cure}", link.pattern, link.pair.problem()?)))
-            .collect()
+        self.links().filter_map(|(_, link)| Some(format!("Column {} {}", link.pattern, link.pair.problem()?))).collect()
     }
 
     pub fn describe(&self) -> Vec<ColumnMapping> {
@@ -230,11 +232,13 @@ impl Link {
             advice.push("To keep them, change that column on the target, and start again.".to_owned());
         } else {
             let retype = if misfit == Misfit::Odd(Oddity::Nul) { "bytes" } else { "text" };
+            let is_ready = retype == "text" && pair.target.logical_type == LogicalType::Text;
+            let first = if is_ready { String::new() } else { format!(" {RETYPE_ADVICE}") };
             advice.push(format!(
-                "To keep them, have the column hold {retype}. Put this in [[target]], and change the column's type on the \
-                 target, or drop the table there and load again:\ntypes = {{ {pattern} = \"{retype}\" }}"
+                "To keep them, have the column hold {retype}.{first} Put this in [[target]]:\ntypes = {{ {pattern} = \"{retype}\" }}"
             ));
         }
+        advice.push("If there is such a line already, add the entry between its braces.".to_owned());
         Fault::needs_operator("value-does-not-fit", message).with_advice(advice.join("\n"))
     }
 }

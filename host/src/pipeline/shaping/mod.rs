@@ -39,6 +39,10 @@ pub fn shape(catalog: &Catalog, rules: &Shaping) -> Result<Shaped, Fault> {
     let dropped: BTreeSet<_> = dropped.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
     let (masks, names) =
         (families.rules("mask", &rules.mask)?, families.rules("rename_columns", &rules.rename_columns)?);
+    let hiding =
+        rules.drop_columns.iter().map(|it| ("drop_columns", it)).chain(rules.mask.keys().map(|it| ("mask", it)));
+    let hiding = hiding.filter_map(|(key, text)| Some((key, text.as_str(), NamePattern::parse(text)?)));
+    let hiding: Vec<_> = hiding.filter(|(.., pattern)| pattern.wildcards() > 0).collect();
     let (mut tables, mut origins) = (Vec::new(), BTreeMap::new());
     for source in &catalog.tables {
         let (family, mut table, mut kept) =
@@ -52,6 +56,9 @@ pub fn shape(catalog: &Catalog, rules: &Shaping) -> Result<Shaped, Fault> {
                 return Err(refusal(format!("{label} is in the table's key, which takes only the mask \"hash\"")));
             }
             if !dropped.contains(&id) {
+                if mask.is_none() {
+                    require_no_near_miss(&hiding, [&source.schema, &source.name, &column.name])?;
+                }
                 let name = names.get(&id).map_or(&column.name, |name| name).clone();
                 table
                     .columns
@@ -72,6 +79,15 @@ pub fn shape(catalog: &Catalog, rules: &Shaping) -> Result<Shaped, Fault> {
     let mut shaped = Shaped { catalog: Catalog { tables, ..catalog.clone() }, origins };
     shaped.follow_columns(&families)?;
     Ok(shaped)
+}
+
+/// A slip of case in a wildcard that matches other columns would let this one out.
+fn require_no_near_miss(hiding: &[(&str, &str, NamePattern)], names: [&str; 3]) -> Result<(), Fault> {
+    let Some((key, text, _)) = hiding.iter().find(|(.., pattern)| pattern.matches_in_any_case(&names)) else {
+        return Ok(());
+    };
+    Err(bad_rule(key, text, &format!("misses {} only by case", NamePattern::exactly(&names)))
+        .with_advice("Give that column a rule too. To have it copied as it is, name the others without wildcards."))
 }
 
 impl Shaped {

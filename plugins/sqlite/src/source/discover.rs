@@ -8,7 +8,7 @@ use sqlflow_sdk::{
 use super::journal::{Journal, Watched};
 use crate::database::{integer, text, texts};
 use crate::schema::Definition;
-use crate::sql::{identifier, list, pieces};
+use crate::sql::{collations, identifier, list, pieces};
 use crate::types::UNTYPED;
 use crate::{DIALECT, types};
 
@@ -76,7 +76,10 @@ fn model(name: &str, definition: &Definition) -> Table {
         .iter()
         .filter_map(|term| carried.iter().position(|it| Some(&it.name) == term.column.as_ref()))
         .collect();
+    let collations = collations(&definition.sql).into_iter().zip(&definition.columns);
+    let collations: Vec<_> = collations.filter(|(_, column)| !column.is_generated).map(|it| it.0).collect();
     let columns = carried.iter().enumerate().map(|(place, column)| {
+        let collation = collations.get(place).cloned().flatten();
         let (logical_type, is_rowid) =
             (types::logical_type(&column.declared), definition.rowid_column.as_ref() == Some(&column.name));
         let oddities: &[_] = match logical_type {
@@ -91,7 +94,7 @@ fn model(name: &str, definition: &Definition) -> Table {
             // Empty would mean that the host has changed it.
             native_type: if column.declared.is_empty() { UNTYPED.into() } else { column.declared.clone() },
             nullable: column.is_nullable && !key.contains(&place),
-            domain: Some(Domain { is_counted: is_rowid, ..Domain::with(oddities) }),
+            domain: Some(Domain { is_counted: is_rowid, collation, ..Domain::with(oddities) }),
         }
     });
     let others = || definition.indexes.iter().filter(|index| Some(*index) != definition.key_index());

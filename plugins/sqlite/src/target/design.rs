@@ -42,7 +42,9 @@ pub fn adopt(mut catalog: Catalog, has_file: bool) -> Result<Catalog> {
             if !is_own_dialect || column.native_type.is_empty() {
                 column.native_type = type_for(column).into();
             }
-            column.domain = Some(Domain::with(&ODDITIES));
+            let Domain { collation, is_counted, .. } = column.domain();
+            let collation = collation.filter(|_| is_own_dialect);
+            column.domain = Some(Domain { collation, is_counted, ..Domain::with(&ODDITIES) });
         }
         table.native = native::encode(&definition(table, &mut index_names));
         table.schema.clear();
@@ -104,12 +106,14 @@ fn describe(column: &mut Column, present: &TableColumn) {
 fn definition(table: &Table, index_names: &mut IndexNames) -> Definition {
     let columns = table.columns.iter().map(|column| {
         let null = if column.nullable { "" } else { " NOT NULL" };
-        format!("{} {}", identifier(&column.name), format!("{}{null}", declared(&column.native_type)).trim())
-            .trim_end()
-            .to_owned()
+        let collation = column.domain().collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+        let rest = format!("{}{null}{collation}", declared(&column.native_type));
+        format!("{} {}", identifier(&column.name), rest.trim()).trim_end().to_owned()
     });
-    let key = list(table.key.iter().map(|at| identifier(&table.columns[usize::from(*at)].name)));
-    let parts = columns.chain((!key.is_empty()).then(|| format!("PRIMARY KEY ({key})")));
+    let key: Vec<_> = table.key.iter().map(|at| &table.columns[usize::from(*at)]).collect();
+    let counts = matches!(key[..], [id] if id.domain().is_counted && id.native_type.eq_ignore_ascii_case("INTEGER"));
+    let (key, counter) = (list(key.iter().map(|it| identifier(&it.name))), if counts { " AUTOINCREMENT" } else { "" });
+    let parts = columns.chain((!key.is_empty()).then(|| format!("PRIMARY KEY ({key}{counter})")));
     let sql = format!("CREATE TABLE {} (\n    {}\n  )", identifier(&table.name), joined(parts, ",\n    "));
     let indexes = table.indexes.iter().map(|index| {
         let (name, kind) =

@@ -44,6 +44,7 @@ cases! { a_url_is_refused;
     a_folder_for_a_file: ("sqlite:HERE/shop.db", "sqlite:HERE/", "bad-file", "not a file"),
     two_slashes_before_a_name: ("sqlite://shop.db", "sqlite:HERE/copy.db", "bad-url", "without the two slashes"),
     a_tilde: ("sqlite:HERE/shop.db", "sqlite:~/copy.db", "bad-url", "`~`"),
+    an_object_store: ("sqlite:HERE/shop.db", "parquet:s3://bucket/lake", "bad-url", "object stores"),
     parquet_as_a_source: ("parquet:HERE/lake", "sqlite:HERE/copy.db", "not-a-source", "parquet"),
     an_age_without_its_unit: ("sqlite:HERE/shop.db", "parquet:HERE/lake?file_age=5", "bad-url", "file_age"),
 }

@@ -158,6 +158,7 @@ cases! { a_rule_is_refused;
     a_key_is_not_dropped: ("drop_columns = ['item.id']", "bad-rule", "in the table's key"),
     a_misspelt_column_is_no_reason_to_leak: ("mask = { 'item.V' = 'null' }", "bad-rule", "Did you mean item.v?"),
     nor_is_a_misspelt_exclusion: ("exclude_tables = ['itme']", "no-such-table", "itme"),
+    nor_an_exclusion_in_another_case: ("exclude_tables = ['It*']", "bad-table-pattern", "only by case"),
     two_masks_for_one_column: ("mask = { '*.v' = 'null', 'i*.v' = 'hash' }", "bad-rule", "different rules"),
     a_column_without_its_table: ("drop_columns = ['v']", "bad-rule", "table.column"),
     a_name_without_its_quotes: ("mask = { item.v = 'hash' }", "line", "goes in quotes"),
@@ -175,6 +176,28 @@ fn untouched_tables_keep_their_definitions_beside_renamed_ones() {
     let kept = "INSERT INTO sales.person DEFAULT VALUES RETURNING id, pg_typeof(moods); INSERT INTO tag DEFAULT VALUES RETURNING id;
                 SELECT conname FROM pg_constraint WHERE contype = 'f'";
     assert_eq!(pipeline.target.sql(kept), "2|mood[]\n7\nnote_tag_fkey");
+}
+
+#[test]
+fn a_wildcard_that_misses_a_column_by_case_lets_nothing_out() {
+    let setup = "CREATE TABLE a (email); CREATE TABLE b (Email); INSERT INTO b VALUES ('hush')";
+    let mut pipeline = pipeline(Sqlite, Sqlite, setup).with("mask = { '*.email' = 'null' }");
+    pipeline.try_catch_up().assert_fault("bad-rule", &["misses b.Email only by case"]);
+    pipeline.file.source_keys = "mask = { '*.email' = 'null', '*.Email' = 'null' }\n".into();
+    pipeline.try_catch_up().assert_success();
+    assert_eq!(pipeline.target.rows("b"), ["Email=NULL"]);
+}
+
+#[test]
+fn a_renamed_sqlite_table_keeps_its_counter_and_collations() {
+    let setup = "CREATE TABLE p (id integer PRIMARY KEY AUTOINCREMENT, name text COLLATE NOCASE UNIQUE);
+                 INSERT INTO p VALUES (1, 'Ann'), (99, 'z'); DELETE FROM p WHERE id = 99";
+    let pipeline = pipeline(Sqlite, Sqlite, setup).with("rename_tables = { p = 'people' }");
+    pipeline.try_catch_up().assert_success();
+    pipeline.command("cutover").assert_success();
+    let probe =
+        "INSERT INTO people (name) VALUES ('Bo'); SELECT id FROM people WHERE name IN ('ann', 'bo') ORDER BY id";
+    assert_eq!(pipeline.target.sql(probe), "1\n100");
 }
 
 #[test]

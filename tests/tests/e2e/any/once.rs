@@ -50,6 +50,7 @@ fn a_reader_copies_once_and_ends(source: Engine) {
 
     owner.sql("DELETE FROM item WHERE id = 1");
     pipeline.start().finish().assert_success().assert_mentions(&["already has its copy"]);
+    pipeline.command("cutover").assert_fault("no-stream", &["reset the pipeline"]);
     assert_eq!(pipeline.target.rows("item").len(), 2);
     pipeline.command("reset").assert_success();
     pipeline.file.replace_existing_rows = true;
