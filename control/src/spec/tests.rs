@@ -44,7 +44,8 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 fn a_misspelt_key_shows_its_line_and_the_valid_keys() {
     assert_eq!(
         error_with("tables", "tabels"),
-        "shop.toml, line 7: unknown key `tabels`, expected one of `url`, `capture`, `tables`, `password_secret`, \
+        "shop.toml, line 7: unknown key `tabels`, expected one of `url`, `capture`, `tables`, `exclude_tables`, \
+         `drop_columns`, `mask`, `mask_secret`, `rename_schemas`, `rename_tables`, `rename_columns`, `password_secret`, \
          `load_rate`, `brokers`, `log_folder`, `log_backup_folders`\n  \
          7 | tabels = [\"public.*\"]"
     );
@@ -63,7 +64,7 @@ fn each_mistake_is_named_with_its_line() {
         ("capture = \"log\"", "brokers = [\"a\", \"a\"]", "line 6: `brokers` names a twice"),
         ("capture = \"log\"", "log_folder = \"logs\"", "line 6: give a log folder's whole path"),
         ("capture = \"log\"", "log_backup_folders = [\"/a/../b\"]", "line 6: give a log folder's whole path"),
-        ("capture = \"log\"", "password_secret = \"../hunter2\"", "line 6: `password_secret` is the plain name"),
+        ("capture = \"log\"", "password_secret = \"../hunter2\"", "line 6: a secret is given as the plain name"),
         ("capture = \"log\"", "password = \"hunter2\"", "line 6: unknown key `password`"),
         ("\"shop\"", "\"../shop\"", "line 1: a name is"),
         ("[[target]]", "[target]", "line 9: write [[target]]"),

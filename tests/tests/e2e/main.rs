@@ -75,6 +75,13 @@ fn read_shared(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).unwrap())
 }
 
+/// An XA transaction's name is the whole server's, which other tests share.
+fn read_shared_changes(engine: &str) -> Option<String> {
+    let own = format!("{:x}';", rand::random::<u64>());
+    let rename = |line: &str| if line.starts_with("XA ") { line.replace("';", &own) } else { line.to_owned() };
+    Some(read_shared(&format!("cases/{engine}-changes.sql"))?.split_inclusive('\n').map(rename).collect())
+}
+
 /// `Pipeline::sync` for a pipeline that a fleet runs.
 #[track_caller]
 fn sync_relayed(fleet: &Fleet, pipeline: &Pipeline<impl Comparable>) {

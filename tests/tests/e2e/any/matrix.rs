@@ -71,7 +71,7 @@ fn from_sqlite(target: Engine) {
 /// Keeps as text or bytes whatever `check` flags, so nothing else may fail to fit.
 fn hard_cases(source: Engine, target: Engine, name: &str) {
     let Some(setup) = read_shared(&format!("cases/{name}-setup.sql")) else { return };
-    let Some(changes) = read_shared(&format!("cases/{name}-changes.sql")) else { return };
+    let Some(changes) = crate::read_shared_changes(name) else { return };
     // A `real` that is kept as text has its own shortest digits, which the comparison could not foresee.
     let mut pipeline = pipeline(source, target, &setup.replace("1.17549435e-38", "0.5"));
     let checked = pipeline.command("check").assert_success().stdout;

@@ -3,7 +3,7 @@
 use sqlflow_tests::mysql::Flavor;
 
 use super::{pipeline, sync_after};
-use crate::read_shared;
+use crate::{read_shared, read_shared_changes};
 
 pub const SAKILA_CHANGES: &str = "
     UPDATE film SET rental_rate = rental_rate + 1, special_features = 'Trailers,Commentaries', rating = 'PG', title = lower(title);
@@ -39,7 +39,7 @@ fn sakila_arrives_equal(flavor: Flavor, mode: &str) {
 
 fn hard_cases_arrive_equal(flavor: Flavor, mode: &str) {
     let Some(setup) = read_shared("cases/mysql-setup.sql") else { return };
-    let Some(changes) = read_shared("cases/mysql-changes.sql") else { return };
+    let Some(changes) = read_shared_changes("mysql") else { return };
     let pipeline = pipeline(flavor, &setup).with(mode);
     pipeline.sync();
     sync_after(&pipeline, &changes);
