@@ -13,7 +13,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 pub const MIB: u64 = 1 << 20;
 pub const MIN_LIMIT_BYTES: u64 = 512 * MIB;
 /// The program, its compiled connectors and its threads.
-const PROCESS_BYTES: u64 = 48 * MIB;
+const PROCESS_BYTES: u64 = 96 * MIB;
 /// A connector grows past this only for a large value, and the host then holds copies of that value too.
 pub const ORDINARY_GUEST_BYTES: u64 = 80 * MIB;
 

@@ -1,6 +1,7 @@
 //! Limits on memory, spools and workers.
 
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use sqlflow_tests::Member::{Apply, Capture};
@@ -14,6 +15,12 @@ const LIMIT_BYTES: u64 = 512 << 20;
 
 fn large_item(id: u32, mebibytes: u32) -> String {
     format!("INSERT INTO item VALUES ({id}, repeat(repeat(md5('{id}'), 32), {mebibytes} << 10));")
+}
+
+/// Several tests with large values at once starve each other, and each must decode the others' log.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn start_limited(pipeline: &Pipeline) -> Process {
@@ -44,6 +51,7 @@ cases! { a_setting_is_refused;
 
 #[test]
 fn values_of_40_mb_pass_under_the_smallest_limit() {
+    let _turn = take_turn();
     let pipeline = Pipeline::new(&format!("{ITEMS} CREATE TABLE blob (v bytea); {}", large_item(3, 40)));
     let mut run = start_limited(&pipeline);
     pipeline.wait_until_equal(&mut run);
@@ -60,6 +68,7 @@ fn values_of_40_mb_pass_under_the_smallest_limit() {
 
 #[test]
 fn a_load_of_large_values_falls_back_to_one_chunk_at_a_time() {
+    let _turn = take_turn();
     let values: String = (3..6).map(|id| large_item(id, 40)).collect();
     let pipeline = Pipeline::new(&format!("{ITEMS} {values} CREATE TABLE twin AS TABLE item"));
     let mut run = start_limited(&pipeline);
@@ -71,6 +80,7 @@ fn a_load_of_large_values_falls_back_to_one_chunk_at_a_time() {
 
 #[test]
 fn a_value_too_large_for_the_limit_stops_it_and_passes_with_a_larger_one() {
+    let _turn = take_turn();
     let pipeline = Pipeline::new(ITEMS);
     pipeline.sync();
     pipeline.source.sql(&large_item(3, 200));
@@ -80,6 +90,7 @@ fn a_value_too_large_for_the_limit_stops_it_and_passes_with_a_larger_one() {
 
 #[test]
 fn an_apply_agent_refuses_such_a_value_before_it_holds_it() {
+    let _turn = take_turn();
     let (mut fleet, pipeline) = (Fleet::start(), Pipeline::new(ITEMS));
     fleet.restart_agent_with(Apply, &LIMIT);
     start_relayed(&fleet, &pipeline);
