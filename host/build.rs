@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, exit};
 use std::{env, fs};
 
-const CONNECTORS: [&str; 4] = ["postgres", "mysql", "sqlite", "parquet"];
+const CONNECTORS: [&str; 5] = ["postgres", "mysql", "sqlite", "parquet", "jsonl"];
 const GUEST_TARGET: &str = "wasm32-wasip2";
 
 fn main() {

@@ -14,9 +14,21 @@ macro_rules! schema_as_text {
     };
 }
 
+/// Shows each of these enums as the API spells it.
+macro_rules! display_as_serialized {
+    ($($name:ident),+) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )+};
+}
+
 pub mod api;
 pub mod client;
 pub mod context;
+pub mod plugin;
 pub mod prometheus;
 pub mod sealing;
 pub mod server;

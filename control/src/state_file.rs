@@ -33,7 +33,7 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).append(true).mode(0o600).open(path)
 }
 
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+pub fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {
     let attempt = || {
         let dir = std::path::absolute(path)?.with_file_name("");
         // A temporary file is made with mode 0600.

@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use sqlflow_control::spec::objection_to_path;
 use sqlflow_control::status::{Fault, FaultClass};
+
+use crate::sandbox::compiled_code_folder;
 
 pub enum FileAccess {
     /// For a command, whose user wrote the pipeline.
@@ -39,13 +42,17 @@ impl FileAccess {
             Fault::needs_operator("bad-url", format!("the URL cannot be used: {why}"))
                 .with_advice("Write the whole path after the colon, as in sqlite:/data/shop.db or parquet:/data/lake.")
         };
-        match (self, path) {
-            (_, "" | ":memory:") => Err(bad_url("it names no file")),
-            _ if path.starts_with('~') => Err(bad_url("only a shell knows what `~` stands for")),
-            _ if path.contains("://") => Err(bad_url("only files on this machine are supported, and no object stores")),
-            (FileAccess::Anywhere, _) => std::path::absolute(path).map_err(|error| bad_url(&error.to_string())),
+        objection_to_path(path).map_or(Ok(()), |why| Err(bad_url(why)))?;
+        let code = compiled_code_folder().and_then(|folder| real_path(&folder));
+        let real = std::path::absolute(path).ok().and_then(|path| real_path(&path));
+        if code.zip(real).is_some_and(|(code, real)| code.starts_with(&real) || real.starts_with(&code)) {
+            return Err(path_denied(format!("{path} overlaps the cache of compiled connectors"))
+                .with_advice("Give the data a folder of its own."));
+        }
+        match self {
+            FileAccess::Anywhere => std::path::absolute(path).map_err(|error| bad_url(&error.to_string())),
             _ if !path.starts_with('/') => Err(bad_url("an agent takes no relative path")),
-            (FileAccess::Within { state_dir, allowed, .. }, _) => {
+            FileAccess::Within { state_dir, allowed, .. } => {
                 // A connector could walk down from a folder that is above the state.
                 let is_above_state = |real: &Path| is_in(&real_path(state_dir).unwrap_or_default(), real);
                 let is_allowed =

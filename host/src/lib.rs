@@ -8,5 +8,6 @@ mod log_files;
 mod member;
 mod memory;
 mod pipeline;
+mod plugins;
 mod sandbox;
 mod watching;

@@ -1,6 +1,7 @@
 //! Where the programs are.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -35,6 +36,13 @@ impl Version {
 pub(crate) fn cache_dir() -> Option<PathBuf> {
     let own = || env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     Some(if is_root() { PathBuf::from("/var/cache") } else { own()? }.join("sqlflow"))
+}
+
+/// `PATH`, after the Python tools that `./dev` installs.
+pub fn path_with_python_tools() -> OsString {
+    let own = cache_dir().map(|dir| dir.join("python/bin"));
+    let others = env::var_os("PATH").unwrap_or_default();
+    env::join_paths(own.into_iter().chain(env::split_paths(&others))).expect("folders with no colon")
 }
 
 /// The file that `SQLFLOW_BINARY` names, or else the `sqlflow` built with the same profile as this program.

@@ -24,7 +24,7 @@ pub use certificates::Certificates;
 pub use database::{Database, Pgbench, Session};
 pub use fleet::Fleet;
 pub use host::Host;
-pub use installation::{Version, sqlflow_binary};
+pub use installation::{Version, path_with_python_tools, sqlflow_binary};
 pub use member::{Launch, Member};
 pub use pipeline::{Pipeline, PipelineFile};
 pub use port::Port;

@@ -153,6 +153,13 @@ impl Process {
         Output { title, status, stdout: self.stdout.text(), stderr: self.stderr.text() }
     }
 
+    /// For a compiler, which has no deadline on a cold cache.
+    #[track_caller]
+    pub fn finish_slowly(mut self) -> Output {
+        self.child.wait().expect("the status of a child process");
+        self.finish()
+    }
+
     /// Signals a process that must still be running, and waits for its end.
     #[track_caller]
     pub fn stop_with(mut self, signal: Signal) -> Output {

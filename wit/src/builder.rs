@@ -38,6 +38,10 @@ impl RowsBuilder {
         self.rows
     }
 
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
     /// Encodes the rows and starts again empty.
     pub fn finish(&mut self) -> Result<Vec<u8>, BatchError> {
         let arrays = self.columns.iter_mut().map(ColumnBuilder::finish).collect::<Result<Vec<_>, _>>()?;
@@ -77,6 +81,10 @@ impl ColumnBuilder {
     pub fn new(cell_type: CellType) -> Self {
         let (data, nulls) = (MutableBuffer::new(0), NullBufferBuilder::new(0));
         Self { declared: cell_type, held_as: cell_type, data, offsets: vec![0], nulls, strays: Vec::new() }
+    }
+
+    pub fn cell_type(&self) -> CellType {
+        self.declared
     }
 
     #[inline(always)]

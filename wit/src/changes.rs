@@ -54,6 +54,10 @@ impl ChangesBuilder {
         self.rows.rows()
     }
 
+    pub(crate) fn width(&self) -> usize {
+        self.rows.width() - TRAILING_TYPES.len()
+    }
+
     /// Encodes the changes and starts again empty.
     pub fn finish(&mut self) -> Result<Vec<u8>, BatchError> {
         self.rows.finish()

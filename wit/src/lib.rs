@@ -17,6 +17,7 @@ mod pack;
 mod reader;
 mod recast;
 mod text;
+pub mod typed;
 mod value;
 
 pub use builder::{ColumnBuilder, RowsBuilder};

@@ -27,6 +27,18 @@ macro_rules! model_methods {
             }
         }
 
+        impl LogicalType {
+            /// As the interface spells it.
+            pub fn name(self) -> String {
+                match self {
+                    Self::Decimal(Digits { precision, scale }) => format!("decimal({precision},{scale})"),
+                    Self::TimestampUtc => "timestamp-utc".into(),
+                    Self::BigDecimal => "big-decimal".into(),
+                    other => format!("{other:?}").trim_start_matches("LogicalType::").to_lowercase(),
+                }
+            }
+        }
+
         impl Domain {
             /// With no limits.
             pub fn with(oddities: &[Oddity]) -> Self {
@@ -71,6 +83,28 @@ macro_rules! model_methods {
         }
 
         impl Table {
+            /// With no schema and no key. `id` must stay the same for as long as the table exists.
+            pub fn new(id: u32, name: &str, columns: Vec<Column>) -> Self {
+                let (schema, key, indexes, foreign_keys, parent, partitioned) = Default::default();
+                let (estimated_rows, native, native_only, stamp) = Default::default();
+                Self {
+                    id,
+                    version: 1,
+                    schema,
+                    name: name.into(),
+                    columns,
+                    key,
+                    indexes,
+                    foreign_keys,
+                    parent,
+                    partitioned,
+                    estimated_rows,
+                    native,
+                    native_only,
+                    stamp,
+                }
+            }
+
             pub fn cell_types(&self) -> Vec<$crate::CellType> {
                 self.columns.iter().map(|column| column.logical_type.cell_type()).collect()
             }
@@ -84,6 +118,12 @@ macro_rules! model_methods {
             pub fn place(&self, name: &str) -> Option<usize> {
                 let exact = self.columns.iter().position(|column| column.name == name);
                 exact.or_else(|| self.columns.iter().position(|it| it.name.to_lowercase() == name.to_lowercase()))
+            }
+
+            /// Says where a cell was given that its column cannot take.
+            pub fn explain(&self, $crate::typed::Misplaced(place, error): $crate::typed::Misplaced) -> String {
+                let column = place.map(|place| format!(", column {}", self.columns[place].name));
+                format!("table {}{}: {error}", self.label(), column.unwrap_or_default())
             }
 
             /// The key's columns, or all of them if there is no key.

@@ -26,6 +26,10 @@ impl RowsReader {
         self.batch.num_rows()
     }
 
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
     pub(crate) fn array(&self, column: usize) -> ArrayRef {
         self.batch.column(column).clone()
     }
@@ -74,11 +78,15 @@ impl RawColumn<'_> {
 }
 
 pub(crate) fn decode(arrow: Vec<u8>) -> Result<RecordBatch, BatchError> {
-    let (mut decoder, mut rest) = (StreamDecoder::new(), Buffer::from_vec(arrow));
-    match (decoder.decode(&mut rest)?, decoder.decode(&mut rest)?) {
-        (Some(batch), None) => decoder.finish().map(|()| batch).map_err(Into::into),
-        _ => Err(BatchError::Malformed("the stream must hold exactly one record batch".into())),
-    }
+    let decode = move || {
+        let (mut decoder, mut rest) = (StreamDecoder::new(), Buffer::from_vec(arrow));
+        match (decoder.decode(&mut rest)?, decoder.decode(&mut rest)?) {
+            (Some(batch), None) => decoder.finish().map(|()| batch).map_err(Into::into),
+            _ => Err(BatchError::Malformed("the stream must hold exactly one record batch".into())),
+        }
+    };
+    // Arrow asserts some of what it reads, such as that a buffer lies inside its message.
+    std::panic::catch_unwind(decode).unwrap_or_else(|_| Err(BatchError::Malformed("it is not valid Arrow".into())))
 }
 
 pub(crate) struct ColumnReader {

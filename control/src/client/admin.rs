@@ -1,9 +1,11 @@
 //! The calls of an operator. The OpenAPI document describes each.
 
+use base64::prelude::*;
 use reqwest::Method;
 
 use super::Client;
 use crate::api::admin::*;
+use crate::plugin::{Manifest, Signature};
 use crate::spec::{PipelineName, PipelineSpec, SourceSpec, TargetSpec};
 use crate::status::{Event, Fault};
 
@@ -44,6 +46,32 @@ impl Client {
 
     pub async fn hand_back(&self, standby: &str) -> Reply<Vec<PipelineName>> {
         self.act(Method::POST, &["agents", standby, "standby", "hand-back"]).await
+    }
+
+    pub async fn plugins(&self) -> Reply<Vec<PluginInfo>> {
+        self.get(&["plugins"]).await
+    }
+
+    pub async fn publish(&self, manifest: Manifest, signature: Signature, component: &[u8]) -> Reply<PluginInfo> {
+        let publication = Publication { manifest, signature, component: BASE64_STANDARD.encode(component) };
+        let Manifest { name, version, .. } = &publication.manifest;
+        self.send(Method::PUT, &["plugins", name, version], &publication).await
+    }
+
+    pub async fn approve_plugin(&self, name: &str, version: &str) -> Reply<PluginInfo> {
+        self.act(Method::POST, &["plugins", name, version, "approve"]).await
+    }
+
+    pub async fn remove_plugin(&self, name: &str, version: &str) -> Reply<()> {
+        self.act(Method::DELETE, &["plugins", name, version]).await
+    }
+
+    pub async fn upgrade(&self, pipeline: &PipelineName, plugin: &str, version: Option<String>) -> Reply<Outcome> {
+        self.send(Method::PUT, &["pipelines", pipeline.as_str(), "plugins", plugin], &UpgradeRequest { version }).await
+    }
+
+    pub async fn roll_back(&self, pipeline: &PipelineName, plugin: &str) -> Reply<Outcome> {
+        self.act(Method::POST, &["pipelines", pipeline.as_str(), "plugins", plugin, "rollback"]).await
     }
 
     pub async fn test_connection(&self, agent: &str, request: &ConnectionRequest) -> Reply<Connected> {

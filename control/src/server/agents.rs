@@ -145,17 +145,6 @@ impl State {
             .with_advice(format!("Name another agent, or run `sqlflow standby unlink {name}`.")))
     }
 
-    pub fn require_connector(&self, agent: &str, scheme: &str) -> Result<(), Fault> {
-        let plugins = &self.non_broker(agent)?.facts.plugins;
-        let schemes: Vec<_> = plugins.iter().flat_map(|plugin| &plugin.schemes).map(String::as_str).collect();
-        if schemes.contains(&scheme) {
-            return Ok(());
-        }
-        let message = format!("agent {agent} has no connector for URLs that start with `{scheme}:`");
-        Err(Fault::needs_operator("unknown-scheme", message)
-            .with_advice(format!("Its schemes are {}. --plugin FILE adds a connector.", schemes.join(", "))))
-    }
-
     fn withdraw_secrets(&mut self, agent: &str) {
         self.pipelines.update(|_| true, |it| it.connections_mut().for_each(|it| drop(it.sealed.remove(agent))));
     }

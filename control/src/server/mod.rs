@@ -11,6 +11,7 @@ mod pairing;
 mod passwords;
 mod pipelines;
 mod plane;
+mod plugins;
 mod records;
 mod settings;
 mod standby;

@@ -169,6 +169,7 @@ fn assignment(state: &State, pipeline: &Pipeline, agent: &str) -> Assignment {
         }),
         applies,
         leaving,
+        plugins: state.releases_of(pipeline).cloned().collect(),
     }
 }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::admin::{Approval, Notice, Pins, Role};
+use crate::api::admin::{Approval, Notice, Pins, Role, Side};
 use crate::api::agent::{Dial, Facts, Generation, Intent};
+use crate::plugin::{Digest, Release};
 use crate::sealing::{Sealed, SealingKey};
 use crate::spec::{PipelineName, Rate};
 use crate::status::Fault;
@@ -63,6 +64,45 @@ pub struct Pipeline {
     /// It is kept here so that it goes wherever capture does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mask_secret: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub plugins: PluginPins,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swap: Option<Swap>,
+}
+
+/// By the plugin's name.
+pub type PluginPins = BTreeMap<String, PluginPin>;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct PluginPin {
+    pub digest: Digest,
+    pub previous: Option<Digest>,
+}
+
+/// The last change of a plugin's version.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Swap {
+    OnTrial(Trial),
+    RolledBack(Fault),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub earlier: PluginPins,
+    /// Their names. One that has no earlier pin was the agents' own.
+    pub swapped: BTreeSet<String>,
+    /// The targets whose faults count.
+    pub watched: BTreeSet<String>,
+    pub running_since: Option<Timestamp>,
+}
+
+/// Its component is stored apart.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plugin {
+    pub release: Release,
+    pub is_approved: bool,
+    pub published_at: Timestamp,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -127,6 +167,12 @@ impl Pipeline {
     pub fn capture_connections(&self) -> impl Iterator<Item = &Connection> {
         let local = self.targets.values().filter(|target| target.apply_on.is_none());
         [&self.source].into_iter().chain(local.map(|target| &target.connection))
+    }
+
+    /// With the agent that makes each.
+    pub fn connections(&self) -> impl Iterator<Item = (&str, Side, &Connection)> {
+        let targets = self.targets.values().map(|target| (self.agent_of(target), Side::Target, &target.connection));
+        [(self.captured_by.as_str(), Side::Source, &self.source)].into_iter().chain(targets)
     }
 
     pub fn connections_mut(&mut self) -> impl Iterator<Item = &mut Connection> {

@@ -68,12 +68,15 @@ impl Plane {
             Ok(())
         };
         self.store.edit(store).await?;
-        for (place, copy) in copies.iter().enumerate() {
-            let side = if place == 0 { Side::Source } else { Side::Target };
-            self.ask::<()>(&partner.name, Request::Connect(side, copy.clone())).await.map_err(|fault| Fault {
-                message: format!("pipeline {name} on agent {}: {}", partner.name, fault.message),
-                ..fault
-            })?;
+        let connections = pipeline.capture_connections().filter(|it| it.sealed.contains_key(holder));
+        for (place, (connection, copy)) in connections.zip(copies).enumerate() {
+            let request = Request::Connect(if place == 0 { Side::Source } else { Side::Target }, copy);
+            self.ask_about::<()>(&partner.name, &connection.scheme, &pipeline.plugins, request).await.map_err(
+                |fault| Fault {
+                    message: format!("pipeline {name} on agent {}: {}", partner.name, fault.message),
+                    ..fault
+                },
+            )?;
         }
         Ok(())
     }
@@ -143,7 +146,7 @@ impl Plane {
     pub fn obstacle(&self, state: &State, pipeline: &Pipeline, successor: &str) -> Option<Fault> {
         let is_equipped = || {
             for connection in pipeline.capture_connections() {
-                state.require_connector(successor, &connection.scheme)?;
+                state.require_connector(successor, &connection.scheme, pipeline)?;
                 connection.sealed.get(successor).ok_or_else(|| lacks_secrets(successor))?;
             }
             let apply_agents = pipeline.active_targets().filter_map(|(_, target)| target.apply_on.as_deref());

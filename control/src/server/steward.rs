@@ -65,6 +65,7 @@ impl Plane {
                 state.drop_expired_tokens();
                 state.pin_new_keys();
                 self.take_over_from_the_gone(state);
+                self.judge_trials(state);
                 self.update_alerts(state);
                 Ok(state.take_due_alerts(deliveries.len()))
             });

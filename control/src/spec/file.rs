@@ -1,12 +1,13 @@
 //! Reads a pipeline file, and explains a mistake in it without showing a password.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, optional_name, targets};
+use super::{PipelineName, PipelineSpec, SourceSpec, TargetSpec, check_name, optional_name, pins, targets};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_SHOWN_CHARS: usize = 160;
@@ -46,6 +47,8 @@ struct PipelineFile {
     source: SourceSpec,
     #[serde(deserialize_with = "targets")]
     target: Vec<TargetSpec>,
+    #[serde(default, deserialize_with = "pins")]
+    plugins: BTreeMap<String, String>,
 }
 
 impl PipelineSpec {
@@ -64,7 +67,7 @@ impl PipelineSpec {
 }
 
 pub(super) fn parse(path: &Path, text: &str) -> Result<PipelineSpec, SpecError> {
-    let PipelineFile { name, runs_on, source, target } = toml::from_str(text).map_err(|error| {
+    let PipelineFile { name, runs_on, source, target, plugins } = toml::from_str(text).map_err(|error| {
         let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
         let line_index = before.matches('\n').count();
         let line = text.lines().nth(line_index).unwrap_or_default().trim_start_matches('\u{feff}').trim();
@@ -80,7 +83,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<PipelineSpec, SpecError> 
             problem: explain(error.message(), line),
         }
     })?;
-    Ok(PipelineSpec { name, runs_on, source, targets: target })
+    Ok(PipelineSpec { name, runs_on, source, targets: target, plugins })
 }
 
 fn explain(message: &str, line: &str) -> String {

@@ -22,7 +22,7 @@ pub use self::name::{NameError, PipelineName, check_name, check_user_name, shown
 pub use self::rules::{Mask, Retype, Shaping, Unfit};
 pub use self::size::{Rate, SizeError, parse_size};
 pub use self::source::{CaptureMode, MAX_BROKERS, SourceSpec, plain_folder};
-pub use self::url::{DatabaseUrl, UrlError};
+pub use self::url::{DatabaseUrl, UrlError, objection_to_path};
 use crate::status::Fault;
 
 pub const MAX_TARGETS: usize = 100;
@@ -37,6 +37,9 @@ pub struct PipelineSpec {
     pub source: SourceSpec,
     #[serde(deserialize_with = "targets")]
     pub targets: Vec<TargetSpec>,
+    /// By plugin, the version or the digest to run. One that is left out stays as it is, or else is the latest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "pins")]
+    pub plugins: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -77,6 +80,7 @@ impl PipelineSpec {
             runs_on: None,
             source: SourceSpec::at(source),
             targets: vec![TargetSpec::at(target)],
+            plugins: BTreeMap::new(),
         }
     }
 
@@ -118,6 +122,19 @@ fn optional_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<St
 fn secret_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let name = Option::<String>::deserialize(deserializer)?;
     name.as_deref().map_or(Ok(()), check_secret_name).map(|()| name).map_err(D::Error::custom)
+}
+
+fn pins<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let pins = BTreeMap::<String, String>::deserialize(deserializer)?;
+    for (name, version) in &pins {
+        crate::plugin::check_plugin_name(name).map_err(D::Error::custom)?;
+        if check_name(version).is_err() && version.parse::<crate::plugin::Digest>().is_err() {
+            return Err(D::Error::custom(format!(
+                "give the plugin {name} a version, or a whole digest with `sha256:`"
+            )));
+        }
+    }
+    Ok(pins)
 }
 
 fn targets<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TargetSpec>, D::Error> {

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// These are known to be followed by a path, which may hold an `@`.
-const FILE_SCHEMES: [&str; 2] = ["sqlite", "parquet"];
+const FILE_SCHEMES: [&str; 3] = ["sqlite", "parquet", "jsonl"];
 
 /// No variant holds any of the text, since in a malformed URL any part may be the password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -79,12 +79,7 @@ impl DatabaseUrl {
 
     /// For a URL that names a file, the same with its whole path.
     pub fn anchored(self) -> std::io::Result<DatabaseUrl> {
-        if !FILE_SCHEMES.contains(&&*self.scheme)
-            || self.host.is_some()
-            || self.path.is_empty()
-            || self.path.starts_with(['~', ':'])
-            || self.path.contains("://")
-        {
+        if self.host.is_some() || objection_to_path(&self.path).is_some() {
             return Ok(self);
         }
         Ok(DatabaseUrl { path: std::path::absolute(&self.path)?.to_string_lossy().into_owned(), ..self })
@@ -159,6 +154,16 @@ impl DatabaseUrl {
             }
         }
         Ok(())
+    }
+}
+
+/// Why this is no path of a file or a folder on this machine.
+pub fn objection_to_path(path: &str) -> Option<&'static str> {
+    match path {
+        "" | ":memory:" => Some("it names no file"),
+        _ if path.starts_with('~') => Some("only a shell knows what `~` stands for"),
+        _ if path.contains("://") => Some("only files on this machine are supported, and no object stores"),
+        _ => None,
     }
 }
 

@@ -56,6 +56,8 @@ pub enum EventKind {
     Finished,
     Takeover,
     Broker,
+    PluginSwapped,
+    PluginRolledBack,
 }
 
 impl fmt::Display for EventKind {

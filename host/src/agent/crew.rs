@@ -64,6 +64,7 @@ impl Crew {
         if needs_relay_key && let Err(fault) = self.agent.identity() {
             tracing::error!("{fault}");
         }
+        self.agent.library.keep_only(pipelines.values().flat_map(|assignment| &assignment.plugins));
         self.agent.paces.set(&bandwidth_caps);
         replace_if_different(&self.listen, listen);
         for name in pipelines.keys() {

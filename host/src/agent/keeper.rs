@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::Agent;
 use super::board::Work;
 use crate::log_files::Brokers;
-use crate::pipeline::{Apply, Capture, Mode, Peer, Route, SourceDatabase, TargetDatabase, upkeep};
+use crate::pipeline::{Apply, Capture, Mode, Peer, Route, Site, SourceDatabase, TargetDatabase, upkeep};
 use crate::watching::replace_if_different;
 
 /// How often the retained log is measured while no reader does that.
@@ -25,6 +25,8 @@ const GAUGE_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Keeper {
     agent: Arc<Agent>,
+    /// With this pipeline's plugins.
+    site: Arc<Site>,
     name: PipelineName,
     dock: Arc<Dock>,
     work: Work,
@@ -32,7 +34,8 @@ struct Keeper {
 
 /// Returns when the sender of `assignments` is dropped.
 pub async fn keep(agent: Arc<Agent>, name: PipelineName, mut assignments: watch::Receiver<Option<Assignment>>) {
-    let mut keeper = Keeper { agent, name, dock: Arc::default(), work: Work::new(Generation(0)) };
+    let mut keeper =
+        Keeper { site: agent.site.fork(), agent, name, dock: Arc::default(), work: Work::new(Generation(0)) };
     let mut was_to_be_removed = false;
     loop {
         let assignment = assignments.borrow_and_update().clone();
@@ -61,6 +64,7 @@ impl Keeper {
                 (self.work.settled.lineage, self.work.settled.targets) = (last.lineage, last.targets);
             }
         }
+        self.site.pin(assignment.plugins.iter().map(|release| self.agent.library.pin(release)));
         if assignment.intent == Intent::Run {
             self.follow_applies(assignment).await;
             self.follow_capture(assignment).await;
@@ -183,6 +187,7 @@ impl Keeper {
     async fn let_go(&mut self, was_to_be_removed: bool) {
         self.stop().await;
         self.work = Work::new(Generation(0));
+        self.site.pin([]);
         if was_to_be_removed {
             warn_of(upkeep::remove_files(&self.agent.site, &self.name));
         }
@@ -214,12 +219,12 @@ impl Keeper {
             term: Some(order.term),
             brokers,
             mask_secret,
-            ..self.agent.source(&self.name, &order.source)?
+            ..self.agent.source(&self.site, &self.name, &order.source)?
         })
     }
 
     fn target(&self, sealed: &Sealed) -> Result<TargetDatabase, Fault> {
-        self.agent.target(&self.name, sealed)
+        self.agent.target(&self.site, &self.name, sealed)
     }
 }
 

@@ -15,6 +15,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use sqlflow_control::api::agent::Report;
+use sqlflow_control::plugin::PublicKey;
 use sqlflow_control::sealing::{Sealed, UnsealingKey};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::state_file;
@@ -27,10 +28,13 @@ use self::crew::Crew;
 use self::paces::Paces;
 use crate::member::{Enrolment, Membership, contact, monitoring};
 use crate::pipeline::{Resources, Site, SourceDatabase, TargetDatabase};
+use crate::plugins::Library;
 
 /// What all of an agent's tasks share.
 struct Agent {
     site: Arc<Site>,
+    trusted_keys: Vec<PublicKey>,
+    library: Arc<Library>,
     state_dir: PathBuf,
     advertised: Vec<String>,
     unsealing_key: UnsealingKey,
@@ -42,6 +46,7 @@ struct Agent {
 pub async fn run(
     membership: Membership,
     resources: Resources,
+    trusted_keys: Vec<PublicKey>,
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let Membership { credentials, advertised, metrics_listen } = membership;
@@ -51,12 +56,22 @@ pub async fn run(
     let metrics_listener = monitoring::bind(metrics_listen.as_deref()).await?;
     let identity = Identity::load(&state_dir)?;
     let enrolment = tokio::select! {
-        enrolment = Enrolment::open(credentials, &state_dir, reports::facts(&site, &advertised, None)) => enrolment?,
+        enrolment = Enrolment::open(credentials, &state_dir, reports::facts(&site, &advertised, &trusted_keys, None)) => enrolment?,
         () = &mut shutdown => return Ok(()),
     };
     let (board, unsealing_key) =
         (watch::Sender::new(Board { identity, ..Board::default() }), enrolment.unsealing_key());
-    let agent = Arc::new(Agent { site, state_dir, advertised, unsealing_key, board, paces: Paces::default() });
+    let library = Library::new(&state_dir, trusted_keys.clone(), enrolment.client.clone());
+    let agent = Arc::new(Agent {
+        site,
+        trusted_keys,
+        library,
+        state_dir,
+        advertised,
+        unsealing_key,
+        board,
+        paces: Paces::default(),
+    });
 
     let mut crew = Crew::resume(agent.clone())?;
     let follow = |orders, is_after_break| {
@@ -91,11 +106,11 @@ impl Agent {
         Ok(identity)
     }
 
-    fn source(&self, pipeline: &PipelineName, sealed: &Sealed) -> Result<SourceDatabase, Fault> {
-        Ok(SourceDatabase::new(self.site.clone(), pipeline.clone(), self.unsealing_key.unseal(sealed)?))
+    fn source(&self, site: &Arc<Site>, pipeline: &PipelineName, sealed: &Sealed) -> Result<SourceDatabase, Fault> {
+        Ok(SourceDatabase::new(site.clone(), pipeline.clone(), self.unsealing_key.unseal(sealed)?))
     }
 
-    fn target(&self, pipeline: &PipelineName, sealed: &Sealed) -> Result<TargetDatabase, Fault> {
-        Ok(TargetDatabase::new(self.site.clone(), pipeline.clone(), self.unsealing_key.unseal(sealed)?))
+    fn target(&self, site: &Arc<Site>, pipeline: &PipelineName, sealed: &Sealed) -> Result<TargetDatabase, Fault> {
+        Ok(TargetDatabase::new(site.clone(), pipeline.clone(), self.unsealing_key.unseal(sealed)?))
     }
 }

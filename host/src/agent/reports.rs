@@ -1,6 +1,7 @@
 //! What an agent says of itself, to the control plane and to Prometheus.
 
-use sqlflow_control::api::agent::{Facts, Plugin, RelayKey, Report};
+use sqlflow_control::api::agent::{Facts, RelayKey, Report};
+use sqlflow_control::plugin::PublicKey;
 use sqlflow_control::prometheus::MetricsPage;
 use sqlflow_relay::identity::Identity;
 
@@ -9,14 +10,10 @@ use super::board::Board;
 use crate::member::facts::of_machine;
 use crate::pipeline::Site;
 
-pub fn facts(site: &Site, advertised: &[String], identity: Option<&Identity>) -> Facts {
-    let plugins = site.sandbox.descriptors().map(|it| Plugin {
-        name: it.name.clone(),
-        version: it.version.clone(),
-        schemes: it.schemes.iter().map(|scheme| scheme.name.clone()).collect(),
-    });
+pub fn facts(site: &Site, advertised: &[String], trusted_keys: &[PublicKey], identity: Option<&Identity>) -> Facts {
     Facts {
-        plugins: plugins.collect(),
+        plugins: site.sandbox.listing(),
+        trusted_keys: trusted_keys.to_vec(),
         memory_limit_bytes: site.memory.limit_bytes,
         load_workers: site.workers.count as u32,
         relay_key: identity.map(|identity| RelayKey(identity.fingerprint())),
@@ -26,7 +23,7 @@ pub fn facts(site: &Site, advertised: &[String], identity: Option<&Identity>) ->
 
 pub fn compose(agent: &Agent, board: &Board) -> Report {
     Report {
-        facts: facts(&agent.site, &agent.advertised, board.identity.as_ref()),
+        facts: facts(&agent.site, &agent.advertised, &agent.trusted_keys, board.identity.as_ref()),
         memory_free_bytes: agent.site.memory.free_bytes(),
         pipelines: board.pipelines.iter().map(|(name, work)| (name.clone(), work.report())).collect(),
         answers: board.answers.clone(),

@@ -12,18 +12,33 @@ use sqlflow_control::status::{Fault, PipelineState};
 
 use super::board::Board;
 use super::{Agent, verify};
-use crate::pipeline::checkup;
+use crate::pipeline::{Site, checkup};
 use crate::watching::until;
 
+const MAX_ANSWER_BYTES: usize = 48 << 20;
+
 pub async fn answer(agent: Arc<Agent>, id: RequestId, request: Request) {
-    let answer = work_out(&agent, request).await;
+    let answer = work_out(&agent, &agent.site, &request).await.and_then(require_reportable);
     agent.board.send_modify(|board| drop(board.answers.insert(id, answer)));
 }
 
-async fn work_out(agent: &Agent, request: Request) -> Answer {
+/// One that the control plane refuses would take every later report with it.
+fn require_reportable(answer: Value) -> Answer {
+    if answer.to_string().len() <= MAX_ANSWER_BYTES {
+        return Ok(answer);
+    }
+    Err(Fault::needs_operator("too-large", format!("the agent's answer takes over {} MiB", MAX_ANSWER_BYTES >> 20)))
+}
+
+async fn work_out(agent: &Agent, site: &Arc<Site>, request: &Request) -> Answer {
     let no_pipeline = || "connection-test".parse::<PipelineName>().expect("a valid name");
     let unseal = |sealed| agent.unsealing_key.unseal::<Value>(sealed);
-    match &request {
+    match request {
+        Request::Using(release, request) => {
+            let site = site.fork();
+            site.pin([agent.library.pin(release)]);
+            Box::pin(work_out(agent, &site, request)).await
+        }
         Request::Listening { port, peer, names } => {
             let outcome = |board: &Board| {
                 let (listen, outcome) = board.listener.as_ref()?;
@@ -38,18 +53,25 @@ async fn work_out(agent: &Agent, request: Request) -> Answer {
         Request::Reseal(all, key) => {
             json(all.iter().map(|it| unseal(it).map(|it| key.seal(&it))).collect::<Result<Vec<_>, _>>()?)
         }
-        Request::Connect(Side::Source, source) => json(agent.source(&no_pipeline(), source)?.open().await.map(drop)?),
-        Request::Connect(Side::Target, target) => json(agent.target(&no_pipeline(), target)?.open().await.map(drop)?),
-        Request::ListTables(source) => json(checkup::tables(&agent.source(&no_pipeline(), source)?).await?),
-        Request::LogFolder(source) => json(agent.source(&no_pipeline(), source)?.open().await?.log_folder().await?),
+        Request::Connect(Side::Source, source) => {
+            json(agent.source(site, &no_pipeline(), source)?.open().await.map(drop)?)
+        }
+        Request::Connect(Side::Target, target) => {
+            json(agent.target(site, &no_pipeline(), target)?.open().await.map(drop)?)
+        }
+        Request::ListTables(source) => json(checkup::tables(&agent.source(site, &no_pipeline(), source)?).await?),
+        Request::LogFolder(source) => {
+            let source = agent.source(site, &no_pipeline(), source)?;
+            json(source.named_log_folder(&mut source.open().await?).await?)
+        }
         Request::PreviewSource { pipeline, source, lineage } => {
             let (checkup, catalog) =
-                checkup::preview_source(&agent.source(pipeline, source)?, lineage.as_deref()).await?;
+                checkup::preview_source(&agent.source(site, pipeline, source)?, lineage.as_deref()).await?;
             json((checkup, serde_json::to_string(&catalog).expect("plain data")))
         }
         Request::PreviewTarget { pipeline, target, catalog } => {
             let catalog = serde_json::from_str(catalog).map_err(|_| crate::pipeline::out_of_step())?;
-            json(checkup::preview_target(&agent.target(pipeline, target)?, Some(&catalog)).await?)
+            json(checkup::preview_target(&agent.target(site, pipeline, target)?, Some(&catalog)).await?)
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use clap::Args;
 use sqlflow_control::api::agent::Goal;
-use sqlflow_control::spec::{DatabaseUrl, PipelineSpec};
+use sqlflow_control::spec::{CaptureMode, DatabaseUrl, PipelineSpec};
 use sqlflow_control::status::{PipelineState, Progress};
 use tokio::time::sleep;
 
@@ -41,7 +41,7 @@ pub struct PipelineArguments {
 
 impl PipelineArguments {
     async fn open(self) -> anyhow::Result<(SourceDatabase, Vec<TargetDatabase>)> {
-        let spec = match (self.file, self.from.zip(self.to)) {
+        let mut spec = match (self.file, self.from.zip(self.to)) {
             (_, Some((from, to))) => {
                 let url = |text: String| anyhow::Ok(text.parse::<DatabaseUrl>()?.anchored()?);
                 PipelineSpec::between(url(from).context("--from")?, url(to).context("--to")?)
@@ -57,10 +57,26 @@ impl PipelineArguments {
         let state_dir =
             self.state_dir.or_else(default_dir).context("this user has no home folder; give --state-dir")?;
         let site = Site::open(self.resources.in_folder(state_dir, None)?).await?;
+        require_pinned(&site, &spec.plugins)?;
+        let source = site.connector_for(spec.source.url.scheme()).await?;
+        let copies_only = source.manifest.capture_modes.first().filter(|best| **best == CaptureMode::None);
+        spec.source.capture = spec.source.capture.or(copies_only.copied());
         let targets =
             spec.targets.into_iter().map(|target| TargetDatabase::new(site.clone(), spec.name.clone(), target));
         Ok((SourceDatabase::new(site.clone(), spec.name.clone(), spec.source), targets.collect()))
     }
+}
+
+fn require_pinned(site: &Site, pins: &BTreeMap<String, String>) -> anyhow::Result<()> {
+    for (name, wanted) in pins {
+        let given = site.sandbox.from_files.iter().find(|it| it.manifest.name == *name);
+        let is_it = given.is_some_and(|it| it.manifest.version == *wanted || it.digest == wanted.parse().ok());
+        anyhow::ensure!(
+            is_it,
+            "the pipeline file pins the plugin {name} at {wanted}; give that one with --plugin FILE"
+        );
+    }
+    Ok(())
 }
 
 pub async fn run(arguments: PipelineArguments, until: Option<Until>) -> anyhow::Result<()> {

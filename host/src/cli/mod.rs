@@ -8,6 +8,7 @@ mod demo;
 mod local;
 mod output;
 mod pipelines;
+mod plugins;
 mod relay;
 mod remote;
 mod reports;
@@ -88,6 +89,8 @@ enum Command {
     Connection(Remote<connections::ConnectionCommand>),
     /// Run pipelines on a control plane's agents
     Pipeline(Remote<pipelines::PipelineCommand>),
+    /// Write, test and hand out connectors
+    Plugin(Remote<plugins::PluginCommand>),
     /// Have a URL told of failures, lag and retained log
     Webhooks(Remote<webhooks::WebhooksCommand>),
     /// Log in to a control plane with a password
@@ -187,6 +190,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Audit(arguments) => access::audit(arguments).await,
         Command::Openapi => output::show(true, &sqlflow_control::server::openapi(), |_| Vec::new()),
         Command::Pipeline(remote) => pipelines::run(remote).await,
+        Command::Plugin(remote) => plugins::run(remote).await,
     }
 }
 

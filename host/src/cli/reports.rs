@@ -63,6 +63,10 @@ pub fn status(status: &PipelineStatus) -> Vec<String> {
         |name: &String| if status.broker.as_ref() == Some(name) { format!("{name} (in use)") } else { name.clone() };
     details.line("Brokers", status.brokers.iter().map(in_use).map(Some));
     details.line(
+        "Plugins",
+        status.plugins.iter().map(|pin| Some(format!("{} {} ({:.19})", pin.name, pin.version, pin.digest))),
+    );
+    details.line(
         "Standby",
         standby.iter().map(|standby| {
             Some(

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
+use sqlflow_control::plugin::PublicKey;
 use sqlflow_control::server::{CONTEXT_FILE, Server, Settings};
 use sqlflow_relay::identity::is_server_name;
 
@@ -57,6 +58,9 @@ pub struct AgentArguments {
     /// A folder whose files pipelines may name; may be repeated [default: only the secrets folder]
     #[arg(long, value_name = "DIR")]
     allow: Vec<PathBuf>,
+    /// A key whose plugins it takes from the control plane, as `sqlflow plugin key` prints it; may be repeated
+    #[arg(long = "trust-key", value_name = "KEY")]
+    trusted_keys: Vec<PublicKey>,
     #[command(flatten)]
     resources: ResourceArguments,
 }
@@ -102,8 +106,9 @@ pub async fn control(ControlArguments { listen, state_dir, store, config }: Cont
     Ok(())
 }
 
-pub async fn agent(AgentArguments { member, state_dir, allow, resources }: AgentArguments) -> anyhow::Result<()> {
-    agent::run(member.parse()?, resources.in_folder(state_dir, Some(allow))?, stop_signal()?).await
+pub async fn agent(arguments: AgentArguments) -> anyhow::Result<()> {
+    let AgentArguments { member, state_dir, allow, trusted_keys, resources } = arguments;
+    agent::run(member.parse()?, resources.in_folder(state_dir, Some(allow))?, trusted_keys, stop_signal()?).await
 }
 
 pub async fn broker(BrokerArguments { member, state_dir, listen, allow }: BrokerArguments) -> anyhow::Result<()> {

@@ -6,6 +6,7 @@ use sqlflow_control::status::Fault;
 use super::checkpoint::{Checkpoint, Stage};
 use super::folder::Side;
 use super::shaping::{Censor, Seal};
+use super::vouching::vouch;
 use super::{SourceDatabase, TargetDatabase, estimate, needs};
 use crate::log_files::protocol::Request;
 use crate::sandbox::model::{self, Catalog};
@@ -49,7 +50,7 @@ pub async fn preview_source(database: &SourceDatabase, lineage: Option<&str>) ->
 /// With no `offer`, a target that has not begun gets no plan.
 pub async fn preview_target(database: &TargetDatabase, offer: Option<&Offer>) -> Result<TargetCheckup, Fault> {
     let mut target = database.open().await?;
-    let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+    let checkpoint = Checkpoint::of(&mut target).await?;
     let (plan, columns) = match (checkpoint.stage, offer) {
         (Stage::Preparing, None) => (None, Vec::new()),
         (Stage::Preparing, Some((catalog, seal))) => {
@@ -95,7 +96,7 @@ pub async fn check(source: &SourceDatabase, targets: &[TargetDatabase]) -> Resul
 
 async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<Checkpoint, Fault> {
     let mut target = database.open().await?;
-    let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+    let checkpoint = Checkpoint::of(&mut target).await?;
     for (side, memory) in [(Side::Capture, &source.memory), (Side::Apply, &database.memory)] {
         needs::reserve_for_stream(side, memory)?;
         if checkpoint.stage <= Stage::Loading {
@@ -104,12 +105,14 @@ async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<C
     }
     if checkpoint.stage != Stage::Preparing {
         Seal::keyless(source).require_same_as(&checkpoint.seal)?;
+        let origin = source.site.folder(&source.pipeline).target(&database.spec.name).origin()?;
+        vouch(source, origin.as_ref(), &checkpoint).await?;
     }
     if checkpoint.stage != Stage::Preparing
         && !checkpoint.seal.copies_once
         && let Err(fault) = source.open().await?.verify(&checkpoint.catalog(), &checkpoint.applied.position).await
         // A pipeline that is running may have released that position since it was read.
-        && Checkpoint::read(target.checkpoint().await?)?.applied == checkpoint.applied
+        && Checkpoint::of(&mut target).await?.applied == checkpoint.applied
     {
         return Err(fault);
     }

@@ -3,15 +3,16 @@
 use std::fs;
 use std::sync::Arc;
 
+use sqlflow_control::plugin::Capability;
 use sqlflow_control::spec::{self, DatabaseUrl, ExistingRows, PipelineName, SourceSpec, TargetSpec};
 use sqlflow_control::status::{Fault, FaultClass};
 
 use super::Site;
 use super::folder::TargetFolder;
-use crate::file_access::{FileAccess, path_denied};
+use crate::file_access::path_denied;
 use crate::log_files::{Brokers, Folders, LogReader};
 use crate::memory::Allowance;
-use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceSettings, TargetSettings};
+use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceContext, TargetContext};
 use crate::sandbox::{Connector, Source, Target};
 
 pub const CONNECT_FAILED: &str = "connect-failed";
@@ -49,9 +50,9 @@ impl SourceDatabase {
     }
 
     pub async fn open(&self) -> Result<Source, Fault> {
-        let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
+        let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref()).await?;
         let capture_mode = capture_mode(&connector, self.spec.capture)?;
-        let settings = SourceSettings {
+        let context = SourceContext {
             endpoint,
             pipeline: self.pipeline.to_string(),
             capture_mode,
@@ -61,9 +62,9 @@ impl SourceDatabase {
             term: self.term,
             readers: self.site.workers.count as u32,
         };
-        let opening = connector.open_source(&settings, self.site.files.clone(), self.memory.clone());
-        let mut source = opening.await.map_err(unreachable)?;
-        if self.spec.reads_log_files() && connector.reads_log_files() {
+        let opening = connector.open_source(&context, self.site.files.clone(), self.memory.clone());
+        let mut source = opening.await.map_err(|fault| explain(&connector, fault))?;
+        if self.spec.reads_log_files() && connector.manifest.asks_for(Capability::LogFiles) {
             let reader = match &self.brokers {
                 Some(brokers) => LogReader::Brokered(brokers.clone(), None),
                 None if !self.spec.brokers.is_empty() => return Ok(source),
@@ -76,20 +77,23 @@ impl SourceDatabase {
 
     /// On this machine.
     pub async fn log_folders(&self, source: &mut Source) -> Result<Folders, Fault> {
-        let (connector, _) = self.site.sandbox.connector_for(self.spec.url.scheme())?;
         let own = match &self.spec.log_folder {
             Some(folder) => folder.clone(),
-            // With no list of allowed folders, a plugin could name any.
-            None if matches!(*self.site.files, FileAccess::Anywhere) && !connector.is_built_in() => {
-                return Err(path_denied("a plugin may read only a folder that the pipeline file names".to_owned())
-                    .with_advice("Set `log_folder` in [source]."));
-            }
-            None => source.log_folder().await?,
+            None => self.named_log_folder(source).await?,
         };
         Ok(Folders::new(
             [own].into_iter().chain(self.spec.log_backup_folders.clone()).collect(),
             self.site.files.clone(),
         ))
+    }
+
+    /// A plugin could name another pipeline's folder.
+    pub async fn named_log_folder(&self, source: &mut Source) -> Result<String, Fault> {
+        if self.site.connector_for(self.spec.url.scheme()).await?.is_built_in() {
+            return source.log_folder().await;
+        }
+        Err(path_denied("a plugin may read only a folder that the pipeline file names".to_owned())
+            .with_advice("Set `log_folder` in [source]."))
     }
 }
 
@@ -99,13 +103,20 @@ impl TargetDatabase {
     }
 
     pub async fn open(&self) -> Result<Target, Fault> {
-        let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref())?;
-        let settings = TargetSettings { endpoint, pipeline: self.pipeline.to_string() };
-        connector.open_target(&settings, self.site.files.clone(), self.memory.clone()).await.map_err(unreachable)
+        let (connector, endpoint) = resolve(&self.site, &self.spec.url, self.spec.password_secret.as_deref()).await?;
+        if !connector.manifest.is_target {
+            return Err(Fault::needs_operator(
+                "not-a-target",
+                format!("the {} connector is no target", connector.manifest.name),
+            ));
+        }
+        let context = TargetContext { endpoint, pipeline: self.pipeline.to_string() };
+        let opening = connector.open_target(&context, self.site.files.clone(), self.memory.clone());
+        opening.await.map_err(|fault| explain(&connector, fault))
     }
 
-    pub fn dialect(&self) -> Result<String, Fault> {
-        Ok(self.site.sandbox.connector_for(self.spec.url.scheme())?.0.descriptor.name.clone())
+    pub async fn dialect(&self) -> Result<String, Fault> {
+        Ok(self.site.connector_for(self.spec.url.scheme()).await?.manifest.name.clone())
     }
 
     pub fn folder(&self) -> TargetFolder {
@@ -117,9 +128,16 @@ impl TargetDatabase {
     }
 }
 
-/// A server that is starting or stopping refuses in ways of its own, and the restart schedule must know them all.
-fn unreachable(fault: Fault) -> Fault {
-    if fault.class == FaultClass::Transient { Fault { code: CONNECT_FAILED.to_owned(), ..fault } } else { fault }
+/// For a fault in opening.
+fn explain(connector: &Connector, fault: Fault) -> Fault {
+    match fault.class {
+        // A server that is starting or stopping refuses in ways of its own, and the restart schedule must know them all.
+        FaultClass::Transient => Fault { code: CONNECT_FAILED.to_owned(), ..fault },
+        _ if fault.code == "bad-url" && fault.advice.is_none() => {
+            fault.with_advice(format!("Write it as {}.", connector.manifest.example_url))
+        }
+        _ => fault,
+    }
 }
 
 /// `side` is `source` or `target`.
@@ -128,8 +146,10 @@ pub fn require_ready(side: &str, plan: &Plan) -> Result<(), Fault> {
 }
 
 /// The secret is read for each connection, so that a changed password needs no restart.
-fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<Connector>, Endpoint), Fault> {
-    let (connector, default_port) = site.sandbox.connector_for(url.scheme())?;
+async fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<Connector>, Endpoint), Fault> {
+    let connector = site.connector_for(url.scheme()).await?;
+    let default_port = connector.manifest.scheme(url.scheme()).and_then(|scheme| scheme.default_port);
+    let parameters = connector.form.read(url.parameters())?;
     let password = match (url.password(), secret) {
         (password, None) => password.map(str::to_owned),
         (None, Some(secret)) => Some(read_secret(site, secret)?),
@@ -139,15 +159,14 @@ fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<
         }
     };
     let path = match url.host() {
-        Some(_) if connector.uses_path() && default_port.is_none() => {
+        Some(_) if connector.uses_path() && !connector.manifest.asks_for(Capability::Network) => {
             let scheme = url.scheme();
             return Err(Fault::needs_operator("bad-url", format!("{url} has a host, where a path belongs"))
                 .with_advice(format!(
                     "Write {scheme}:/whole/path, or {scheme}:relative/path, without the two slashes."
                 )));
         }
-        _ if connector.uses_path() => site.files.data_path(url.path())?.to_string_lossy().into_owned(),
-        None if default_port.is_none() => site.files.resolve(url.path())?.to_string_lossy().into_owned(),
+        None if connector.uses_path() => site.files.data_path(url.path())?.to_string_lossy().into_owned(),
         _ => url.path().to_owned(),
     };
     let endpoint = Endpoint {
@@ -157,7 +176,7 @@ fn resolve(site: &Site, url: &DatabaseUrl, secret: Option<&str>) -> Result<(Arc<
         user: url.user().map(str::to_owned),
         password,
         path,
-        parameters: url.parameters().to_vec(),
+        parameters,
     };
     Ok((connector, endpoint))
 }
@@ -172,20 +191,21 @@ pub(super) fn read_secret(site: &Site, name: &str) -> Result<String, Fault> {
 }
 
 fn capture_mode(connector: &Connector, wanted: Option<spec::CaptureMode>) -> Result<CaptureMode, Fault> {
-    let as_written = |mode: &CaptureMode| match mode {
-        CaptureMode::Log => spec::CaptureMode::Log,
-        CaptureMode::LogFiles => spec::CaptureMode::LogFiles,
-        CaptureMode::Trigger => spec::CaptureMode::Trigger,
-        CaptureMode::None => spec::CaptureMode::None,
-    };
-    let (name, offered) = (&connector.descriptor.name, &connector.descriptor.capture_modes);
-    let found = offered.iter().find(|mode| wanted.is_none_or(|wanted| wanted == as_written(mode)));
-    found.copied().ok_or_else(|| match wanted.filter(|_| !offered.is_empty()) {
-        None => Fault::needs_operator("not-a-source", format!("the {name} connector is no source")),
-        Some(wanted) => {
-            let offered: Vec<_> = offered.iter().map(|mode| as_written(mode).to_string()).collect();
-            Fault::needs_operator("bad-capture-mode", format!("the {name} connector has no capture mode `{wanted}`"))
-                .with_advice(format!("It has: {}. Leave `capture` out for its best.", offered.join(", ")))
+    let (name, offered) = (&connector.manifest.name, &connector.manifest.capture_modes);
+    let bad_mode = |why: String| Fault::needs_operator("bad-capture-mode", format!("the {name} connector {why}"));
+    match (wanted, offered.first()) {
+        (_, None) => Err(Fault::needs_operator("not-a-source", format!("the {name} connector is no source"))),
+        // These change what the host and the control plane do, before any connector is at hand.
+        (None, Some(best @ (spec::CaptureMode::None | spec::CaptureMode::LogFiles))) => {
+            Err(bad_mode("needs its capture mode named".into())
+                .with_advice(format!("Set capture = \"{best}\" in [source].")))
         }
-    })
+        (None, Some(best)) => Ok((*best).into()),
+        (Some(wanted), _) if offered.contains(&wanted) => Ok(wanted.into()),
+        (Some(wanted), _) => {
+            let offered: Vec<_> = offered.iter().map(ToString::to_string).collect();
+            Err(bad_mode(format!("has no capture mode `{wanted}`"))
+                .with_advice(format!("It has: {}. Leave `capture` out for its best.", offered.join(", "))))
+        }
+    }
 }

@@ -22,10 +22,14 @@ mod setback;
 mod shaping;
 mod site;
 pub mod upkeep;
+mod vouching;
 
-pub use apply::Apply;
+pub use apply::{Apply, Writer, without_replays};
 pub use capture::{Capture, Mode, Peer, Route};
-pub use database::{SourceDatabase, TargetDatabase};
+pub use catalog::malformed;
+pub use database::{SourceDatabase, TargetDatabase, require_ready};
+pub use mapping::Pair;
 pub use restarts::Waits;
 pub use setback::out_of_step;
+pub use shaping::Seal;
 pub use site::{Resources, Site};

@@ -5,11 +5,12 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread::available_parallelism;
 use std::time::Duration;
 
 use anyhow::Context;
+use sqlflow_control::plugin::check_plugin_name;
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::Fault;
 use tokio::time::sleep;
@@ -20,7 +21,8 @@ use super::journal::Journal;
 use super::restarts::Waits;
 use crate::file_access::FileAccess;
 use crate::memory::{self, Budget};
-use crate::sandbox::Sandbox;
+use crate::plugins::Pinned;
+use crate::sandbox::{Connector, Sandbox};
 
 const SECRETS_FOLDER: &str = "secrets";
 const WORKERS_VARIABLE: &str = "SQLFLOW_LOAD_WORKERS";
@@ -41,16 +43,19 @@ pub struct Resources {
 }
 
 pub struct Site {
-    resources: Resources,
-    pub sandbox: Sandbox,
+    resources: Arc<Resources>,
+    pub sandbox: Arc<Sandbox>,
+    /// These alone are not shared with a fork.
+    pinned: Mutex<Vec<Pinned>>,
     pub memory: Arc<Budget>,
     pub workers: Workers,
-    pub journal: Journal,
+    pub journal: Arc<Journal>,
     pub(super) files: Arc<FileAccess>,
-    _trimmer: AbortOnDropHandle<()>,
+    _trimmer: Arc<AbortOnDropHandle<()>>,
 }
 
 /// How many chunks are read or written, and how many indexes are built, at once.
+#[derive(Clone, Copy)]
 pub struct Workers {
     pub count: usize,
     pub is_chosen: bool,
@@ -60,18 +65,47 @@ impl Site {
     /// Creates nothing in the state folder.
     pub async fn open(resources: Resources) -> anyhow::Result<Arc<Site>> {
         let (workers, memory) = (load_workers()?, Budget::new(resources.memory_limit_bytes)?);
-        let sandbox = Sandbox::load(&resources.plugins, memory.allowance()).await?;
-        let _trimmer = AbortOnDropHandle::new(tokio::spawn(async {
+        let sandbox = Arc::new(Sandbox::open(&resources.plugins, memory.clone()).await?);
+        let _trimmer = Arc::new(AbortOnDropHandle::new(tokio::spawn(async {
             loop {
                 memory::return_freed_memory();
                 sleep(TRIM_INTERVAL).await;
             }
-        }));
+        })));
         let files = Arc::new(match &resources.allowed_folders {
             Some(folders) => FileAccess::within(&resources.state_dir, SECRETS_FOLDER, folders)?,
             None => FileAccess::Anywhere,
         });
-        Ok(Arc::new(Site { resources, sandbox, memory, workers, journal: Journal::default(), files, _trimmer }))
+        let (resources, pinned, journal) = (Arc::new(resources), Mutex::default(), Arc::default());
+        Ok(Arc::new(Site { resources, sandbox, pinned, memory, workers, journal, files, _trimmer }))
+    }
+
+    /// The same site for one pipeline, which may pin plugins of its own.
+    pub fn fork(&self) -> Arc<Site> {
+        Arc::new(Site {
+            resources: self.resources.clone(),
+            sandbox: self.sandbox.clone(),
+            pinned: Mutex::default(),
+            memory: self.memory.clone(),
+            workers: self.workers,
+            journal: self.journal.clone(),
+            files: self.files.clone(),
+            _trimmer: self._trimmer.clone(),
+        })
+    }
+
+    pub fn pin(&self, plugins: impl IntoIterator<Item = Pinned>) {
+        *self.pinned.lock().expect("no panic under the lock") = plugins.into_iter().collect();
+    }
+
+    /// A pinned plugin goes before one from a file, and none before a connector that is built in.
+    pub async fn connector_for(&self, scheme: &str) -> Result<Arc<Connector>, Fault> {
+        let serves = |it: &&Pinned| it.release.manifest.scheme(scheme).is_some() && check_plugin_name(scheme).is_ok();
+        let pinned = self.pinned.lock().expect("no panic under the lock").iter().find(serves).cloned();
+        match pinned {
+            Some(pinned) => pinned.connector(&self.sandbox).await,
+            None => self.sandbox.connector_for(scheme).await,
+        }
     }
 
     pub(super) fn restart_waits(&self) -> Waits {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use cap_std::fs::{Dir, OpenOptions};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use sqlflow_control::status::Fault;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -20,19 +20,25 @@ const LOCK_STEP: Duration = Duration::from_millis(2);
 
 pub struct Folder {
     root: PathBuf,
+    is_writable: bool,
     lock: Option<File>,
 }
 
 impl Folder {
-    pub fn new(path: &str) -> Self {
-        Self { root: path.into(), lock: None }
+    pub fn new(path: &str, is_writable: bool) -> Self {
+        Self { root: path.into(), is_writable, lock: None }
     }
 }
 
 impl Guest {
     fn folder(&mut self) -> Result<&mut Folder, Violation> {
-        self.usage.restart_compute_clock();
+        self.usage.step()?;
         self.folder.as_mut().ok_or_else(|| Violation::Denied("a folder".to_owned()))
+    }
+
+    fn require_writable(&self, path: &str) -> Result<(), Violation> {
+        let is_read_only = self.folder.as_ref().is_some_and(|folder| !folder.is_writable);
+        if is_read_only { Err(Violation::Denied(format!("a change to the source's file {path:.200}"))) } else { Ok(()) }
     }
 
     /// The system keeps `work` inside the folder, also past symbolic links. None if it, or the folder, is not found.
@@ -59,7 +65,8 @@ impl Host for Guest {
         let list = |dir: &Dir, path: &Path| {
             // Another instance may be renaming one.
             let describe = |entry: cap_std::fs::DirEntry| {
-                Some((entry.file_name().into_string().ok()?, entry.metadata().ok().filter(|it| it.is_file())?.len()))
+                let (name, found) = (entry.file_name(), dir.metadata(path.join(entry.file_name())).ok()?);
+                found.is_file().then(|| (name.to_string_lossy().into_owned(), found.len()))
             };
             dir.read_dir(path)?.filter_map(|entry| entry.map(describe).transpose()).collect()
         };
@@ -68,7 +75,9 @@ impl Host for Guest {
 
     async fn read(&mut self, path: String, offset: u64, max_bytes: u32) -> Answer<Option<Vec<u8>>> {
         let read = move |dir: &Dir, path: &Path| {
-            let (mut file, mut bytes) = (dir.open(path)?, Vec::new());
+            // Opening a pipe would otherwise wait for its writer.
+            let options = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).clone();
+            let (mut file, mut bytes) = (dir.open_with(path, &options)?, Vec::new());
             file.seek(SeekFrom::Start(offset))?;
             file.take(max_bytes.min(MAX_READ_BYTES).into()).read_to_end(&mut bytes).map(|_| bytes)
         };
@@ -76,6 +85,7 @@ impl Host for Guest {
     }
 
     async fn append(&mut self, path: String, bytes: Vec<u8>, is_durable: bool) -> Answer<()> {
+        self.require_writable(&path)?;
         let append = move |dir: &Dir, path: &Path| {
             make_parent(dir, path)?;
             let mut file = dir.open_with(path, OpenOptions::new().create(true).append(true))?;
@@ -85,7 +95,12 @@ impl Host for Guest {
         Ok(self.in_folder(path, true, append).await?.map(drop))
     }
 
+    async fn append_text(&mut self, path: String, text: String, is_durable: bool) -> Answer<()> {
+        self.append(path, text.into(), is_durable).await
+    }
+
     async fn rename(&mut self, path: String, to: String) -> Answer<bool> {
+        self.require_writable(&path)?;
         let to = inside(to)?;
         let rename = move |dir: &Dir, path: &Path| {
             make_parent(dir, &to)?;
@@ -96,11 +111,13 @@ impl Host for Guest {
     }
 
     async fn remove(&mut self, path: String) -> Answer<()> {
+        self.require_writable(&path)?;
         let remove = |dir: &Dir, path: &Path| dir.remove_file(path).and_then(|()| sync_parent(dir, path));
         Ok(self.in_folder(path, false, remove).await?.map(drop))
     }
 
     async fn lock(&mut self) -> Answer<()> {
+        self.require_writable(".")?;
         self.folder()?.lock = None;
         let file = match self.in_folder(String::new(), true, |dir, path| dir.open(path)).await? {
             Ok(file) => file.expect("the folder was made").into_std(),

@@ -35,12 +35,23 @@ pub fn trap_files_and_sockets(linker: &mut Linker<Guest>) -> wasmtime::Result<()
     offer_a_root_with_nothing_behind_it(linker)?;
     let mut files = interface(linker, "filesystem/types")?;
     for method in PATH_METHODS {
-        files.func_new(&format!("[method]descriptor.{method}"), |_, _, arguments, _| {
-            let path = arguments.iter().find_map(|argument| match argument {
-                Val::String(path) => Some(path.as_str()),
-                _ => None,
-            });
-            Err(Violation::Denied(format!("the file /{:.200}", path.unwrap_or_default())).into())
+        files.func_new_async(&format!("[method]descriptor.{method}"), |mut store, _, arguments, results| {
+            Box::new(async move {
+                let path = arguments.iter().find_map(|argument| match argument {
+                    Val::String(path) => Some(path.as_str()),
+                    _ => None,
+                });
+                if !path.is_some_and(is_pythons_own) {
+                    return Err(Violation::Denied(format!("the file /{:.200}", path.unwrap_or_default())).into());
+                }
+                for argument in arguments {
+                    if let Val::Resource(borrowed) = argument {
+                        borrowed.resource_drop_async(&mut store).await?;
+                    }
+                }
+                results[0] = Val::Result(Err(Some(Box::new(Val::Enum("no-entry".to_owned())))));
+                Ok(())
+            })
         })?;
     }
     for (name, function) in SOCKET_FUNCTIONS {
@@ -48,6 +59,13 @@ pub fn trap_files_and_sockets(linker: &mut Linker<Guest>) -> wasmtime::Result<()
             .func_new(function, |_, _, _, _| Err(Violation::Denied("the system's network".into()).into()))?;
     }
     Ok(())
+}
+
+/// componentize-py mounts these while it builds. Python looks there again for a late import or for a traceback's lines,
+/// and must live to say so.
+fn is_pythons_own(path: &str) -> bool {
+    let first = path.split('/').next().unwrap_or_default();
+    ["python", "bundled", "world"].contains(&first) || first.parse::<u8>().is_ok()
 }
 
 /// With no folder at all, the guest's C library would answer "not found" by itself.

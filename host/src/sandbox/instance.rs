@@ -7,17 +7,18 @@ use sqlflow_control::status::Fault;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 use wasmtime::Store;
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{ResourceTable, ResourceTableError};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
-use super::Descriptor;
+use super::batches::Shown;
+use super::bindings::exports::sqlflow::connector::about::Descriptor;
 use super::bindings::{self, ConnectorPre};
 use super::folder::Folder;
 use super::lending::{Shelf, Shelves};
 use super::limits::{self, Usage, Violation};
 use super::model::Endpoint;
 use super::sqlite::SqliteFile;
-use super::stderr::Stderr;
+use super::stderr::{Stderr, scrub};
 use crate::file_access::FileAccess;
 use crate::log_files::LogReader;
 use crate::memory::Allowance;
@@ -34,6 +35,7 @@ pub struct Guest {
     pub log_files: Option<LogReader>,
     pub sqlite: Option<SqliteFile>,
     pub folder: Option<Folder>,
+    pub shown: Shown,
 }
 
 pub struct Grant {
@@ -42,6 +44,8 @@ pub struct Grant {
     /// For the certificates and keys that the endpoint names.
     pub files: Arc<FileAccess>,
     pub shelves: Arc<Shelves>,
+    /// Its pipeline and its database. Instances share things only within one.
+    pub scope: String,
 }
 
 impl WasiView for Guest {
@@ -62,36 +66,36 @@ pub struct Instance {
 /// What is needed to explain how a call ended.
 pub struct Witness {
     connector: String,
+    secrets: Vec<String>,
     stderr: Stderr,
 }
 
 impl Instance {
-    pub async fn new(
-        code: &ConnectorPre<Guest>,
-        name: &str,
-        granted: Option<Grant>,
-        memory: Arc<Allowance>,
-    ) -> Result<Instance, Fault> {
-        let witness = Witness { connector: name.to_owned(), stderr: Stderr::new(name) };
+    /// It is granted nothing yet.
+    pub async fn new(code: &ConnectorPre<Guest>, witness: Witness, memory: Arc<Allowance>) -> Result<Instance, Fault> {
         let mut wasi = WasiCtx::builder();
         wasi.stderr(witness.stderr.clone()).allow_tcp(false).allow_udp(false).max_random_size(1 << 20);
+        let imports = code.instance_pre().component().component_type();
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(limits::HANDLES);
         let guest = Guest {
             wasi: wasi.build(),
             handles,
             usage: Usage::new(memory),
-            granted,
+            granted: None,
             open_sockets: 0,
             shelf: None,
             log_files: None,
             sqlite: None,
             folder: None,
+            shown: Shown::new(
+                imports.imports(code.engine()).any(|(name, _)| name.starts_with("sqlflow:connector/batches")),
+            ),
         };
 
         let mut store = Store::new(code.engine(), guest);
         store.limiter(|guest| &mut guest.usage);
-        store.set_hostcall_fuel(limits::CROSSING_BYTES);
+        store.set_hostcall_fuel(limits::CONTROL_BYTES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|mut store| store.data_mut().usage.tick());
         let exports = witness.watch("start", limits::BRIEF, code.instantiate_async(&mut store)).await?;
@@ -105,6 +109,19 @@ impl Instance {
 }
 
 impl Witness {
+    /// The `secrets` are kept out of all that the instance says.
+    pub fn new(connector: &str, mut secrets: Vec<String>) -> Witness {
+        secrets.retain(|secret| secret.len() >= limits::MIN_SCRUBBED_BYTES);
+        Witness { connector: connector.to_owned(), stderr: Stderr::new(connector, secrets.clone()), secrets }
+    }
+
+    /// A fault goes into every report to the control plane, so it is cut to size.
+    pub fn hear(&self, side: &str, Fault { class, code, message, advice }: Fault) -> Fault {
+        let tidy = |text: String| format!("{:.1$}", scrub(text, &self.secrets), limits::FAULT_CHARS);
+        let code = format!("{:.64}", scrub(code, &self.secrets)).replace(|c: char| !c.is_ascii_graphic(), "-");
+        Fault { class, code, message: format!("{side}: {}", tidy(message)), advice: advice.map(tidy) }
+    }
+
     pub async fn watch<T>(
         &self,
         name: &str,
@@ -122,8 +139,12 @@ impl Witness {
         let connector = &self.connector;
         let fault = match (trap.downcast_ref::<Violation>(), self.stderr.panic_message()) {
             (Some(violation), _) => violation.fault(connector),
+            _ if matches!(trap.downcast_ref(), Some(ResourceTableError::Full)) => Violation::Handles.fault(connector),
+            _ if trap.root_cause().to_string().contains("fuel allocated for hostcalls") => {
+                Violation::Crossing.fault(connector)
+            }
             (None, Some(panic)) => {
-                Fault::needs_operator("plugin-panicked", format!("the connector {connector} panicked at {panic}"))
+                Fault::needs_operator("plugin-panicked", format!("the connector {connector} {panic}"))
             }
             (None, None) => Fault::needs_operator(
                 "plugin-crashed",

@@ -18,24 +18,24 @@ pub type WayBack = mpsc::UnboundedSender<Loan>;
 /// It lasts as long as the instance that lent.
 pub struct Shelf(tokio::sync::Mutex<mpsc::UnboundedReceiver<Loan>>);
 
-/// By names that cannot be guessed.
+/// By scope, and by a name that cannot be guessed.
 #[derive(Default)]
-pub struct Shelves(Mutex<HashMap<String, Weak<Shelf>>>);
+pub struct Shelves(Mutex<HashMap<(String, String), Weak<Shelf>>>);
 
 impl Shelves {
-    pub fn lend(&self, streams: Vec<Box<dyn Stream>>) -> (String, Arc<Shelf>) {
+    pub fn lend(&self, scope: &str, streams: Vec<Box<dyn Stream>>) -> (String, Arc<Shelf>) {
         let (way_back, waiting) = mpsc::unbounded_channel();
         streams.into_iter().for_each(|stream| give_back(stream, way_back.clone()));
         let (name, shelf) = (hex::encode(rand::random::<[u8; 16]>()), Arc::new(Shelf(waiting.into())));
         let mut shelves = self.0.lock().expect("no panic under the lock");
         shelves.retain(|_, shelf| shelf.strong_count() > 0);
-        shelves.insert(name.clone(), Arc::downgrade(&shelf));
+        shelves.insert((scope.to_owned(), name.clone()), Arc::downgrade(&shelf));
         (name, shelf)
     }
 
     /// None once the lender or all of its connections are gone.
-    pub async fn borrow(&self, name: &str) -> Option<Loan> {
-        let shelf = self.0.lock().expect("no panic under the lock").get(name)?.upgrade()?;
+    pub async fn borrow(&self, scope: String, name: String) -> Option<Loan> {
+        let shelf = self.0.lock().expect("no panic under the lock").get(&(scope, name))?.upgrade()?;
         shelf.0.lock().await.recv().await
     }
 }

@@ -22,12 +22,18 @@ pub const LENGTHY: Duration = Duration::from_secs(24 * 3600);
 /// The largest value is held several times over, once as hexadecimal text.
 const MEMORY_BYTES: usize = 3 << 30;
 const TABLE_ELEMENTS: usize = 1 << 20;
-/// What one call may hand to the host.
-pub const CROSSING_BYTES: usize = 1 << 30;
+/// What one call may hand to the host. A guest can point many times at the same bytes, so its own size is no bound.
+pub const ROWS_BYTES: usize = 1 << 30;
+/// The same for a plugin's call that carries no rows.
+pub const CONTROL_BYTES: usize = 32 << 20;
+pub const FAULT_CHARS: usize = 60_000;
+/// Hiding a shorter secret would garble messages, and so give it away.
+pub const MIN_SCRUBBED_BYTES: usize = 6;
 pub const HANDLES: usize = 1024;
 pub const SOCKETS: usize = 16;
 
 pub const OUT_OF_MEMORY: &str = "plugin-memory";
+pub const KILLED: &str = "plugin-killed";
 
 /// Raised as a trap, so the guest cannot catch it.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +49,14 @@ pub enum Violation {
     Budget(Shortfall),
     #[error("reached for {0}, which it is not granted")]
     Denied(String),
+    #[error("holds more than {HANDLES} handles")]
+    Handles,
+    #[error("handed over more in one call than the host takes")]
+    Crossing,
+    #[error("has SQLite hold more than its share of memory")]
+    SqliteMemory,
+    #[error("was killed, as the test asked")]
+    Killed,
 }
 
 impl Violation {
@@ -50,11 +64,12 @@ impl Violation {
         let message = format!("the connector {connector} {self}");
         match self {
             Violation::Compute => Fault::needs_operator("plugin-timeout", message),
-            Violation::Memory => Fault::needs_operator(OUT_OF_MEMORY, message),
+            Violation::Killed => Fault::transient(KILLED, message),
+            Violation::Memory | Violation::Crossing | Violation::SqliteMemory => Fault::needs_operator(OUT_OF_MEMORY, message),
             Violation::Budget(_) => Fault::needs_operator(OUT_OF_MEMORY, message).with_advice(
                 "A very large value takes about seven times its size. Raise --memory-limit, and start the pipeline again.",
             ),
-            Violation::Denied(_) => {
+            Violation::Denied(_) | Violation::Handles => {
                 Fault { class: FaultClass::Denied, ..Fault::needs_operator("plugin-denied", message) }
             }
         }
@@ -67,15 +82,33 @@ pub struct Usage {
     pub memory_bytes: usize,
     table_elements: usize,
     busy_ticks: u32,
+    /// How many more times it may use a capability before it is killed.
+    pub steps_left: Option<u32>,
 }
 
 impl Usage {
     pub fn new(allowance: Arc<Allowance>) -> Usage {
-        Usage { allowance, memory_bytes: 0, table_elements: 0, busy_ticks: 0 }
+        Usage { allowance, memory_bytes: 0, table_elements: 0, busy_ticks: 0, steps_left: None }
     }
 
     pub fn restart_compute_clock(&mut self) {
         self.busy_ticks = 0;
+    }
+
+    /// Comes before each use of a capability.
+    pub fn step(&mut self) -> Result<(), Violation> {
+        self.restart_compute_clock();
+        self.steps_left = self.steps_left.map(|left| left.checked_sub(1).ok_or(Violation::Killed)).transpose()?;
+        Ok(())
+    }
+
+    pub fn limit_bytes(&self) -> usize {
+        self.allowance.budget.limit_bytes as usize
+    }
+
+    /// What a plugin may hand over in a call with rows.
+    pub fn bulk_bytes(&self) -> usize {
+        ROWS_BYTES.min(self.limit_bytes() / 4)
     }
 
     pub fn tick(&mut self) -> wasmtime::Result<UpdateDeadline> {

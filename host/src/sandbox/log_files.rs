@@ -30,7 +30,7 @@ impl Host for Guest {
 
 impl Guest {
     async fn ask(&mut self, request: Request) -> Answer<Reply> {
-        self.usage.restart_compute_clock();
+        self.usage.step()?;
         let reader = self.log_files.as_mut().ok_or_else(|| Violation::Denied("log files".to_owned()))?;
         Ok(reader.ask(request).await.map_err(Into::into))
     }

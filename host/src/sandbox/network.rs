@@ -56,15 +56,15 @@ impl Host for Guest {
     async fn lend(&mut self, sockets: Vec<Resource<Socket>>) -> wasmtime::Result<String> {
         let streams = sockets.into_iter().map(|socket| Ok(self.take_back(socket)?.stream));
         let streams = streams.collect::<wasmtime::Result<_>>()?;
-        let (name, shelf) = self.grant()?.shelves.lend(streams);
+        let (name, shelf) = self.grant().map(|grant| grant.shelves.lend(&grant.scope, streams))?;
         self.shelf = Some(shelf);
         Ok(name)
     }
 
     async fn borrow_socket(&mut self, name: String) -> Answer<Resource<Socket>> {
         self.require_room()?;
-        let shelves = self.grant()?.shelves.clone();
-        match shelves.borrow(&name).await {
+        let (shelves, scope) = self.grant().map(|grant| (grant.shelves.clone(), grant.scope.clone()))?;
+        match shelves.borrow(scope, name).await {
             Some(Loan { stream, way_back }) => self.hand_over(stream, Some(way_back)),
             None => {
                 Ok(Err(Fault::transient("snapshot-lost", "the connections that held the snapshot are gone").into()))
@@ -113,7 +113,7 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
 
 impl HostSocket for Guest {
     async fn read(&mut self, socket: Resource<Socket>, wait_ms: Option<u32>) -> Answer<Option<Vec<u8>>> {
-        self.usage.restart_compute_clock();
+        self.usage.step()?;
         let Socket { stream, buffer, .. } = self.handles.get_mut(&socket)?;
         buffer.clear();
         let read = match wait_ms {
@@ -129,13 +129,17 @@ impl HostSocket for Guest {
     }
 
     async fn write(&mut self, socket: Resource<Socket>, bytes: Vec<u8>) -> Answer<()> {
-        self.usage.restart_compute_clock();
+        self.usage.step()?;
         let stream = &mut self.handles.get_mut(&socket)?.stream;
         let written = async {
             stream.write_all(&bytes).await?;
             stream.flush().await
         };
         Ok(written.await.map_err(lost))
+    }
+
+    async fn write_text(&mut self, socket: Resource<Socket>, text: String) -> Answer<()> {
+        self.write(socket, text.into()).await
     }
 
     async fn start_tls(&mut self, socket: Resource<Socket>, options: TlsOptions) -> Answer<Option<Vec<u8>>> {

@@ -2,25 +2,34 @@
 
 use std::sync::Arc;
 
+use sqlflow_control::plugin::Capability;
 use sqlflow_control::status::Fault;
 
+use super::batches::Shown;
 use super::folder::Folder;
-use super::instance::{Grant, Instance};
-use super::limits::{BRIEF, LENGTHY, ROUTINE};
+use super::instance::{Grant, Instance, Witness};
+use super::limits::{BRIEF, CONTROL_BYTES, LENGTHY, ROUTINE, ROWS_BYTES};
 use super::model::{
     Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rhythm, Rows, Sample,
-    Snapshot, SourceSettings, Table, TableId, TargetSettings, Transaction,
+    Snapshot, SourceContext, Table, TableId, TargetContext, Transaction,
 };
 use super::sqlite::SqliteFile;
-use super::{Capability, Connector};
+use super::{Connector, customs};
 use crate::file_access::FileAccess;
 use crate::log_files::LogReader;
-use crate::memory::{Allowance, MIB};
+use crate::memory::{Allowance, MIB, ORDINARY_GUEST_BYTES};
 
 const SWOLLEN_BYTES: u64 = 24 * MIB;
 
 pub trait Role {
     fn memory_bytes(&self) -> u64;
+
+    fn is_plugin(&self) -> bool;
+
+    /// Some languages' runtimes leak, so a plugin that is past its share is renewed without waiting for a quiet moment.
+    fn has_outgrown_its_share(&self, opened_bytes: u64) -> bool {
+        self.is_plugin() && self.memory_bytes() > ORDINARY_GUEST_BYTES && self.has_swollen(opened_bytes)
+    }
 
     /// An instance's memory never shrinks, so the only way to get it back is to open another.
     fn has_swollen(&self, opened_bytes: u64) -> bool {
@@ -28,55 +37,195 @@ pub trait Role {
     }
 }
 
-pub struct Source(Instance);
-pub struct Target(Instance);
+pub struct Source {
+    seat: Seat,
+    /// The included tables, and the excluded.
+    patterns: [Vec<String>; 2],
+    /// What `next_rows` and `next_changes` are checked against.
+    chunk: Option<Table>,
+    stream: Option<customs::Tables>,
+}
 
-impl Source {
-    pub fn grant_log_files(&mut self, reader: LogReader) {
-        self.0.store.data_mut().log_files = Some(reader);
-    }
+pub struct Target {
+    seat: Seat,
+}
+
+struct Seat {
+    instance: Instance,
+    dialect: String,
+    /// A built-in connector is spared the checks that cost time.
+    is_checked: bool,
 }
 
 impl Connector {
     pub async fn open_source(
         &self,
-        settings: &SourceSettings,
+        context: &SourceContext,
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Source, Fault> {
-        let mut source = Source(self.instantiate(&settings.endpoint, files, memory).await?);
-        source.open(settings).await.map(|()| source)
+        let seat = self.seat(&context.pipeline, &context.endpoint, false, files, memory).await?;
+        let mut source = Source {
+            seat,
+            patterns: [context.tables.clone(), context.excluded_tables.clone()],
+            chunk: None,
+            stream: None,
+        };
+        source.open(context).await.map(|()| source)
     }
 
     pub async fn open_target(
         &self,
-        settings: &TargetSettings,
+        context: &TargetContext,
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Target, Fault> {
-        let mut target = Target(self.instantiate(&settings.endpoint, files, memory).await?);
-        if self.descriptor.capabilities.contains(&Capability::Folder) {
-            target.0.store.data_mut().folder = Some(Folder::new(&settings.endpoint.path));
-        }
-        target.open(settings).await.map(|()| target)
+        let mut target = Target { seat: self.seat(&context.pipeline, &context.endpoint, true, files, memory).await? };
+        target.open(context).await.map(|()| target)
     }
 
-    async fn instantiate(
+    /// A URL grants its host or its path, and never both: a database's name must not be taken for a folder.
+    async fn seat(
         &self,
+        pipeline: &str,
         endpoint: &Endpoint,
+        is_target: bool,
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
-    ) -> Result<Instance, Fault> {
-        let granted = self.descriptor.capabilities.contains(&Capability::Network).then(|| Grant {
-            endpoint: endpoint.clone(),
-            files,
-            shelves: self.shelves.clone(),
-        });
-        let mut instance = Instance::new(self.compiled().await?, &self.descriptor.name, granted, memory).await?;
-        if self.descriptor.capabilities.contains(&Capability::Sqlite) {
-            instance.store.data_mut().sqlite = Some(SqliteFile::new(&endpoint.path, self.shared_files.clone()));
+    ) -> Result<Seat, Fault> {
+        let Endpoint { host, port, path, password, parameters, .. } = endpoint;
+        let secret_values = parameters.iter().filter(|(name, _)| self.form.is_secret(name)).map(|(_, value)| value);
+        let secrets = secret_values.chain(password).filter(|_| !self.is_built_in()).cloned().collect();
+        let mut instance = Instance::new(&self.code, Witness::new(&self.manifest.name, secrets), memory).await?;
+
+        let (guest, scope) = (instance.store.data_mut(), format!("{pipeline} {host:?} {port:?} {path}"));
+        let is_granted = |asked| self.manifest.asks_for(asked) && host.is_some() == (asked == Capability::Network);
+        guest.folder = is_granted(Capability::Folder).then(|| Folder::new(path, is_target));
+        guest.sqlite =
+            is_granted(Capability::Sqlite).then(|| SqliteFile::new(path, scope.clone(), self.shared_files.clone()));
+        let grant = || Grant { endpoint: endpoint.clone(), files, shelves: self.shelves.clone(), scope };
+        guest.granted = is_granted(Capability::Network).then(grant);
+        Ok(Seat { instance, dialect: self.manifest.name.clone(), is_checked: !self.is_built_in() })
+    }
+}
+
+impl Source {
+    pub fn grant_log_files(&mut self, reader: LogReader) {
+        self.seat.instance.store.data_mut().log_files = Some(reader);
+    }
+
+    /// Even if it is built in.
+    pub fn checked(mut self) -> Source {
+        self.seat.is_checked = true;
+        self
+    }
+
+    pub async fn discover(&mut self) -> Result<Catalog, Fault> {
+        let mut catalog = self.unchecked_discover().await?;
+        if self.seat.is_checked {
+            customs::catalog(&catalog, &self.seat.dialect).map_err(|why| customs::refusal("source", why))?;
+            customs::keep_chosen(&mut catalog, &self.patterns[0], &self.patterns[1]);
         }
-        Ok(instance)
+        if catalog.tables.is_empty() {
+            return Err(Fault::needs_operator("no-such-table", "source: there is no table to replicate")
+                .with_advice("Check the URL, `tables` and `exclude_tables`."));
+        }
+        Ok(catalog)
+    }
+
+    pub async fn sample_rows(&mut self, table: &Table) -> Result<Sample, Fault> {
+        let mut sample = self.unchecked_sample_rows(table).await?;
+        self.take_rows(Some(table), sample.rows.as_mut()).map(|()| sample)
+    }
+
+    pub async fn open_chunk(&mut self, snapshot: &Snapshot, table: &Table, chunk: &str) -> Result<Order, Fault> {
+        self.chunk = self.seat.is_checked.then(|| table.clone());
+        self.unchecked_open_chunk(snapshot, table, chunk).await
+    }
+
+    pub async fn next_rows(&mut self) -> Result<Option<Rows>, Fault> {
+        let mut rows = self.unchecked_next_rows().await?;
+        self.take_rows(self.chunk.as_ref(), rows.as_mut()).map(|()| rows)
+    }
+
+    pub async fn open_stream(&mut self, catalog: &Catalog, start: &Position, is_main: bool) -> Result<(), Fault> {
+        self.stream = self.seat.is_checked.then(|| customs::Tables::of(catalog));
+        self.unchecked_open_stream(catalog, start, is_main).await
+    }
+
+    pub async fn next_changes(&mut self, wait_ms: u32) -> Result<Option<ChangeBatch>, Fault> {
+        let mut batch = self.unchecked_next_changes(wait_ms).await?;
+        if let Some((tables, batch)) = self.stream.as_mut().zip(batch.as_mut()) {
+            if let Changes::Rows(parts) = &mut batch.changes {
+                parts.iter_mut().for_each(|part| self.seat.shown().fill(part.table, &mut part.rows));
+            }
+            tables.follow(batch).map_err(|why| customs::refusal("source", why))?;
+        }
+        Ok(batch)
+    }
+
+    fn take_rows(&self, table: Option<&Table>, rows: Option<&mut Rows>) -> Result<(), Fault> {
+        let Some((table, rows)) = table.zip(rows).filter(|_| self.seat.is_checked) else { return Ok(()) };
+        self.seat.shown().fill(table.id, rows);
+        customs::rows(table, rows).map_err(|why| customs::refusal("source", why))
+    }
+}
+
+impl Target {
+    pub async fn adopt(&mut self, catalog: &Catalog) -> Result<Catalog, Fault> {
+        let adopted = self.unchecked_adopt(catalog).await?;
+        let verdict = if self.seat.is_checked { customs::catalog(&adopted, &self.seat.dialect) } else { Ok(()) };
+        verdict.map(|()| adopted).map_err(|why| customs::refusal("target", why))
+    }
+
+    pub async fn write_rows(&mut self, table: TableId, rows: &Rows) -> Result<(), Fault> {
+        self.seat.show([(table, rows)]);
+        self.unchecked_write_rows(table, rows).await
+    }
+
+    pub async fn apply(&mut self, transactions: &[Transaction], changes: &Changes) -> Result<(), Fault> {
+        let parts = if let Changes::Rows(parts) = changes { &parts[..] } else { &[] };
+        self.seat.show(parts.iter().map(|part| (part.table, &part.rows)));
+        self.unchecked_apply(transactions, changes).await
+    }
+
+    pub async fn read_back(&mut self, table: TableId) -> Result<Option<Rows>, Fault> {
+        let mut rows = self.unchecked_read_back(table).await?;
+        rows.iter_mut().for_each(|rows| self.seat.shown().fill(table, rows));
+        Ok(rows)
+    }
+
+    /// Ends the instance, with the code [`KILLED`](super::KILLED), once it has used its capabilities so many more times.
+    pub fn kill_after(&mut self, steps: u32) {
+        self.seat.instance.store.data_mut().usage.steps_left = Some(steps);
+    }
+}
+
+impl Seat {
+    fn shown(&self) -> &Shown {
+        &self.instance.store.data().shown
+    }
+
+    /// For the call that follows.
+    fn show<'a>(&mut self, batches: impl IntoIterator<Item = (TableId, &'a Rows)>) {
+        let shown = &mut self.instance.store.data_mut().shown;
+        shown.clear();
+        batches.into_iter().for_each(|(table, rows)| shown.keep(table, rows));
+    }
+
+    fn begin_call(&mut self, name: &str) {
+        const WITH_ROWS: [&str; 7] =
+            ["next_rows", "next_changes", "sample_rows", "write_rows", "apply", "commit", "read_back"];
+        if !["write_rows", "apply"].contains(&name) {
+            self.show([]);
+        }
+        let store = &mut self.instance.store;
+        store.data_mut().usage.restart_compute_clock();
+        store.set_hostcall_fuel(match self.is_checked {
+            false => ROWS_BYTES,
+            true if WITH_ROWS.contains(&name) => store.data().usage.bulk_bytes(),
+            true => CONTROL_BYTES,
+        });
     }
 }
 
@@ -87,26 +236,29 @@ macro_rules! calls {
     ) => {
         impl Role for $role {
             fn memory_bytes(&self) -> u64 {
-                self.0.store.data().usage.memory_bytes as u64
+                self.seat.instance.store.data().usage.memory_bytes as u64
+            }
+
+            fn is_plugin(&self) -> bool {
+                self.seat.is_checked
             }
         }
 
         impl $role {$(
             pub async fn $name(&mut self, $($argument: $type),*) -> Result<$output, Fault> {
-                let Instance { store, exports, witness } = &mut self.0;
-                store.data_mut().usage.restart_compute_clock();
-                let outcome = witness.watch(stringify!($name), $limit, exports.$interface().$call(store, $($argument),*));
-                outcome.await.and_then(|answer| Ok(answer?)).map_err(|fault| {
-                    Fault { message: format!("{}: {}", $side, fault.message), ..fault }
-                })
+                let name = stringify!($call).trim_start_matches("call_");
+                self.seat.begin_call(name);
+                let Instance { store, exports, witness } = &mut self.seat.instance;
+                let outcome = witness.watch(name, $limit, exports.$interface().$call(store, $($argument),*)).await;
+                outcome.and_then(|answer| Ok(answer?)).map_err(|fault| witness.hear($side, fault))
             }
         )*}
     };
 }
 
 calls! { Source, "source", sqlflow_connector_source:
-    BRIEF open = call_open(settings: &SourceSettings) -> ();
-    LENGTHY discover = call_discover() -> Catalog;
+    BRIEF open = call_open(context: &SourceContext) -> ();
+    LENGTHY unchecked_discover = call_discover() -> Catalog;
     ROUTINE log_folder = call_log_folder() -> String;
     LENGTHY preview = call_preview(catalog: &Catalog, lineage: Option<&str>) -> Plan;
     LENGTHY prepare = call_prepare(catalog: &Catalog, lineage: &str) -> (Snapshot, Vec<String>);
@@ -114,11 +266,11 @@ calls! { Source, "source", sqlflow_connector_source:
     ROUTINE verify = call_verify(catalog: &Catalog, start: &Position) -> ();
     LENGTHY new_snapshot = call_new_snapshot() -> Snapshot;
     LENGTHY split = call_split(table: &Table) -> Vec<String>;
-    LENGTHY open_chunk = call_open_chunk(snapshot: &Snapshot, table: &Table, chunk: &str) -> Order;
-    LENGTHY next_rows = call_next_rows() -> Option<Rows>;
-    ROUTINE open_stream = call_open_stream(catalog: &Catalog, start: &Position, is_main: bool) -> ();
-    ROUTINE next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;
-    ROUTINE sample_rows = call_sample_rows(table: &Table) -> Sample;
+    LENGTHY unchecked_open_chunk = call_open_chunk(snapshot: &Snapshot, table: &Table, chunk: &str) -> Order;
+    LENGTHY unchecked_next_rows = call_next_rows() -> Option<Rows>;
+    ROUTINE unchecked_open_stream = call_open_stream(catalog: &Catalog, start: &Position, is_main: bool) -> ();
+    ROUTINE unchecked_next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;
+    ROUTINE unchecked_sample_rows = call_sample_rows(table: &Table) -> Sample;
     ROUTINE keep_alive = call_keep_alive() -> ();
     ROUTINE measure_log = call_measure_log(applied: Order) -> Option<LogUsage>;
     ROUTINE release = call_release(through: &Position) -> ();
@@ -128,16 +280,16 @@ calls! { Source, "source", sqlflow_connector_source:
 }
 
 calls! { Target, "target", sqlflow_connector_target:
-    BRIEF open = call_open(settings: &TargetSettings) -> ();
+    BRIEF open = call_open(context: &TargetContext) -> ();
     BRIEF commit_rhythm = call_commit_rhythm() -> Option<Rhythm>;
-    ROUTINE adopt = call_adopt(catalog: &Catalog) -> Catalog;
+    ROUTINE unchecked_adopt = call_adopt(catalog: &Catalog) -> Catalog;
     ROUTINE checkpoint = call_checkpoint() -> Vec<(String, String)>;
     LENGTHY preview = call_preview(catalog: &Catalog, replace_rows: bool) -> Plan;
     LENGTHY claim = call_claim(edits: &[Edit]) -> u64;
     LENGTHY prepare = call_prepare(catalog: &Catalog) -> ();
     ROUTINE join = call_join(epoch: u64, catalog: &Catalog) -> ();
-    LENGTHY write_rows = call_write_rows(table: TableId, rows: &Rows) -> ();
-    LENGTHY apply = call_apply(transactions: &[Transaction], changes: &Changes) -> ();
+    LENGTHY unchecked_write_rows = call_write_rows(table: TableId, rows: &Rows) -> ();
+    LENGTHY unchecked_apply = call_apply(transactions: &[Transaction], changes: &Changes) -> ();
     LENGTHY commit = call_commit(edits: &[Edit]) -> ();
     LENGTHY rollback = call_rollback() -> ();
     LENGTHY missing_indexes = call_missing_indexes(table: TableId) -> Vec<String>;
@@ -146,4 +298,5 @@ calls! { Target, "target", sqlflow_connector_target:
     LENGTHY finish_load = call_finish_load() -> Vec<String>;
     LENGTHY cutover = call_cutover(counters: &[Counter]) -> Vec<String>;
     LENGTHY forget = call_forget() -> ();
+    ROUTINE unchecked_read_back = call_read_back(table: TableId) -> Option<Rows>;
 }

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -12,7 +13,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, InterruptHandle, OpenFlags, ffi};
+use rusqlite::{Connection, OpenFlags, ffi};
 use sqlflow_batch::loose::Cell;
 use sqlflow_control::status::Fault;
 use tokio::task::spawn_blocking;
@@ -26,6 +27,9 @@ use super::network::Answer;
 const BUSY_STEP: Duration = Duration::from_millis(1);
 const BUSY_STEPS: i32 = 250;
 const MAX_RESULT_BYTES: usize = 64 << 20;
+/// Of pages, which include those of temporary tables.
+const MAX_CACHED_BYTES: usize = 128 << 20;
+const STEPS_BETWEEN_LOOKS: i32 = 100_000;
 /// Some others name folders, or change the whole process.
 const PRAGMAS: [&str; 16] = [
     "analysis_limit",
@@ -46,21 +50,22 @@ const PRAGMAS: [&str; 16] = [
     "user_version",
 ];
 
-/// By names that cannot be guessed.
+/// By scope, and by a name that cannot be guessed.
 #[derive(Default)]
 pub struct Shared(Mutex<HashMap<String, Weak<Mutex<Connection>>>>);
 
 pub struct SqliteFile {
     path: PathBuf,
+    scope: String,
     shared: Arc<Shared>,
     connection: Option<Arc<Mutex<Connection>>>,
-    /// None once others may be using the connection.
-    interrupter: Option<InterruptHandle>,
+    /// Set when the instance ends, which stops a statement of its that is still running.
+    has_ended: Arc<AtomicBool>,
 }
 
 impl SqliteFile {
-    pub fn new(path: &str, shared: Arc<Shared>) -> Self {
-        Self { path: path.into(), shared, connection: None, interrupter: None }
+    pub fn new(path: &str, scope: String, shared: Arc<Shared>) -> Self {
+        Self { path: path.into(), scope, shared, connection: None, has_ended: Arc::default() }
     }
 
     fn connection(&self) -> Result<Arc<Mutex<Connection>>, Violation> {
@@ -70,24 +75,23 @@ impl SqliteFile {
 
 impl Drop for SqliteFile {
     fn drop(&mut self) {
-        self.interrupter.iter().for_each(InterruptHandle::interrupt);
+        self.has_ended.store(true, Ordering::Relaxed);
     }
 }
 
 impl Guest {
     fn sqlite(&mut self) -> Result<&mut SqliteFile, Violation> {
-        self.usage.restart_compute_clock();
+        self.usage.step()?;
         self.sqlite.as_mut().ok_or_else(|| Violation::Denied("a SQLite file".to_owned()))
     }
 }
 
 impl Host for Guest {
     async fn open(&mut self, access: Access) -> Answer<Option<String>> {
-        let file = self.sqlite()?;
+        let (heap_bytes, file) = (self.usage.limit_bytes() / 2, self.sqlite()?);
         let path = file.path.clone();
-        Ok(match spawn_blocking(move || open(&path, access)).await? {
+        Ok(match spawn_blocking(move || open(&path, access, heap_bytes)).await? {
             Ok(opened) => Ok(opened.map(|(connection, identity)| {
-                file.interrupter = Some(connection.get_interrupt_handle());
                 file.connection = Some(Arc::new(connection.into()));
                 identity
             })),
@@ -105,36 +109,43 @@ impl Host for Guest {
         parameters: Vec<u8>,
         max_bytes: u32,
     ) -> wasmtime::Result<Result<Outcome, Failure>> {
-        let connection = self.sqlite()?.connection()?;
+        let file = self.sqlite()?;
+        let (connection, has_ended) = (file.connection()?, file.has_ended.clone());
         let work = move || {
-            let connection = connection.lock().expect("no panic under the lock");
+            let mut connection = connection.lock().expect("no panic under the lock");
             let mut outcome = Outcome { cells: Vec::new(), columns: 0, is_cut: false, changes: Vec::new() };
-            match run(&connection, &sql, &parameters, MAX_RESULT_BYTES.min(max_bytes as usize), &mut outcome) {
-                Ok(()) => Ok(outcome),
-                Err(error) => Err(failure(&error, outcome.changes.len())),
+            let ran = connection
+                .progress_handler(STEPS_BETWEEN_LOOKS, Some(move || has_ended.load(Ordering::Relaxed)))
+                .and_then(|()| {
+                    run(&connection, &sql, &parameters, MAX_RESULT_BYTES.min(max_bytes as usize), &mut outcome)
+                });
+            match ran.map_err(|error| failure(&error, outcome.changes.len())) {
+                Err(failure) if i32::from(failure.code) == ffi::SQLITE_NOMEM => Err(Violation::SqliteMemory),
+                _ if cached_bytes(&connection) > MAX_CACHED_BYTES => Err(Violation::SqliteMemory),
+                ran => Ok(ran.map(|()| outcome)),
             }
         };
-        Ok(spawn_blocking(work).await?)
+        Ok(spawn_blocking(work).await??)
     }
 
     async fn share(&mut self) -> wasmtime::Result<String> {
         let (file, name) = (self.sqlite()?, hex::encode(rand::random::<[u8; 16]>()));
         let mut shared = file.shared.0.lock().expect("no panic under the lock");
         shared.retain(|_, connection| connection.strong_count() > 0);
-        shared.insert(name.clone(), Arc::downgrade(&file.connection()?));
-        file.interrupter = None;
+        shared.insert(format!("{name} {}", file.scope), Arc::downgrade(&file.connection()?));
         Ok(name)
     }
 
     async fn join(&mut self, name: String) -> wasmtime::Result<bool> {
         let file = self.sqlite()?;
+        let name = format!("{name} {}", file.scope);
         let found = file.shared.0.lock().expect("no panic under the lock").get(&name).and_then(Weak::upgrade);
-        Ok(found.map(|connection| (file.connection, file.interrupter) = (Some(connection), None)).is_some())
+        Ok(found.map(|connection| file.connection = Some(connection)).is_some())
     }
 }
 
 /// Only SQLite may open the file: closing any other descriptor of it would drop this process's locks.
-fn open(path: &Path, access: Access) -> anyhow::Result<Option<(Connection, String)>> {
+fn open(path: &Path, access: Access, heap_bytes: usize) -> anyhow::Result<Option<(Connection, String)>> {
     let flags = match access {
         Access::Read => OpenFlags::SQLITE_OPEN_READ_ONLY,
         Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
@@ -147,6 +158,8 @@ fn open(path: &Path, access: Access) -> anyhow::Result<Option<(Connection, Strin
     }
     let mut connection = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
+    // For the whole process, since SQLite has no limit for one connection.
+    connection.pragma_update(None, "hard_heap_limit", heap_bytes as i64)?;
     // VACUUM INTO attaches too.
     connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
     connection.authorizer(Some(|context: AuthContext<'_>| match context.action {
@@ -209,6 +222,16 @@ fn run(
     }
 }
 
+fn cached_bytes(connection: &Connection) -> usize {
+    let (mut now, mut highest) = (0, 0);
+    #[expect(unsafe_code, reason = "rusqlite has no such call")]
+    // SAFETY: the connection is open and locked by the caller, and both pointers are to live integers.
+    unsafe {
+        ffi::sqlite3_db_status(connection.handle(), ffi::SQLITE_DBSTATUS_CACHE_USED, &mut now, &mut highest, 0);
+    }
+    now as u32 as usize
+}
+
 fn failure(error: &rusqlite::Error, run: usize) -> Failure {
     let (code, message) = match error {
         // Its own text repeats the whole statement.
@@ -225,7 +248,7 @@ mod tests {
     #[test]
     fn no_statement_reaches_another_file() {
         let dir = tempfile::tempdir().unwrap();
-        let (connection, _) = open(&dir.path().join("own.db"), Access::Create).unwrap().unwrap();
+        let (connection, _) = open(&dir.path().join("own.db"), Access::Create, 1 << 30).unwrap().unwrap();
         connection.execute_batch("CREATE TABLE t (a)").unwrap();
         let other = dir.path().join("other.db").display().to_string();
         for sql in [

@@ -13,29 +13,29 @@ mod tokens;
 mod wire;
 
 use sqlflow_sdk::{
-    Capability, CaptureMode, Connector, Descriptor, Result, Scheme, Source, SourceSettings, Target, TargetSettings,
+    Capability, CaptureMode, Connector, Descriptor, Result, Source, SourceContext, Target, TargetContext,
 };
 
 pub struct Mysql;
 
 impl Connector for Mysql {
+    type Settings = wire::Parameters;
+
     fn describe() -> Descriptor {
-        Descriptor {
-            name: "mysql".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            schemes: ["mysql", "mariadb"].map(|name| Scheme { name: name.into(), default_port: Some(3306) }).into(),
-            capture_modes: vec![CaptureMode::Log, CaptureMode::LogFiles, CaptureMode::None],
-            settings_schema: wire::PARAMETERS.schema(),
-            capabilities: vec![Capability::Network, Capability::LogFiles],
-        }
+        let descriptor =
+            Descriptor::new(native::DIALECT, env!("CARGO_PKG_VERSION")).server(&["mysql", "mariadb"], 3306);
+        let capture_modes = [CaptureMode::Log, CaptureMode::LogFiles, CaptureMode::None];
+        descriptor.source(&capture_modes).target().needs(Capability::LogFiles)
     }
 
-    fn open_source(settings: SourceSettings) -> Result<Box<dyn Source>> {
-        Ok(Box::new(source::MysqlSource::open(settings)?))
+    fn open_source(context: SourceContext, parameters: wire::Parameters) -> Result<Box<dyn Source>> {
+        let settings = wire::Settings::new(&context.endpoint, parameters)?;
+        Ok(Box::new(source::MysqlSource::open(context, settings)?))
     }
 
-    fn open_target(settings: TargetSettings) -> Result<Box<dyn Target>> {
-        Ok(Box::new(target::MysqlTarget::open(settings)?))
+    fn open_target(context: TargetContext, parameters: wire::Parameters) -> Result<Box<dyn Target>> {
+        let settings = wire::Settings::new(&context.endpoint, parameters)?;
+        Ok(Box::new(target::MysqlTarget::open(context.pipeline, &settings)?))
     }
 }
 

@@ -8,26 +8,22 @@ mod lookup;
 mod state;
 mod target;
 
-use sqlflow_sdk::{Capability, Connector, Descriptor, Fault, Result, Scheme, Target, TargetSettings};
+use sqlflow_sdk::{Capability, Connector, Descriptor, Fault, Result, Target, TargetContext};
 
 const DIALECT: &str = "parquet";
 
 pub struct Parquet;
 
 impl Connector for Parquet {
+    type Settings = target::Settings;
+
     fn describe() -> Descriptor {
-        Descriptor {
-            name: DIALECT.into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            schemes: vec![Scheme { name: DIALECT.into(), default_port: None }],
-            capture_modes: Vec::new(),
-            settings_schema: target::PARAMETERS.schema(),
-            capabilities: vec![Capability::Folder],
-        }
+        let descriptor = Descriptor::new(DIALECT, env!("CARGO_PKG_VERSION"));
+        descriptor.example_url("parquet:/data/lake?file_size=64MiB&file_age=30s").target().needs(Capability::Folder)
     }
 
-    fn open_target(settings: TargetSettings) -> Result<Box<dyn Target>> {
-        Ok(Box::new(target::ParquetTarget::open(settings)?))
+    fn open_target(context: TargetContext, settings: Self::Settings) -> Result<Box<dyn Target>> {
+        Ok(Box::new(target::ParquetTarget::open(context, settings)?))
     }
 }
 

@@ -13,6 +13,7 @@ pub enum Wanted<'a> {
     /// Their identities, and their first values in order if those are all signed integers.
     Keys(HashSet<Vec<u8>>, Option<Vec<i64>>),
     Matches(&'a Search<'a>),
+    All,
 }
 
 impl Wanted<'_> {
@@ -57,6 +58,7 @@ impl Finds<'_> {
             let operation = probe(row, 0);
             let is_wanted = operation != Value::Text("delete")
                 && match self.wanted {
+                    Wanted::All => true,
                     Wanted::Keys(keys, _) => keys.contains(&key()),
                     Wanted::Matches(search) => {
                         search.matching(|place| probe(row, 1 + self.identity_width + place)).is_some()

@@ -53,11 +53,7 @@ impl State {
     }
 
     pub fn require_epoch(&self, epoch: u64) -> Result<()> {
-        if self.epoch == epoch {
-            return Ok(());
-        }
-        Err(Fault::needs_operator("fenced", "another copy of this pipeline has taken over the target, or it was reset")
-            .advise("Run only one copy. Starting this one again takes the target back."))
+        if self.epoch == epoch { Ok(()) } else { Err(Fault::fenced()) }
     }
 
     fn carry_out(&mut self) -> Result<()> {
@@ -99,10 +95,7 @@ impl Store {
             let mut state = State { format: FORMAT, ..self.read()? };
             state.carry_out()?;
             let outcome = change(&mut state)?;
-            let draft = format!("{}.new", self.path());
-            folder::remove(&draft)?;
-            folder::append(&draft, native::encode(&state).as_bytes(), true)?;
-            folder::rename(&draft, &self.path())?;
+            folder::replace(&self.path(), native::encode(&state).as_bytes())?;
             state.carry_out().map(|()| outcome)
         })
     }

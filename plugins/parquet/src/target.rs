@@ -15,14 +15,25 @@ use crate::history::{History, Stage};
 use crate::lookup::Wanted;
 use crate::state::{Store, published};
 
-pub const PARAMETERS: UrlParameters = UrlParameters {
-    example: "parquet:/data/lake?file_size=64MiB&file_age=30s",
-    known: &[("file_size", &[]), ("file_age", &[])],
-};
 const MIN_FILE_BYTES: u64 = 64 << 10;
 const MAX_FILE_AGE: Duration = Duration::from_secs(24 * 3600);
 /// What all tables together hold before a row group is written.
 const GROUP_BYTES: u64 = 8 << 20;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+pub struct Settings {
+    /// The size at which a file is closed.
+    file_size: String,
+    /// For how long changes gather before their files appear.
+    file_age: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { file_size: "64MiB".into(), file_age: "30s".into() }
+    }
+}
 
 pub struct ParquetTarget {
     store: Store,
@@ -45,19 +56,12 @@ struct Writer {
 }
 
 impl ParquetTarget {
-    pub fn open(TargetSettings { endpoint, pipeline }: TargetSettings) -> Result<Self> {
-        PARAMETERS.check(&endpoint)?;
-        let file_bytes =
-            endpoint.parameter("file_size").unwrap_or("64MiB").parse::<ByteSize>().ok().map(|size| size.as_u64());
-        let file_bytes = file_bytes
-            .filter(|bytes| *bytes >= MIN_FILE_BYTES)
-            .ok_or_else(|| PARAMETERS.bad_url("file_size is a size of at least 64KiB"))?;
-        let file_age = humantime::parse_duration(endpoint.parameter("file_age").unwrap_or("30s"))
-            .ok()
-            .filter(|age| *age <= MAX_FILE_AGE);
-        let file_age =
-            file_age.ok_or_else(|| PARAMETERS.bad_url("file_age is a time with its unit, of at most 24h"))?;
-        let store = Store { pipeline };
+    pub fn open(context: TargetContext, Settings { file_size, file_age }: Settings) -> Result<Self> {
+        let file_bytes = file_size.parse().ok().map(|ByteSize(bytes)| bytes).filter(|bytes| *bytes >= MIN_FILE_BYTES);
+        let file_bytes = file_bytes.ok_or_else(|| Fault::bad_url("file_size is a size of at least 64KiB"))?;
+        let file_age = humantime::parse_duration(&file_age).ok().filter(|age| *age <= MAX_FILE_AGE);
+        let file_age = file_age.ok_or_else(|| Fault::bad_url("file_age is a time with its unit, of at most 24h"))?;
+        let store = Store { pipeline: context.pipeline };
         store.read()?;
         Ok(Self { store, file_bytes, file_age, writer: None })
     }
@@ -220,14 +224,6 @@ impl Target for ParquetTarget {
         Ok(())
     }
 
-    fn missing_indexes(&mut self, _: TableId) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn build_index(&mut self, _: TableId, _: String) -> Result<()> {
-        Ok(())
-    }
-
     /// An empty table gets an empty file, so that readers find its columns.
     fn finish_table(&mut self, table: TableId) -> Result<()> {
         let (history, stage) = self.writer().history(table)?;
@@ -236,14 +232,6 @@ impl Target for ParquetTarget {
         }
         history.open_file(stage)?;
         self.commit(Vec::new())
-    }
-
-    fn finish_load(&mut self) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn cutover(&mut self, _: Vec<Counter>) -> Result<Vec<String>> {
-        Ok(Vec::new())
     }
 
     /// The epoch stays, or a later claim could give an old writer its number again.
@@ -255,6 +243,12 @@ impl Target for ParquetTarget {
             (state.epoch, state.checkpoint, state.tables) = (state.epoch + 1, BTreeMap::new(), BTreeMap::new());
             self.store.sweep()
         })
+    }
+
+    fn read_back(&mut self, table: TableId) -> Result<Option<Rows>> {
+        let mut history = History::new(self.writer().history(table)?.0.table.clone());
+        let current = history.current(&Vec::from_iter(0..history.table.columns.len()), &Wanted::All)?;
+        rows::encode(&history.table, current.to_rows()).map(Some)
     }
 }
 

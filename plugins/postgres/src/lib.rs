@@ -9,32 +9,26 @@ mod sql;
 mod target;
 mod wire;
 
-use sqlflow_sdk::{
-    Capability, CaptureMode, Connector, Descriptor, Result, Scheme, Source, SourceSettings, Target, TargetSettings,
-};
+use sqlflow_sdk::{CaptureMode, Connector, Descriptor, Result, Source, SourceContext, Target, TargetContext};
 
 pub struct Postgres;
 
 impl Connector for Postgres {
+    type Settings = wire::Parameters;
+
     fn describe() -> Descriptor {
-        Descriptor {
-            name: "postgres".into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            schemes: ["postgres", "postgresql"]
-                .map(|name| Scheme { name: name.into(), default_port: Some(5432) })
-                .into(),
-            capture_modes: vec![CaptureMode::Log, CaptureMode::None],
-            settings_schema: wire::PARAMETERS.schema(),
-            capabilities: vec![Capability::Network],
-        }
+        let descriptor = Descriptor::new(native::DIALECT, env!("CARGO_PKG_VERSION"));
+        descriptor.server(&["postgres", "postgresql"], 5432).source(&[CaptureMode::Log, CaptureMode::None]).target()
     }
 
-    fn open_source(settings: SourceSettings) -> Result<Box<dyn Source>> {
-        Ok(Box::new(source::PostgresSource::open(settings)?))
+    fn open_source(context: SourceContext, parameters: wire::Parameters) -> Result<Box<dyn Source>> {
+        let settings = wire::Settings::new(&context.endpoint, parameters)?;
+        Ok(Box::new(source::PostgresSource::open(context, settings)?))
     }
 
-    fn open_target(settings: TargetSettings) -> Result<Box<dyn Target>> {
-        Ok(Box::new(target::PostgresTarget::open(settings)?))
+    fn open_target(context: TargetContext, parameters: wire::Parameters) -> Result<Box<dyn Target>> {
+        let settings = wire::Settings::new(&context.endpoint, parameters)?;
+        Ok(Box::new(target::PostgresTarget::open(context.pipeline, &settings)?))
     }
 }
 

@@ -22,16 +22,32 @@ macro_rules! forward {
     )*};
 }
 
+/// The host takes a line's level from its first word, and adds the time.
+fn start<C: Connector>(endpoint: &Endpoint) -> Result<C::Settings> {
+    let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false);
+    lines.with_max_level(tracing::Level::DEBUG).try_init().ok();
+    settings::read(endpoint)
+}
+
+fn own<C: Connector>(catalog: Catalog) -> Catalog {
+    Catalog { dialect: C::describe().name, ..catalog }
+}
+
 impl<C: Connector> about::Guest for Adapter<C> {
     fn describe() -> Descriptor {
-        C::describe()
+        Descriptor { settings_schema: settings::schema::<C::Settings>(), ..C::describe() }
     }
 }
 
 impl<C: Connector> source::Guest for Adapter<C> {
-    fn open(settings: SourceSettings) -> Result<()> {
-        model::hide(&settings.hidden_columns);
-        C::open_source(settings).map(|source| SOURCE.set(Some(source)))
+    fn open(context: SourceContext) -> Result<()> {
+        model::hide(&context.hidden_columns);
+        let settings = start::<C>(&context.endpoint)?;
+        C::open_source(context, settings).map(|source| SOURCE.set(Some(source)))
+    }
+
+    fn discover() -> Result<Catalog> {
+        SOURCE.with_borrow_mut(|source| source.as_mut().expect("the host calls open first").discover()).map(own::<C>)
     }
 
     fn next_changes(wait_ms: u32) -> Result<Option<ChangeBatch>> {
@@ -40,7 +56,6 @@ impl<C: Connector> source::Guest for Adapter<C> {
     }
 
     forward! { SOURCE:
-        fn discover() -> Catalog;
         fn log_folder() -> String;
         fn preview(catalog: Catalog, lineage: Option<String>) -> Plan;
         fn prepare(catalog: Catalog, lineage: String) -> (Snapshot, Vec<String>);
@@ -62,13 +77,17 @@ impl<C: Connector> source::Guest for Adapter<C> {
 }
 
 impl<C: Connector> target::Guest for Adapter<C> {
-    fn open(settings: TargetSettings) -> Result<()> {
-        C::open_target(settings).map(|target| TARGET.set(Some(target)))
+    fn open(context: TargetContext) -> Result<()> {
+        let settings = start::<C>(&context.endpoint)?;
+        C::open_target(context, settings).map(|target| TARGET.set(Some(target)))
+    }
+
+    fn adopt(catalog: Catalog) -> Result<Catalog> {
+        TARGET.with_borrow_mut(|it| it.as_mut().expect("the host calls open first").adopt(catalog)).map(own::<C>)
     }
 
     forward! { TARGET:
         fn commit_rhythm() -> Option<Rhythm>;
-        fn adopt(catalog: Catalog) -> Catalog;
         fn checkpoint() -> Vec<(String, String)>;
         fn preview(catalog: Catalog, replace_rows: bool) -> Plan;
         fn claim(edits: Vec<Edit>) -> u64;
@@ -84,5 +103,6 @@ impl<C: Connector> target::Guest for Adapter<C> {
         fn finish_load() -> Vec<String>;
         fn cutover(counters: Vec<Counter>) -> Vec<String>;
         fn forget() -> ();
+        fn read_back(table: TableId) -> Option<Rows>;
     }
 }

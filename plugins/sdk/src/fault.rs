@@ -1,3 +1,5 @@
+use std::io;
+
 use crate::batch::BatchError;
 use crate::{Fault, FaultClass, TableId};
 
@@ -15,6 +17,16 @@ impl Fault {
     /// A refusal of credentials or rights.
     pub fn denied(code: &str, message: impl Into<String>) -> Self {
         Self { class: FaultClass::Denied, ..Self::needs_operator(code, message) }
+    }
+
+    pub fn bad_url(why: impl std::fmt::Display) -> Self {
+        Self::needs_operator("bad-url", format!("the URL cannot be used: {why}"))
+    }
+
+    /// The answer to a writer whose epoch is not the latest.
+    pub fn fenced() -> Self {
+        Self::needs_operator("fenced", "another copy of this pipeline has taken over the target, or it was reset")
+            .advise("Run only one copy. Starting this one again takes the target back.")
     }
 
     /// Fails with all of a plan's problems, if it has any.
@@ -66,5 +78,32 @@ impl From<BatchError> for Fault {
             BatchError::Malformed(_) => "malformed-batch",
         };
         Self::needs_operator(code, error.to_string())
+    }
+}
+
+/// The SDK's streams fail with a fault inside the error, which this takes out again.
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::needs_operator("bad-data", error.to_string()))
+    }
+}
+
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> Self {
+        io::Error::other(fault)
+    }
+}
+
+/// The parser's own message could quote a value that is hidden.
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        let place = format!("line {}, column {}", error.line(), error.column());
+        match error.classify() {
+            serde_json::error::Category::Io => io::Error::from(error).into(),
+            serde_json::error::Category::Data => {
+                Self::needs_operator("bad-data", format!("the JSON has another shape than expected, at {place}"))
+            }
+            _ => Self::needs_operator("bad-data", format!("the JSON is not valid: {error}")),
+        }
     }
 }

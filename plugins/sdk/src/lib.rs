@@ -1,33 +1,44 @@
-//! Write a SQLFlow connector: implement [`Connector`], with a [`Source`], a [`Target`] or both, call [`export!`],
-//! and build a `cdylib` for `wasm32-wasip2`.
+//! Write a SQLFlow connector: implement [`Connector`], with a [`Source`], a [`Target`] or both, and call [`export!`].
+//!
+//! | For | Use |
+//! | --- | --- |
+//! | Rows and changes, one at a time | [`rows`] |
+//! | The same a column at a time, which is faster | [`batch`], [`Batcher`], [`Fold`] |
+//! | Reaching the database | [`Socket`], [`folder`], [`sqlite`], [`log_files`] |
+//! | Commits, fencing and a log, for a file format | [`journal`] |
+//! | Settings | A serde struct, with [`Secret`] |
+//! | Logging | The `tracing` crate's macros |
 
 mod adapter;
 mod batcher;
 pub mod cascade;
+mod constructors;
 mod fault;
 mod fold;
 pub mod folder;
+pub mod journal;
 pub mod log_files;
 mod model;
 pub mod names;
 pub mod native;
 mod net;
-mod parameters;
 mod patterns;
 mod roles;
+pub mod rows;
+mod settings;
 pub mod sqlite;
 
 pub use batcher::{Batcher, Boundary};
 pub use bindings::exports::sqlflow::connector::about::{Capability, Descriptor, Scheme};
-pub use bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceSettings};
-pub use bindings::exports::sqlflow::connector::target::{Edit, Rhythm, TargetSettings};
+pub use bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceContext};
+pub use bindings::exports::sqlflow::connector::target::{Edit, Rhythm, TargetContext};
 pub use bindings::sqlflow::connector::network::{TlsOptions, Verification};
 pub use bindings::sqlflow::connector::types::*;
 pub use fold::{Fold, NetChanges, NetRow, Update};
 pub use net::Socket;
-pub use parameters::UrlParameters;
 pub use patterns::TablePatterns;
 pub use roles::{Connector, Source, Target};
+pub use settings::{NoSettings, Secret};
 pub use sqlflow_batch as batch;
 
 pub type Result<T> = std::result::Result<T, Fault>;
@@ -39,7 +50,7 @@ pub use adapter::Adapter;
 pub mod bindings {
     wit_bindgen::generate!({
         path: "../../wit/connector",
-        additional_derives: [PartialEq, Eq],
+        additional_derives: [PartialEq, serde::Serialize, serde::Deserialize],
         pub_export_macro: true,
         export_macro_name: "export_bindings",
         default_bindings_module: "sqlflow_sdk::bindings",

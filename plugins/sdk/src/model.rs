@@ -41,11 +41,6 @@ impl Table {
 }
 
 impl Endpoint {
-    /// The last value given for a URL parameter.
-    pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.parameters.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
-    }
-
     /// Any other host must get fully verified TLS unless the URL says otherwise.
     pub fn is_loopback(&self) -> bool {
         self.host.as_deref().is_some_and(|host| {

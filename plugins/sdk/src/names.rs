@@ -1,6 +1,7 @@
 //! Names on a target whose rules are not the source's.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 
 use crate::batch::NamePattern;
 use crate::{Fault, Result, Table, TableId};
@@ -90,4 +91,10 @@ pub fn table_ids<'a>(names: impl Iterator<Item = &'a String>) -> HashMap<String,
     let mut id =
         |name: &str| (0..).map(|step| crc32fast::hash(name.as_bytes()).wrapping_add(step)).find(|id| taken.insert(*id));
     names.map(|name| (name.clone(), id(name).expect("one is free"))).collect()
+}
+
+/// 32 hexadecimal digits that no other call gives.
+pub fn random() -> String {
+    let keys = RandomState::new();
+    format!("{:016x}{:016x}", keys.hash_one(0), keys.hash_one(1))
 }

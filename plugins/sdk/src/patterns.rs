@@ -1,16 +1,30 @@
 use crate::batch::NamePattern;
-use crate::{Fault, Result, SourceSettings};
+use crate::{Catalog, Fault, Result, SourceContext, Table};
 
 /// The `tables` and `exclude_tables` of a pipeline file: each `schema.table` or `table`.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct TablePatterns {
     included: Vec<(String, NamePattern)>,
     excluded: Vec<(String, NamePattern)>,
 }
 
 impl TablePatterns {
-    pub fn of(settings: &SourceSettings) -> Result<Self> {
-        Ok(Self { included: parse(&settings.tables)?, excluded: parse(&settings.excluded_tables)? })
+    pub fn of(context: &SourceContext) -> Result<Self> {
+        Ok(Self { included: parse(&context.tables)?, excluded: parse(&context.excluded_tables)? })
+    }
+
+    /// For [`Source::discover`](crate::Source::discover): the wanted ones of all the source's tables.
+    pub fn select(&self, mut tables: Vec<Table>) -> Result<Catalog> {
+        self.require_all_match(&tables.iter().map(|table| (&*table.schema, &*table.name)).collect::<Vec<_>>())?;
+        tables.retain(|table| self.matches(&table.schema, &table.name));
+        if tables.is_empty() {
+            return Err(
+                Fault::needs_operator("no-such-table", "there is no table to replicate").advise("Check the URL.")
+            );
+        }
+        let ids: Vec<_> = tables.iter().map(|table| table.id).collect();
+        tables.iter_mut().for_each(|table| table.foreign_keys.retain(|key| ids.contains(&key.references)));
+        Ok(Catalog::of(tables))
     }
 
     /// With no `tables`, everything matches that is not excluded.

@@ -8,37 +8,29 @@ mod target;
 mod types;
 
 use sqlflow_sdk::{
-    Capability, CaptureMode, Connector, Descriptor, Result, Scheme, Source, SourceSettings, Target, TargetSettings,
-    UrlParameters,
+    Capability, CaptureMode, Connector, Descriptor, NoSettings, Result, Source, SourceContext, Target, TargetContext,
 };
 
 const DIALECT: &str = "sqlite";
 /// Of all that SQLFlow makes in a database, none of which is replicated.
 const PREFIX: &str = "_sqlflow";
-const PARAMETERS: UrlParameters = UrlParameters { example: "sqlite:/data/shop.db", known: &[] };
 
 pub struct Sqlite;
 
 impl Connector for Sqlite {
+    type Settings = NoSettings;
+
     fn describe() -> Descriptor {
-        Descriptor {
-            name: DIALECT.into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            schemes: vec![Scheme { name: DIALECT.into(), default_port: None }],
-            capture_modes: vec![CaptureMode::Trigger, CaptureMode::None],
-            settings_schema: PARAMETERS.schema(),
-            capabilities: vec![Capability::Sqlite],
-        }
+        let descriptor = Descriptor::new(DIALECT, env!("CARGO_PKG_VERSION")).example_url("sqlite:/data/shop.db");
+        descriptor.source(&[CaptureMode::Trigger, CaptureMode::None]).target().needs(Capability::Sqlite)
     }
 
-    fn open_source(settings: SourceSettings) -> Result<Box<dyn Source>> {
-        PARAMETERS.check(&settings.endpoint)?;
-        Ok(Box::new(source::SqliteSource::open(settings)?))
+    fn open_source(context: SourceContext, _: NoSettings) -> Result<Box<dyn Source>> {
+        Ok(Box::new(source::SqliteSource::open(context)?))
     }
 
-    fn open_target(settings: TargetSettings) -> Result<Box<dyn Target>> {
-        PARAMETERS.check(&settings.endpoint)?;
-        Ok(Box::new(target::SqliteTarget::open(settings)?))
+    fn open_target(context: TargetContext, _: NoSettings) -> Result<Box<dyn Target>> {
+        Ok(Box::new(target::SqliteTarget::open(context)?))
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub const MAGIC: &[u8; 8] = b"SQLFLINK";
 /// Covers the greeting, the frames and the transfer messages.
-pub const VERSION: u16 = 3;
+pub const VERSION: u16 = 4;
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {

@@ -6,6 +6,7 @@ mod brokers;
 mod checkup;
 mod pairings;
 mod pipelines;
+mod plugins;
 mod webhooks;
 
 pub use self::access::*;
@@ -14,4 +15,5 @@ pub use self::brokers::*;
 pub use self::checkup::*;
 pub use self::pairings::*;
 pub use self::pipelines::*;
+pub use self::plugins::*;
 pub use self::webhooks::*;

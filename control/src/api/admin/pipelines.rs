@@ -21,6 +21,8 @@ pub struct PipelineStatus {
     pub broker: Option<String>,
     /// The preferred broker, then its standbys.
     pub brokers: Vec<String>,
+    /// Those from the control plane's store.
+    pub plugins: Vec<super::PinStatus>,
     pub targets: Vec<TargetStatus>,
 }
 

@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 pub use self::orders::*;
 pub use self::report::*;
 pub use self::requests::*;
+use crate::plugin::{Digest, PublicKey};
 use crate::sealing::SealingKey;
 
 /// How long a poll is held when the orders do not change.
@@ -39,7 +40,11 @@ pub struct Facts {
     pub host_names: Vec<String>,
     #[schema(value_type = Vec<String>)]
     pub addresses: Vec<Ipv4Addr>,
+    /// Those that it has without the control plane.
     pub plugins: Vec<Plugin>,
+    /// Whose plugins it takes from the control plane.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trusted_keys: Vec<PublicKey>,
     pub memory_limit_bytes: u64,
     pub load_workers: u32,
     /// It is made when the agent is first paired.
@@ -75,6 +80,14 @@ pub struct Plugin {
     pub name: String,
     pub version: String,
     pub schemes: Vec<String>,
+}
+
+/// Asks for a piece of a component, which comes in Base64.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PieceRequest {
+    pub digest: Digest,
+    /// From 0.
+    pub place: u32,
 }
 
 /// The SHA-256 of a public key.

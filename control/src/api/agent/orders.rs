@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{RelayKey, Request, RequestId};
 use crate::api::admin::Pins;
+use crate::plugin::Release;
 use crate::sealing::Sealed;
 use crate::spec::{PipelineName, Rate};
 use crate::status::Fault;
@@ -62,6 +63,9 @@ pub struct Assignment {
     pub applies: BTreeMap<String, ApplyOrder>,
     /// The targets whose checkpoints it is to remove.
     pub leaving: BTreeMap<String, (Generation, Sealed)>,
+    /// Within a generation, none is replaced by another version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<Release>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::{Generation, RelayKey};
 use crate::api::admin::Side;
+use crate::plugin::Release;
 use crate::sealing::{Sealed, SealingKey};
 use crate::spec::PipelineName;
 use crate::status::Fault;
@@ -54,6 +55,8 @@ pub enum Request {
         target: Sealed,
         catalog: String,
     },
+    /// Answered as the other one is, with this plugin for its database.
+    Using(Box<Release>, Box<Request>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

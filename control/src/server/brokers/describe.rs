@@ -20,7 +20,7 @@ impl Plane {
         if !source.reads_log_files() {
             return Err(needs_log_files("this source"));
         }
-        let folders = self.log_folders(agent, &source, self.seal(agent, &source.url, &source)?).await?;
+        let folders = self.log_folders(agent, &source, self.seal(agent, &source)?).await?;
         Ok(self.describe_brokers(agent, &LogFiles { folders, brokers: source.brokers }, None, address))
     }
 

@@ -19,7 +19,8 @@ impl Plane {
         let own = match &spec.log_folder {
             Some(folder) => folder.clone(),
             None => {
-                let named: String = self.ask(agent, Request::LogFolder(sealed)).await?;
+                let request = Request::LogFolder(sealed);
+                let named: String = self.ask_about(agent, spec.url.scheme(), &Default::default(), request).await?;
                 plain_folder(&named).map_err(|why| {
                     Fault::needs_operator("wrong-log-folder", format!("the server's log is in {named:.200}"))
                         .with_advice(format!("Set `log_folder` in [source]: {why}."))

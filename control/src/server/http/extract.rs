@@ -18,6 +18,8 @@ use crate::token::Token;
 /// For a caller who has not been let in.
 const STRANGERS_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A caller who may send more gets longer for it.
+const SLOWEST_BYTES_PER_SECOND: usize = 16 << 10;
 
 /// The most that this caller may send.
 #[derive(Clone, Copy)]
@@ -32,7 +34,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
 
     async fn from_request(request: Request, _state: &S) -> Result<Self, Fault> {
         let BodyLimit(limit) = request.extensions().get().copied().unwrap_or(BodyLimit(STRANGERS_BYTES));
-        let body = timeout(BODY_TIMEOUT, axum::body::to_bytes(request.into_body(), limit)).await;
+        let time = BODY_TIMEOUT.max(Duration::from_secs((limit / SLOWEST_BYTES_PER_SECOND) as u64));
+        let body = timeout(time, axum::body::to_bytes(request.into_body(), limit)).await;
         // Any other failure is of the connection, and then nobody reads the reply.
         let too_large =
             |_| Fault::needs_operator("too-large", format!("the request is larger than {}", ByteSize(limit as u64)));

@@ -13,7 +13,7 @@ use super::extract::{BodyLimit, Json, bearer};
 use super::guard::{Audit, require_current, require_store};
 use super::{Peer, Reply, Shared};
 use crate::api::admin::Approval;
-use crate::api::agent::{CERTIFICATE_EXPIRED, Join, Orders, Poll, REVOKED, Receipt, Report};
+use crate::api::agent::{CERTIFICATE_EXPIRED, Join, Orders, PieceRequest, Poll, REVOKED, Receipt, Report};
 use crate::server::plane::Plane;
 use crate::status::Fault;
 use crate::tls::AgentCertificate;
@@ -28,6 +28,7 @@ pub fn routes(plane: &Arc<Plane>) -> Router<Arc<Plane>> {
     Router::new()
         .route("/v1/agent/orders", post(orders))
         .route("/v1/agent/report", post(report))
+        .route("/v1/agent/plugin", post(piece))
         .route(RENEWAL, post(renew))
         .route_layer(from_fn_with_state(plane.clone(), require_agent))
         .route("/v1/agent/join", post(join))
@@ -76,6 +77,10 @@ async fn renew(plane: Shared, agent: Agent, Json(request): Json<String>) -> Repl
 
 async fn orders(plane: Shared, agent: Agent, Json(poll): Json<Poll>) -> Reply<Orders> {
     plane.poll(&agent.name, poll.known).await.map(Json)
+}
+
+async fn piece(plane: Shared, agent: Agent, Json(request): Json<PieceRequest>) -> Reply<String> {
+    plane.piece(&agent.name, request).await.map(Json)
 }
 
 async fn report(plane: Shared, agent: Agent, Json(report): Json<Report>) -> Reply<Receipt> {

@@ -9,6 +9,7 @@ mod guard;
 mod monitoring;
 mod pairings;
 mod pipelines;
+mod plugins;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -56,6 +57,7 @@ fn guarded_routes() -> Routes {
         brokers::routes(),
         pairings::routes(),
         pipelines::routes(),
+        plugins::routes(),
         access::routes(),
         monitoring::routes(),
     ]
@@ -109,7 +111,7 @@ impl IntoResponse for Fault {
             "bad-token" | "bad-login" | CERTIFICATE_EXPIRED => StatusCode::UNAUTHORIZED,
             "forbidden" | REVOKED => StatusCode::FORBIDDEN,
             "no-such-route" | "no-such-agent" | "no-such-broker" | "no-such-pipeline" | "no-such-target"
-            | "no-such-user" | "no-such-token" | "no-such-webhook" => StatusCode::NOT_FOUND,
+            | "no-such-plugin" | "no-such-user" | "no-such-token" | "no-such-webhook" => StatusCode::NOT_FOUND,
             "too-large" => StatusCode::PAYLOAD_TOO_LARGE,
             "too-many-logins" => StatusCode::TOO_MANY_REQUESTS,
             "store-failed" => StatusCode::INTERNAL_SERVER_ERROR,

@@ -9,8 +9,9 @@ use serde::Serialize;
 use super::{agents_for, superseded};
 use crate::api::admin::{Outcome, Side};
 use crate::api::agent::{Generation, Goal, Intent, Request};
+use crate::plugin::{Form, Release};
 use crate::server::plane::Plane;
-use crate::server::records::{Connection, Departure, LogFiles, Pipeline, Target};
+use crate::server::records::{Connection, Departure, LogFiles, Pipeline, PluginPin, Target};
 use crate::server::store::State;
 use crate::spec::{DatabaseUrl, MAX_TARGETS, PipelineName, PipelineSpec, SourceSpec, TargetSpec};
 use crate::status::{Event, EventKind, Fault};
@@ -34,6 +35,7 @@ impl Plane {
             draft.pipeline.runs_on = runs_on.to_owned();
             draft.pipeline.pass_capture_to(runs_on);
         }
+        draft.pipeline.plugins = state.repinned(&draft.pipeline.plugins, &spec.plugins)?;
         let dropped = |name: &String| spec.targets.iter().all(|target| target.name != *name);
         let mut dropped: BTreeMap<_, _> = draft.pipeline.targets.extract_if(.., |name, _| dropped(name)).collect();
         draft.set_source(&spec.source).await?;
@@ -62,6 +64,7 @@ impl Plane {
                 Target { departure: Some(Departure::Stopped), generation: Generation::fresh(), ..target.clone() };
             draft.pipeline.targets.insert(name.clone(), leaving);
         }
+        draft.require_used(&spec.plugins)?;
         let mut outcome = draft.carry_out().await?;
         for name in dropped.keys() {
             let Outcome { status, notes } = self.remove_target(&spec.name, name, false).await?;
@@ -85,6 +88,15 @@ impl Plane {
         draft.set_target(&target).await?;
         draft.carry_out().await
     }
+
+    /// `wanted` has a version or a digest for each plugin that is to change.
+    pub(super) async fn repin(&self, name: &PipelineName, wanted: BTreeMap<String, String>) -> Result<Outcome, Fault> {
+        let state = self.store.state();
+        let mut draft = Draft::of(self, &state, name, &state.pipeline(name)?.runs_on);
+        draft.pipeline.plugins = state.repinned(&draft.pipeline.plugins, &wanted)?;
+        draft.require_used(&wanted)?;
+        draft.carry_out().await
+    }
 }
 
 impl<'a> Draft<'a> {
@@ -103,6 +115,8 @@ impl<'a> Draft<'a> {
             all_agents: BTreeSet::new(),
             log: None,
             mask_secret: None,
+            plugins: BTreeMap::new(),
+            swap: None,
         });
         let events = present
             .is_none()
@@ -113,6 +127,7 @@ impl<'a> Draft<'a> {
     async fn set_source(&mut self, spec: &SourceSpec) -> Result<(), Fault> {
         // The brokers are kept apart, since they change without a restart.
         let sealed = SourceSpec { brokers: Vec::new(), ..spec.clone() };
+        self.pin_connector(None, &spec.url)?;
         let (source, is_changed) =
             self.connect(Side::Source, None, &spec.url, &sealed, Some(&self.pipeline.source)).await?;
         let log = if spec.reads_log_files() { Some(self.log_files(spec, &source, is_changed).await?) } else { None };
@@ -150,6 +165,7 @@ impl<'a> Draft<'a> {
             self.state.working_agent(apply)?;
             self.state.require_verified(&self.pipeline.captured_by, apply)?;
         }
+        self.pin_connector(apply_on.as_deref(), &spec.url).map_err(|it| it.of_target(&spec.name))?;
         let (connection, is_changed) = self
             .connect(Side::Target, apply_on.as_deref(), &spec.url, spec, unmoved)
             .await
@@ -165,6 +181,24 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// So that a version that is published later changes nothing.
+    fn pin_connector(&mut self, apply_on: Option<&str>, url: &DatabaseUrl) -> Result<(), Fault> {
+        let agent = self.state.approved_agent(apply_on.unwrap_or(&self.pipeline.captured_by))?;
+        if let Some(Release { manifest, digest, .. }) =
+            self.state.connector_on(&agent.name, url.scheme(), &self.pipeline.plugins)?
+        {
+            Form::of(&manifest.settings_schema).map_err(Fault::bad_request)?.read(url.parameters())?;
+            self.pipeline.plugins.entry(manifest.name.clone()).or_insert(PluginPin { digest: *digest, previous: None });
+        }
+        Ok(())
+    }
+
+    fn require_used(&self, wanted: &BTreeMap<String, String>) -> Result<(), Fault> {
+        let is_used = |name: &&String| self.state.releases_of(&self.pipeline).any(|it| it.manifest.name == **name);
+        let Some(name) = wanted.keys().find(|name| !is_used(name)) else { return Ok(()) };
+        Err(Fault::bad_request(format!("that version of the plugin {name} serves none of the pipeline's URLs")))
+    }
+
     /// Seals `spec` for the agents that may use it, and says whether it differs from `present`. Only its agent can tell.
     async fn connect(
         &self,
@@ -175,7 +209,6 @@ impl<'a> Draft<'a> {
         present: Option<&Connection>,
     ) -> Result<(Connection, bool), Fault> {
         let agent = self.state.approved_agent(apply_on.unwrap_or(&self.pipeline.captured_by))?;
-        self.state.require_connector(&agent.name, url.scheme())?;
         let mut sealed = agent.sealing_key.seal(spec);
         let mut is_changed = true;
         if let Some(old) = present.and_then(|present| present.sealed.get(&agent.name))
@@ -185,7 +218,8 @@ impl<'a> Draft<'a> {
         }
         // A mistake must neither stop a pipeline that works, nor make its source keep log for a target that never will.
         if is_changed && self.present.is_some_and(|present| present.targets.values().any(|target| target.has_started)) {
-            let tested = self.plane.ask::<()>(&agent.name, Request::Connect(side, sealed.clone())).await;
+            let request = Request::Connect(side, sealed.clone());
+            let tested = self.plane.ask_about::<()>(&agent.name, url.scheme(), &self.pipeline.plugins, request).await;
             tested.map_err(|fault| fault.with_more_advice("The pipeline is as it was."))?;
         }
         let partner = self.state.partner(&self.pipeline).filter(|_| apply_on.is_none());
@@ -202,8 +236,15 @@ impl<'a> Draft<'a> {
     }
 
     async fn carry_out(self) -> Result<Outcome, Fault> {
-        let Draft { plane, present, mut pipeline, events, .. } = self;
+        let Draft { plane, state, present, mut pipeline, mut events } = self;
         check_targets(&pipeline, present)?;
+        let used: Vec<_> = state.releases_of(&pipeline).map(|release| release.digest).collect();
+        pipeline.plugins.retain(|_, pin| used.contains(&pin.digest));
+        let swaps = match present {
+            Some(present) => plane.begin_swap(present, &mut pipeline).await?,
+            None => Vec::new(),
+        };
+        events.extend_from_slice(&swaps);
         let agents: Vec<_> = pipeline.agents().into_iter().map(str::to_owned).collect();
         pipeline.all_agents.extend(agents);
         let generation_of =
@@ -227,6 +268,10 @@ impl<'a> Draft<'a> {
             let lineage = now.and_then(|now| now.lineage.clone());
             let mut restarted = pipeline.active_targets().filter(|(name, _)| is_restarted(name));
             restarted.try_for_each(|(_, target)| state.check_target(&pipeline, target))?;
+            pipeline
+                .plugins
+                .iter()
+                .try_for_each(|(name, pin)| state.plugin(name, &pin.digest.to_string()).map(drop))?;
             state.events.clone_from(&events);
             state.pipelines.insert(pipeline.name.as_str(), Pipeline { lineage, ..pipeline.clone() });
             Ok(())
@@ -234,6 +279,9 @@ impl<'a> Draft<'a> {
         plane.store.edit(store).await?;
         if pipeline.intent != Intent::Run || is_idle {
             return Ok(Outcome { status: plane.status(&pipeline.name)?, notes: Vec::new() });
+        }
+        if !swaps.is_empty() {
+            return plane.await_swap(&pipeline).await;
         }
         plane.reach(&pipeline, Goal::Started, is_restarted).await.map_err(|fault| {
             fault.with_more_advice("The change is stored. Mend the cause and start the pipeline, or undo the change.")

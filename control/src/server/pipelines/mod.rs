@@ -2,8 +2,10 @@
 
 mod checks;
 mod define;
+mod pins;
 mod remove;
 mod status;
+mod swap;
 
 use std::collections::BTreeMap;
 
@@ -160,7 +162,7 @@ impl State {
             self.working_agent(apply)?;
             self.require_verified(&pipeline.captured_by, apply)?;
         }
-        self.require_connector(pipeline.agent_of(target), &target.connection.scheme)
+        self.require_connector(pipeline.agent_of(target), &target.connection.scheme, pipeline)
     }
 }
 

@@ -44,6 +44,7 @@ impl Plane {
                 .flatten()
                 .filter(|_| self.live.is_online(&pipeline.captured_by)),
             brokers: pipeline.brokers().to_vec(),
+            plugins: state.describe_pins(pipeline),
             targets,
         }
     }

@@ -4,6 +4,7 @@
 //! only if that is still the number of the copy that it was made on. So edits of several control planes are serial,
 //! and each finds the others' by asking for later revisions.
 
+mod components;
 mod gossip;
 mod history;
 mod schema;
@@ -179,6 +180,7 @@ fn commit(
             if json.is_none() {
                 sql.query(PURGE, &[&draft.revision.saturating_sub(DELETIONS_KEPT).to_string()])?;
                 history::forget(sql, kind, name)?;
+                components::forget(sql, kind, name)?;
             }
         }
         Ok(true)

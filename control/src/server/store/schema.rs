@@ -19,6 +19,7 @@ pub(super) const MIGRATIONS: &[&str] = &[
          PRIMARY KEY (plane, topic))",
     // Records may now be those of brokers, and of pipelines that read through them.
     "UPDATE sqlflow_revision SET number = number",
+    "CREATE TABLE sqlflow_components (digest text, place bigint, piece text NOT NULL, PRIMARY KEY (digest, place))",
 ];
 
 pub fn migrate(sql: &mut Sql, migrations: &[&str]) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::server::records::{Agent, Alert, Grant, Pairing, Pipeline, User, Webhook};
+use crate::server::records::{Agent, Alert, Grant, Pairing, Pipeline, Plugin, User, Webhook};
 use crate::status::Event;
 use crate::time::Timestamp;
 use crate::tls::Authority;
@@ -52,6 +52,8 @@ state! {
     agents: Agent,
     pairings: Pairing,
     pipelines: Pipeline,
+    /// By digest.
+    plugins: Plugin,
     users: User,
     /// By the token's hash.
     grants: Grant,

@@ -41,7 +41,7 @@ impl Claimant {
 
     pub async fn look(&self) -> Result<(Target, Checkpoint), Fault> {
         let mut target = self.database.open().await?;
-        let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+        let checkpoint = Checkpoint::of(&mut target).await?;
         let Standpoint { term, siblings } = &self.standpoint;
         if term.is_some() && checkpoint.term > *term {
             return Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's target")
@@ -108,7 +108,7 @@ impl Claimant {
         let epoch = target.claim(&edit::claim(&self.name, &self.database.spec.name, self.standpoint.term)).await?;
         self.has_claimed = true;
         // An earlier writer could commit until this moment.
-        let checkpoint = Checkpoint::read(target.checkpoint().await?)?;
+        let checkpoint = Checkpoint::of(target).await?;
         let is_new = |checkpoint: &Checkpoint| checkpoint.stage == Stage::Preparing;
         if checkpoint.lineage != seen.lineage || is_new(&checkpoint) != is_new(seen) {
             return Err(moved());

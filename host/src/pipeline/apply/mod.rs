@@ -19,7 +19,9 @@ use tokio::sync::mpsc;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
+pub use self::replay::without_replays;
 use self::session::Sessions;
+pub use self::writer::Writer;
 use super::Site;
 use super::database::TargetDatabase;
 

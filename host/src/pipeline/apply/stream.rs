@@ -108,8 +108,7 @@ impl Stream<'_> {
                 return record.map_err(spool_fault);
             }
             if !is_open && self.writer.has_swollen(self.opened_bytes) {
-                self.writer = self.tenure.join().await?;
-                self.opened_bytes = self.writer.memory_bytes();
+                self.renew_writer().await?;
             }
             if !self.lingers() {
                 self.commit().await?;
@@ -257,7 +256,16 @@ impl Stream<'_> {
             }
         }
         self.tenure.spool.release(&record::point(&self.applied.position)).map_err(spool_fault)?;
+        if self.writer.has_outgrown_its_share(self.opened_bytes) {
+            self.renew_writer().await?;
+        }
         self.finish_load_when_level().await
+    }
+
+    async fn renew_writer(&mut self) -> Result<(), Fault> {
+        self.writer = self.tenure.join().await?;
+        self.opened_bytes = self.writer.memory_bytes();
+        Ok(())
     }
 
     /// Tables from different snapshots agree with each other once the stream has passed the last of them.

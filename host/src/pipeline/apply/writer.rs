@@ -16,7 +16,7 @@ pub struct Writer {
 
 impl TargetDatabase {
     pub async fn mapping(&self, target: &mut Target, catalog: &Catalog, seal: &Seal) -> Result<Mapping, Fault> {
-        Mapping::new(target, &self.dialect()?, &self.spec, catalog, seal).await
+        Mapping::new(target, &self.dialect().await?, &self.spec, catalog, seal).await
     }
 }
 
@@ -44,5 +44,9 @@ impl Writer {
 impl Role for Writer {
     fn memory_bytes(&self) -> u64 {
         self.target.memory_bytes()
+    }
+
+    fn is_plugin(&self) -> bool {
+        self.target.is_plugin()
     }
 }

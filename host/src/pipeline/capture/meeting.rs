@@ -17,6 +17,7 @@ use crate::pipeline::folder::{Origin, Side};
 use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Standpoint};
 use crate::pipeline::setback::{Setback, out_of_step};
 use crate::pipeline::shaping::{Seal, shape};
+use crate::pipeline::vouching::vouch;
 use crate::pipeline::{needs, upkeep};
 use crate::sandbox::Source;
 use crate::sandbox::model::{Catalog, Order, Plan};
@@ -49,6 +50,7 @@ impl Runner {
             commands.send(Command::Open { lineage, pass: self.pass.as_ref().map(|pass| pass.id), standpoint }).await?;
             let checkpoint = match notices.news().await? {
                 Notice::Claimed { checkpoint, spool_tail, ticket, writers } => {
+                    vouch(&self.source, self.origin.as_ref(), &checkpoint).await?;
                     return Ok(Claimed { checkpoint, spool_tail, ticket, writers });
                 }
                 Notice::Unclaimed(checkpoint) => checkpoint,
@@ -75,6 +77,7 @@ impl Runner {
     /// a running copy of this pipeline causes some, and they are met again when the stream opens.
     async fn require_same_source(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
         Seal::of(&self.source)?.require_same_as(&checkpoint.seal)?;
+        vouch(&self.source, self.origin.as_ref(), checkpoint).await?;
         if checkpoint.seal.copies_once {
             return Ok(());
         }

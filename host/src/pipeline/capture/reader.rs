@@ -108,8 +108,8 @@ impl Reader<'_> {
             if let Some(batch) = heartbeat.take_if(|_| self.wants_heartbeat()) {
                 self.append(batch).await?;
             }
-            if self.tail.open.is_none() && changed_at.elapsed() > RENEWAL_AFTER && self.source.has_swollen(opened_bytes)
-            {
+            let is_idle_and_swollen = changed_at.elapsed() > RENEWAL_AFTER && self.source.has_swollen(opened_bytes);
+            if self.tail.open.is_none() && (is_idle_and_swollen || self.source.has_outgrown_its_share(opened_bytes)) {
                 return Ok(());
             }
         }

@@ -26,6 +26,7 @@ use sqlflow_control::status::Fault;
 
 use super::shaping::Seal;
 use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
+use crate::sandbox::{Role, Target};
 
 const FORMAT: u32 = 1;
 
@@ -74,6 +75,8 @@ pub struct Checkpoint {
     outline: Catalog,
     pub tables: BTreeMap<TableId, Table>,
     pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
+    /// It is not stored. A plugin could have made up all the rest.
+    pub is_from_plugin: bool,
 }
 
 impl Checkpoint {
@@ -101,10 +104,21 @@ impl Checkpoint {
             outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
             tables: BTreeMap::new(),
             chunks: BTreeMap::new(),
+            is_from_plugin: false,
         };
         for (key, value) in &entries {
             checkpoint.set(key, Some(value)).ok_or_else(|| damaged(key))?;
         }
+        Ok(checkpoint)
+    }
+
+    pub async fn of(target: &mut Target) -> Result<Checkpoint, Fault> {
+        let checkpoint =
+            Checkpoint { is_from_plugin: target.is_plugin(), ..Checkpoint::read(target.checkpoint().await?)? };
+        let mut tables = checkpoint.tables.values().filter(|_| checkpoint.is_from_plugin);
+        tables
+            .find(|table| !table.is_well_formed())
+            .map_or(Ok(()), |table| Err(damaged(&format!("table/{}", table.id))))?;
         Ok(checkpoint)
     }
 

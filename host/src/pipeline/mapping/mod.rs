@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sqlflow_control::spec::{Mask, Retype, TargetSpec, Unfit};
 use sqlflow_control::status::Fault;
 
-use self::fit::Pair;
+pub use self::fit::Pair;
 use super::catalog::{Families, bad_rule};
 use super::setback::bug;
 use super::shaping::{Seal, Shaped, shape};

@@ -39,10 +39,9 @@ pub struct MysqlSource {
 }
 
 impl MysqlSource {
-    pub fn open(given: SourceSettings) -> Result<Self> {
-        let patterns = TablePatterns::of(&given)?;
-        let SourceSettings { endpoint, capture_mode: mode, readers, .. } = given;
-        let settings = Settings::new(endpoint)?;
+    pub fn open(context: SourceContext, settings: Settings) -> Result<Self> {
+        let patterns = TablePatterns::of(&context)?;
+        let SourceContext { capture_mode: mode, readers, .. } = context;
         let connection = Connection::open(&settings)?;
         Ok(Self { settings, connection, patterns, mode, readers, chunk: None, stream: None })
     }

@@ -90,8 +90,7 @@ pub fn require_epoch(session: &mut Session, epoch: u64) -> Result<()> {
     if current_epoch(session)? == epoch {
         return Ok(());
     }
-    Err(Fault::needs_operator("fenced", "another copy of this pipeline has taken over the target, or it was reset")
-        .advise("Run only one copy. Starting this one again takes the target back."))
+    Err(Fault::fenced())
 }
 
 pub fn write(Session { connection, pipeline, .. }: &mut Session, edits: &[Edit]) -> Result<()> {

@@ -62,8 +62,8 @@ pub struct MysqlTarget {
 }
 
 impl MysqlTarget {
-    pub fn open(TargetSettings { endpoint, pipeline }: TargetSettings) -> Result<Self> {
-        let mut connection = Connection::open(&Settings::new(endpoint)?)?;
+    pub fn open(pipeline: String, settings: &Settings) -> Result<Self> {
+        let mut connection = Connection::open(settings)?;
         SESSION.iter().try_for_each(|sql| connection.run(sql).map(drop))?;
         let loads_files = connection.value::<u8>("SELECT @@local_infile")? == 1;
         let max_statement_bytes = connection.value::<usize>("SELECT @@max_allowed_packet")? - 64;

@@ -13,4 +13,4 @@ pub use cursor::Cursor;
 pub use errors::{error_number, malformed, server_fault};
 pub use packets::Packets;
 pub use prepared::BinaryRows;
-pub use settings::{PARAMETERS, Settings};
+pub use settings::{Parameters, Settings};

@@ -36,9 +36,9 @@ impl Packets {
             let header = (frame.len() as u32 | u32::from(self.sequence) << 24).to_le_bytes();
             self.sequence = self.sequence.wrapping_add(1);
             if frame.len() <= SMALL_FRAME_BYTES {
-                self.socket.write(&[&header, frame].concat())?;
+                self.socket.send(&[&header, frame].concat())?;
             } else {
-                self.socket.write(&header).and_then(|()| self.socket.write(frame))?;
+                self.socket.send(&header).and_then(|()| self.socket.send(frame))?;
             }
         }
         Ok(())
@@ -56,7 +56,7 @@ impl Packets {
 
     /// Returns whether anything came in time.
     pub fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
-        Ok(self.socket.read(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
+        Ok(self.socket.receive(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
     }
 
     /// The next packet, if all of it has come.

@@ -43,11 +43,9 @@ pub struct PostgresSource {
 }
 
 impl PostgresSource {
-    pub fn open(settings: SourceSettings) -> Result<Self> {
-        let patterns = TablePatterns::of(&settings)?;
-        let (pipeline, term, copies_once) =
-            (settings.pipeline, settings.term, settings.capture_mode == CaptureMode::None);
-        let settings = Settings::new(settings.endpoint)?;
+    pub fn open(context: SourceContext, settings: Settings) -> Result<Self> {
+        let patterns = TablePatterns::of(&context)?;
+        let (pipeline, term, copies_once) = (context.pipeline, context.term, context.capture_mode == CaptureMode::None);
         let mut connection = Connection::open(&settings)?;
         let name = slot::name(&mut connection, &pipeline)?;
         Ok(Self {

@@ -113,8 +113,7 @@ pub fn require_epoch(Session { connection, pipeline, .. }: &mut Session, epoch: 
     if current == [epoch.to_string()] {
         return Ok(());
     }
-    Err(Fault::needs_operator("fenced", "another copy of this pipeline has taken over the target, or it was reset")
-        .advise("Run only one copy. Starting this one again takes the target back."))
+    Err(Fault::fenced())
 }
 
 pub fn write(Session { connection, pipeline, .. }: &mut Session, edits: &[Edit]) -> Result<()> {

@@ -46,12 +46,12 @@ pub struct PostgresTarget {
 }
 
 impl PostgresTarget {
-    pub fn open(settings: TargetSettings) -> Result<Self> {
-        let mut connection = Connection::open(&Settings::new(settings.endpoint)?)?;
+    pub fn open(pipeline: String, settings: &Settings) -> Result<Self> {
+        let mut connection = Connection::open(settings)?;
         let replica_role = connection.attempt(|server| server.run("SET session_replication_role = replica"))?.is_ok();
         connection.set_unless_configured(PARALLEL_BUILD_FROM)?;
         guard::prepare(&mut connection)?;
-        Ok(Self { session: Session { connection, pipeline: settings.pipeline, replica_role }, writer: None })
+        Ok(Self { session: Session { connection, pipeline, replica_role }, writer: None })
     }
 
     fn joined(&mut self) -> (&mut Session, &mut Writer) {

@@ -224,7 +224,7 @@ impl Connection {
     pub(super) fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
         let mut out = BytesMut::new();
         write(&mut out).map_err(unsendable)?;
-        self.socket.write(&out)
+        self.socket.send(&out)
     }
 
     fn receive(&mut self) -> Result<Message> {
@@ -260,7 +260,7 @@ impl Connection {
     }
 
     pub(super) fn fill(&mut self, wait: Option<Duration>) -> Result<bool> {
-        Ok(self.socket.read(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
+        Ok(self.socket.receive(wait)?.map(|bytes| self.input.extend_from_slice(&bytes)).is_some())
     }
 }
 

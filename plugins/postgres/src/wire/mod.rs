@@ -11,4 +11,4 @@ pub use connection::{Connection, Parameter};
 pub use copy_out::{BINARY_HEADER, BINARY_TRAILER, Block, Copied};
 pub use errors::{malformed, sqlstate};
 pub use pipeline::{Pipeline, Sent};
-pub use settings::{PARAMETERS, Settings};
+pub use settings::{Parameters, Settings};

@@ -40,7 +40,7 @@ impl Pipeline {
     /// Leaves this one empty, with its buffer kept for the next.
     pub fn send(&mut self, connection: &mut Connection) -> Result<Sent> {
         frontend::sync(&mut self.messages);
-        connection.socket.write(&self.messages)?;
+        connection.socket.send(&self.messages)?;
         self.messages.clear();
         Ok(Sent { expected_rows: std::mem::take(&mut self.expected_rows) })
     }

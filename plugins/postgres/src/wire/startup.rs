@@ -9,7 +9,7 @@ use sqlflow_sdk::{Fault, Result, Socket};
 
 use super::connection::Connection;
 use super::errors::{malformed, server_fault};
-use super::settings::{Settings, Transport};
+use super::settings::{self, Parameters, Settings, Transport};
 
 const OLDEST_VERSION: u32 = 14;
 
@@ -79,14 +79,14 @@ impl<'a> Handshake<'a> {
         if transport != Transport::Plain {
             handshake.start_tls(transport).map_err(|fault| with_way_to_opt_out(fault, settings))?;
         }
-        let endpoint = &settings.endpoint;
+        let Parameters { application_name, options, .. } = &settings.parameters;
         let parameters = [
             ("user", &*settings.user),
             ("database", &settings.database),
             ("client_encoding", "UTF8"),
-            ("application_name", endpoint.parameter("application_name").unwrap_or("sqlflow")),
+            ("application_name", application_name.as_deref().unwrap_or("sqlflow")),
         ];
-        let options = endpoint.parameter("options").map(|options| ("options", options));
+        let options = options.as_deref().map(|options| ("options", options));
         let parameters = parameters.into_iter().chain(options).chain(extra);
         handshake.connection.send(|out| frontend::startup_message(parameters, out))?;
         handshake.authenticate()?;
@@ -100,7 +100,7 @@ impl<'a> Handshake<'a> {
             Ok(())
         })?;
         // Exactly one byte: anything after it would be plain text passed off as part of the encrypted stream.
-        match self.connection.socket.read(Some(self.settings.handshake_timeout))?.as_deref() {
+        match self.connection.socket.receive(Some(self.settings.handshake_timeout))?.as_deref() {
             Some(b"S") => self.channel_binding = self.connection.socket.start_tls(&self.settings.tls)?,
             Some(b"N") if transport == Transport::TlsIfOffered => {}
             Some(b"N") => {
@@ -146,7 +146,7 @@ impl<'a> Handshake<'a> {
 
     fn scram(&mut self, offer: &AuthenticationSaslBody) -> Result<()> {
         let offers_binding = offer.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS)).map_err(malformed)?;
-        let wanted = self.settings.endpoint.parameter("channel_binding") != Some("disable");
+        let wanted = self.settings.parameters.channel_binding != Some(settings::ChannelBinding::Disable);
         let (mechanism, binding) = match self.channel_binding.take().filter(|_| wanted) {
             Some(hash) if offers_binding => (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(hash)),
             Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
@@ -165,8 +165,10 @@ impl<'a> Handshake<'a> {
     }
 
     fn allow_unbound(&self) -> Result<()> {
-        match self.settings.endpoint.parameter("channel_binding") {
-            Some("require") => Err(refused("channel_binding=require needs TLS and SCRAM, and the server used less")),
+        match self.settings.parameters.channel_binding {
+            Some(settings::ChannelBinding::Require) => {
+                Err(refused("channel_binding=require needs TLS and SCRAM, and the server used less"))
+            }
             _ => Ok(()),
         }
     }
@@ -187,7 +189,7 @@ fn with_way_to_opt_out(fault: Fault, settings: &Settings) -> Fault {
     if fault.code != "tls-failed" {
         return fault;
     }
-    let default = match settings.endpoint.parameter("sslmode") {
+    let default = match settings.parameters.sslmode {
         None => "With no sslmode in the URL, a host that is not loopback gets verify-full. ",
         Some(_) => "",
     };

@@ -36,7 +36,7 @@ pub struct SqliteSource {
 }
 
 impl SqliteSource {
-    pub fn open(settings: SourceSettings) -> Result<Self> {
+    pub fn open(settings: SourceContext) -> Result<Self> {
         let (patterns, copies_once) = (TablePatterns::of(&settings)?, settings.capture_mode == CaptureMode::None);
         let file = sqlite::open(if copies_once { Access::Read } else { Access::Write })?.ok_or_else(|| {
             Fault::needs_operator("no-such-database", format!("there is no file {}", settings.endpoint.path))

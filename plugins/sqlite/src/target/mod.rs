@@ -36,7 +36,7 @@ pub struct SqliteTarget {
 }
 
 impl SqliteTarget {
-    pub fn open(TargetSettings { pipeline, .. }: TargetSettings) -> Result<Self> {
+    pub fn open(TargetContext { pipeline, .. }: TargetContext) -> Result<Self> {
         Ok(Self { file: open(Access::Write)?, store: Rc::new(Store { pipeline }), writer: None })
     }
 

@@ -49,8 +49,7 @@ impl Store {
         if has(PREFIX)? && self.epoch()? == epoch {
             return Ok(());
         }
-        Err(Fault::needs_operator("fenced", "another copy of this pipeline has taken over the target, or it was reset")
-            .advise("Run only one copy. Starting this one again takes the target back."))
+        Err(Fault::fenced())
     }
 
     /// The epoch stays, or a later claim could give an old writer its number again.

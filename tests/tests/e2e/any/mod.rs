@@ -17,6 +17,7 @@ macro_rules! for_each {
 }
 
 mod files;
+mod jsonl;
 mod masks;
 mod matrix;
 mod misfits;

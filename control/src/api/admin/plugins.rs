@@ -1,0 +1,42 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::plugin::{Digest, Manifest, Release, Signature};
+use crate::spec::PipelineName;
+use crate::time::Timestamp;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PluginInfo {
+    #[serde(flatten)]
+    pub release: Release,
+    pub is_approved: bool,
+    pub published_at: Timestamp,
+    pub used_by: Vec<PipelineName>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Publication {
+    /// As `sqlflow plugin inspect --json` gives it. Agents refuse a component that describes itself otherwise.
+    pub manifest: Manifest,
+    pub signature: Signature,
+    /// In Base64.
+    pub component: String,
+}
+
+/// The version of a plugin that a pipeline runs.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PinStatus {
+    pub name: String,
+    pub version: String,
+    pub digest: Digest,
+    /// What a rollback would bring back.
+    pub previous_version: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpgradeRequest {
+    /// Or a digest. Left out, the approved one that was published last.
+    pub version: Option<String>,
+}
