@@ -172,7 +172,7 @@ async fn another_protocol_version_is_refused_by_either_side() {
     let dialing = dial_to_verify(&pairing.capture, pairing.apply.fingerprint(), socket.local_addr().unwrap());
     let error = tokio::join!(dialing, newer_listener).0.unwrap_err();
     assert_eq!(error.step, DialStep::Refused);
-    assert!(error.message.contains("speaks relay protocol 4 and this agent speaks 3"));
+    assert!(error.message.contains("speaks relay protocol 5 and this agent speaks 4"));
 }
 
 #[tokio::test]
