@@ -63,9 +63,14 @@ macro_rules! model_methods {
                 let Some(ignored) = self.domain.as_ref().and_then(|domain| domain.ignores.as_ref()) else {
                     return text.into();
                 };
-                let text = if ignored.trailing_spaces { text.trim_end_matches(' ') } else { text };
-                let text = if ignored.accents { $crate::without_accents(text) } else { text.into() };
-                if ignored.letter_case { text.to_lowercase() } else { text }
+                let text = match &ignored.spellings {
+                    Some(spellings) => $crate::respelled(text, spellings),
+                    None => {
+                        let text = if ignored.accents { $crate::without_accents(text) } else { text.into() };
+                        if ignored.letter_case { text.to_lowercase() } else { text }
+                    }
+                };
+                if ignored.trailing_spaces { text.trim_end_matches(' ').into() } else { text }
             }
 
             /// The least and the greatest value of a column of integers or booleans.
@@ -152,4 +157,17 @@ pub fn without_accents(text: &str) -> String {
         base.filter(char::is_ascii_alphabetic).unwrap_or(letter)
     };
     text.chars().map(plain).collect()
+}
+
+/// By the `spellings` of the interface's `ignored`.
+pub fn respelled(text: &str, spellings: &[(char, String)]) -> String {
+    let mut respelled = String::with_capacity(text.len());
+    for letter in text.chars() {
+        let listed = if letter > '\u{ffff}' { char::MAX } else { letter };
+        match spellings.binary_search_by_key(&listed, |(letter, _)| *letter) {
+            Ok(place) => respelled.push_str(&spellings[place].1),
+            Err(_) => respelled.push(letter),
+        }
+    }
+    respelled
 }

@@ -33,6 +33,7 @@ fn ignored_by(collation: &str) -> Option<Ignored> {
         letter_case: rules.ends_with("_ci"),
         accents: character_set.starts_with("utf8") && knows_no_language.iter().any(|start| rules.starts_with(start)),
         trailing_spaces: !rules.contains("0900") && !rules.contains("nopad"),
+        spellings: None,
     };
     (ignored.letter_case || ignored.accents || ignored.trailing_spaces).then_some(ignored)
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use sqlflow_sdk::names::table_ids;
-use sqlflow_sdk::{Catalog, Fault, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
+use sqlflow_sdk::{Catalog, Domain, Fault, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
 
 use super::definition::{Definition, Reference};
+use super::spellings;
 use crate::columns::{self, CatalogColumn};
 use crate::grants::Grants;
 use crate::labels;
@@ -51,10 +52,13 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, is_streame
     }
 
     let columns = columns::read(connection, None)?;
-    let mut survey = Survey { connection, columns, ids, definitions: BTreeMap::new(), native, left_out, is_streamed };
+    let (definitions, cascading) = Default::default();
+    let mut survey = Survey { connection, columns, ids, definitions, cascading, native, left_out, is_streamed };
     estimates.keys().try_for_each(|name| survey.define(name))?;
     let selected = estimates.keys().cloned().collect();
-    let tables = estimates.iter().map(|(name, rows)| survey.table(name, *rows, &selected)).collect::<Result<_>>()?;
+    let tables = estimates.iter().map(|(name, rows)| survey.table(name, *rows, &selected));
+    let mut tables = tables.collect::<Result<Vec<_>>>()?;
+    survey.add_spellings(&mut tables)?;
     Ok(Catalog {
         dialect: native::DIALECT.into(),
         native: native::encode(&survey.native),
@@ -68,6 +72,8 @@ struct Survey<'a> {
     columns: HashMap<String, Vec<CatalogColumn>>,
     ids: HashMap<String, TableId>,
     definitions: BTreeMap<String, Definition>,
+    /// The columns at either end of a cascade, each with its table and in lower case.
+    cascading: HashSet<(String, String)>,
     native: NativeCatalog,
     /// Each with its kind first.
     left_out: Vec<[String; 2]>,
@@ -115,6 +121,23 @@ impl Survey<'_> {
         Ok(())
     }
 
+    fn add_spellings(&mut self, tables: &mut [Table]) -> Result<()> {
+        let mut known = HashMap::new();
+        for Table { name, columns, .. } in tables {
+            for column in
+                columns.iter_mut().filter(|it| self.cascading.contains(&(name.clone(), it.name.to_lowercase())))
+            {
+                if let Some(Domain { collation: Some(collation), ignores: Some(ignored), .. }) = &mut column.domain {
+                    if !known.contains_key(collation) {
+                        known.insert(collation.clone(), spellings::of(self.connection, collation)?);
+                    }
+                    ignored.spellings = known.get(collation).cloned();
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn table(&mut self, name: &str, estimated_rows: u64, selected: &HashSet<String>) -> Result<Table> {
         let references = std::mem::take(&mut self.definitions.get_mut(name).expect("it was defined").references);
         let (mut native, mut foreign_keys) = (self.definitions[name].native.clone(), Vec::new());
@@ -122,6 +145,9 @@ impl Survey<'_> {
             let is_inside = reference.parent_database.is_none() && selected.contains(&reference.parent);
             if reference.cascades() && self.is_streamed {
                 self.follow(name, &reference, is_inside)?;
+                for (table, columns) in [(name, &reference.columns), (&reference.parent, &reference.parent_columns)] {
+                    self.cascading.extend(columns.iter().map(|column| (table.to_owned(), column.to_lowercase())));
+                }
             }
             if !is_inside {
                 self.left_out.push(["foreign keys to other tables".into(), reference.piece.name]);

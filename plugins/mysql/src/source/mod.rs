@@ -10,6 +10,7 @@ mod mark;
 mod readiness;
 mod scope;
 mod snapshot;
+mod spellings;
 mod split;
 mod statement;
 mod stream;

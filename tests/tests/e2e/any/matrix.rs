@@ -158,6 +158,60 @@ fn cascades_find_other_spellings(target: Engine) {
     assert_eq!(pipeline.target.rows("line"), ["code=\"A \" id=2", "code=\"Á\" id=3"]);
 }
 
+/// Which children go is the server's to say, so the source is the measure.
+fn cascades_know_the_collation(target: Engine) {
+    let older =
+        ["utf8mb4_unicode_ci", "utf8mb4_general_ci", "utf8mb4_turkish_ci", "latin1_swedish_ci", "latin1_german2_ci"];
+    for (source, newest) in [(Engine::Mariadb, "utf8mb4_uca1400_ai_ci"), (Engine::Mysql, "utf8mb4_0900_ai_ci")] {
+        let (mut setup, mut deletes) = (String::new(), String::new());
+        for collation in older.into_iter().chain([newest]) {
+            let mut words = vec![
+                "ss",
+                "ß",
+                "s",
+                "e",
+                "É",
+                "a",
+                "ä",
+                "ae",
+                "Æ",
+                "o",
+                "ø",
+                "y",
+                "ü",
+                "ue",
+                "i",
+                "I",
+                "m µ",
+                "M\u{a0}µ",
+            ];
+            words.extend(if collation.starts_with("utf8") {
+                &["ı", "e\u{301}", "ﬁ", "fi", "й", "И", "🦀", "🐬"][..]
+            } else {
+                &[]
+            });
+            setup += &format!(
+                "CREATE TABLE p_{collation} (k varchar(9) PRIMARY KEY) COLLATE {collation};
+                 CREATE TABLE c_{collation} (n int PRIMARY KEY, k varchar(9),
+                     FOREIGN KEY (k) REFERENCES p_{collation} (k) ON DELETE CASCADE) COLLATE {collation};"
+            );
+            for (number, word) in words.iter().enumerate() {
+                setup += &format!(
+                    "INSERT IGNORE INTO p_{collation} VALUES ('{word}'); INSERT INTO c_{collation} VALUES ({number}, '{word}');"
+                );
+            }
+            deletes +=
+                &format!("DELETE FROM p_{collation} WHERE k IN ('ß', 'e', 'ae', 'o', 'y', 'i', 'm µ', 'fi', 'a');");
+            deletes += &format!("DELETE FROM p_{collation} WHERE hex(k) IN ('D0B9', 'F09FA680');");
+        }
+        let pipeline = pipeline(source, target, &setup);
+        pipeline.sync();
+        sync_after(&pipeline, &deletes);
+        assert_eq!(pipeline.target.rows("c_utf8mb4_unicode_ci").iter().filter(|row| row.contains('ß')).count(), 0);
+    }
+}
+
+for_each!([postgres, sqlite, parquet]: cascades_know_the_collation);
 for_each!([postgres, mariadb, mysql, sqlite, parquet]: from_postgres, from_mariadb, from_mysql, from_sqlite);
 for_each!([mariadb, mysql, sqlite, parquet]: postgres_hard_cases);
 for_each!([mariadb, sqlite, parquet]: pagila);
