@@ -16,6 +16,8 @@ pub const MIN_LIMIT_BYTES: u64 = 512 * MIB;
 const PROCESS_BYTES: u64 = 96 * MIB;
 /// A connector grows past this only for a large value, and the host then holds copies of that value too.
 pub const ORDINARY_GUEST_BYTES: u64 = 80 * MIB;
+/// A batch passes this only with a large value.
+pub const ORDINARY_BATCH_BYTES: usize = 8 << 20;
 
 pub struct Budget {
     pub limit_bytes: u64,
@@ -82,6 +84,21 @@ impl Mul<usize> for Need {
     }
 }
 
+/// What one instance takes.
+#[derive(Clone, Copy, Default)]
+pub struct Footprint {
+    pub guest_bytes: u64,
+    /// Of a large batch that is on its way from it or to it.
+    pub in_flight_bytes: u64,
+}
+
+impl Footprint {
+    /// The host also holds copies of a large value that nobody counts, which the guest's growth stands in for.
+    fn charge(self) -> u64 {
+        self.guest_bytes + self.in_flight_bytes.max(self.guest_bytes.saturating_sub(ORDINARY_GUEST_BYTES))
+    }
+}
+
 /// What one side of one pipeline holds of the budget.
 pub struct Allowance {
     pub budget: Arc<Budget>,
@@ -114,10 +131,9 @@ impl Allowance {
         self.change(|account| account.reserved = need)
     }
 
-    /// For an instance whose memory goes from one size to another. Shrinking is never refused.
-    pub fn resize_guest(&self, from_bytes: u64, to_bytes: u64) -> Result<(), Shortfall> {
-        let charge = |bytes: u64| bytes + bytes.saturating_sub(ORDINARY_GUEST_BYTES);
-        self.change(|account| account.charged_bytes = account.charged_bytes - charge(from_bytes) + charge(to_bytes))
+    /// For an instance whose footprint changes. Shrinking is never refused.
+    pub fn resize_guest(&self, from: Footprint, to: Footprint) -> Result<(), Shortfall> {
+        self.change(|account| account.charged_bytes = account.charged_bytes - from.charge() + to.charge())
     }
 
     fn change(&self, change: impl FnOnce(&mut Account)) -> Result<(), Shortfall> {
@@ -161,10 +177,13 @@ mod tests {
         let (greedy, modest) = (budget.allowance(), budget.allowance());
         modest.reserve(Need::mebibytes(30, 50)).unwrap();
         // 80 MiB count once, and the rest twice.
-        greedy.resize_guest(0, 100 * MIB).unwrap();
-        let refusal = greedy.resize_guest(100 * MIB, 101 * MIB).unwrap_err();
-        assert_eq!((refusal.needed_bytes, refusal.free_bytes), (122 * MIB, 120 * MIB));
-        modest.resize_guest(0, 50 * MIB).unwrap();
+        let of = |guest, in_flight| Footprint { guest_bytes: guest * MIB, in_flight_bytes: in_flight * MIB };
+        greedy.resize_guest(of(0, 0), of(100, 20)).unwrap();
+        for (more, needed) in [(of(101, 0), 122), (of(100, 21), 121)] {
+            let refusal = greedy.resize_guest(of(100, 20), more).unwrap_err();
+            assert_eq!((refusal.needed_bytes, refusal.free_bytes), (needed * MIB, 120 * MIB));
+        }
+        modest.resize_guest(of(0, 0), of(50, 0)).unwrap();
 
         drop((greedy, modest));
         assert_eq!(budget.free_bytes(), 200 * MIB);

@@ -17,6 +17,7 @@ use super::checkpoint::{Applied, Checkpoint, Chunk};
 use super::setback::{Setback, out_of_step};
 use super::shaping::Seal;
 use super::site::MAX_WORKERS;
+use crate::memory::ORDINARY_BATCH_BYTES;
 use crate::sandbox::model::{Catalog, Counter, Position, Rows, TableId};
 
 pub const CONTROL_LANE: u8 = 0;
@@ -145,7 +146,10 @@ impl<T: DeserializeOwned> Inbox<T> {
 impl Outbox<ChunkPart> {
     pub async fn send_rows(&mut self, Rows { count, arrow }: Rows, is_packed: bool) -> Result<(), Setback> {
         self.send(ChunkPart::Rows { count, is_packed }).await?;
-        Ok(self.0.send(if is_packed { sqlflow_batch::pack(arrow) } else { arrow }.into()).await?)
+        let is_large = arrow.len() > ORDINARY_BATCH_BYTES;
+        self.0.send(if is_packed { sqlflow_batch::pack(arrow) } else { arrow }.into()).await?;
+        // Or the next would be read while this one waits in the link, where no side is charged for it.
+        Ok(if is_large { self.0.ready().await } else { Ok(()) }?)
     }
 }
 

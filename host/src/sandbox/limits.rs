@@ -6,7 +6,7 @@ use std::time::Duration;
 use sqlflow_control::status::{Fault, FaultClass};
 use wasmtime::{ResourceLimiter, UpdateDeadline};
 
-use crate::memory::{Allowance, MIB, Shortfall};
+use crate::memory::{Allowance, Footprint, MIB, ORDINARY_BATCH_BYTES, Shortfall};
 
 /// How often running guests give way to other tasks.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -79,7 +79,7 @@ impl Violation {
 /// Counts across all of a component's memories and tables, since it may have many.
 pub struct Usage {
     allowance: Arc<Allowance>,
-    pub memory_bytes: usize,
+    pub footprint: Footprint,
     table_elements: usize,
     busy_ticks: u32,
     /// How many more times it may use a capability before it is killed.
@@ -88,7 +88,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn new(allowance: Arc<Allowance>) -> Usage {
-        Usage { allowance, memory_bytes: 0, table_elements: 0, busy_ticks: 0, steps_left: None }
+        Usage { allowance, footprint: Footprint::default(), table_elements: 0, busy_ticks: 0, steps_left: None }
     }
 
     pub fn restart_compute_clock(&mut self) {
@@ -111,6 +111,16 @@ impl Usage {
         ROWS_BYTES.min(self.limit_bytes() / 4)
     }
 
+    /// Charges for the host's copy of a batch, until the next. That of an ordinary one is reserved.
+    pub fn carry(&mut self, batch_bytes: usize) -> Result<(), Violation> {
+        let in_flight_bytes = if batch_bytes > ORDINARY_BATCH_BYTES { batch_bytes as u64 } else { 0 };
+        self.resize(Footprint { in_flight_bytes, ..self.footprint })
+    }
+
+    fn resize(&mut self, to: Footprint) -> Result<(), Violation> {
+        self.allowance.resize_guest(self.footprint, to).map(|()| self.footprint = to).map_err(Violation::Budget)
+    }
+
     pub fn tick(&mut self) -> wasmtime::Result<UpdateDeadline> {
         self.busy_ticks += 1;
         if TICK * self.busy_ticks > COMPUTE_TIME {
@@ -122,9 +132,8 @@ impl Usage {
 
 impl ResourceLimiter for Usage {
     fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        let bytes = grown(self.memory_bytes, desired - current, MEMORY_BYTES)?;
-        self.allowance.resize_guest(self.memory_bytes as u64, bytes as u64).map_err(Violation::Budget)?;
-        self.memory_bytes = bytes;
+        let guest_bytes = grown(self.footprint.guest_bytes as usize, desired - current, MEMORY_BYTES)? as u64;
+        self.resize(Footprint { guest_bytes, ..self.footprint })?;
         Ok(true)
     }
 
@@ -140,7 +149,7 @@ impl ResourceLimiter for Usage {
 
 impl Drop for Usage {
     fn drop(&mut self) {
-        self.allowance.resize_guest(self.memory_bytes as u64, 0).ok();
+        self.resize(Footprint::default()).ok();
     }
 }
 

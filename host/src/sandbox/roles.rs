@@ -145,6 +145,7 @@ impl Source {
 
     pub async fn next_rows(&mut self) -> Result<Option<Rows>, Fault> {
         let mut rows = self.unchecked_next_rows().await?;
+        self.seat.carry("source", rows.as_ref().map_or(0, |rows| rows.arrow.len()))?;
         self.take_rows(self.chunk.as_ref(), rows.as_mut()).map(|()| rows)
     }
 
@@ -180,7 +181,8 @@ impl Target {
 
     pub async fn write_rows(&mut self, table: TableId, rows: &Rows) -> Result<(), Fault> {
         self.seat.show([(table, rows)]);
-        self.unchecked_write_rows(table, rows).await
+        self.seat.carry("target", rows.arrow.len())?;
+        self.unchecked_write_rows(table, rows).await.and_then(|()| self.seat.carry("target", 0))
     }
 
     pub async fn apply(&mut self, transactions: &[Transaction], changes: &Changes) -> Result<(), Fault> {
@@ -202,6 +204,12 @@ impl Target {
 }
 
 impl Seat {
+    fn carry(&mut self, side: &str, batch_bytes: usize) -> Result<(), Fault> {
+        let Instance { store, witness, .. } = &mut self.instance;
+        let carried = store.data_mut().usage.carry(batch_bytes);
+        carried.map_err(|violation| witness.hear(side, violation.fault(&self.dialect)))
+    }
+
     fn shown(&self) -> &Shown {
         &self.instance.store.data().shown
     }
@@ -236,7 +244,7 @@ macro_rules! calls {
     ) => {
         impl Role for $role {
             fn memory_bytes(&self) -> u64 {
-                self.seat.instance.store.data().usage.memory_bytes as u64
+                self.seat.instance.store.data().usage.footprint.guest_bytes
             }
 
             fn is_plugin(&self) -> bool {

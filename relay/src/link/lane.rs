@@ -38,6 +38,14 @@ impl LaneSender {
         self.finish_message().await
     }
 
+    /// Waits until the other side has taken enough for more to be sent.
+    pub async fn ready(&mut self) -> Result<(), LinkError> {
+        while !self.has_credit()? {
+            self.shared.writable[usize::from(self.id)].notified().await;
+        }
+        Ok(())
+    }
+
     async fn finish_message(&mut self) -> Result<(), LinkError> {
         while self.cutter.is_mid_message() {
             // Compressing a large message must not keep other tasks, the driver above all, off this thread.
@@ -48,9 +56,7 @@ impl LaneSender {
     }
 
     async fn send_piece(&mut self, cut: impl FnOnce(&mut Cutter) -> Result<Piece, LinkError>) -> Result<(), LinkError> {
-        while !self.has_credit()? {
-            self.shared.writable[usize::from(self.id)].notified().await;
-        }
+        self.ready().await?;
         self.cutter.level = self.shared.traffic.compression_level();
         let piece = cut(&mut self.cutter).inspect_err(|error| self.shared.close(error.clone()))?;
         self.shared.state().protocol.send(self.id, piece);

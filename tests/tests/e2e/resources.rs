@@ -29,9 +29,7 @@ fn start_limited(pipeline: &Pipeline) -> Process {
 
 #[track_caller]
 fn assert_stayed_under_the_limit(process: u32) {
-    let status = format!("/proc/{process}/status");
-    // The kernel drops the program's own mapped pages before it runs out of memory.
-    let peak_bytes = memory_bytes(&status, "VmHWM") - memory_bytes(&status, "RssFile");
+    let peak_bytes = memory_bytes(&format!("/proc/{process}/status"), "VmHWM");
     assert!(peak_bytes < LIMIT_BYTES, "the peak was {} MiB", peak_bytes >> 20);
 }
 
