@@ -127,8 +127,17 @@ macro_rules! model_methods {
 
             /// Says where a cell was given that its column cannot take.
             pub fn explain(&self, $crate::typed::Misplaced(place, error): $crate::typed::Misplaced) -> String {
-                let column = place.map(|place| format!(", column {}", self.columns[place].name));
-                format!("table {}{}: {error}", self.label(), column.unwrap_or_default())
+                let Some(column) = place.map(|place| &self.columns[place]) else {
+                    return format!("table {}: {error}", self.label());
+                };
+                let why = match error {
+                    $crate::BatchError::WrongType(_) => format!(
+                        "a cell does not fit its type, {}; give a cell of that type, or its canonical text",
+                        column.logical_type.name()
+                    ),
+                    other => other.to_string(),
+                };
+                format!("table {}, column {}: {why}", self.label(), column.name)
             }
 
             /// The key's columns, or all of them if there is no key.

@@ -84,11 +84,11 @@ impl Form {
 
 impl Kind {
     fn read(&self, text: &str) -> Option<String> {
-        // Manuals write one choice as VERIFY_CA and as verify-ca.
-        let loosely = |text: &str| text.to_lowercase().replace('-', "_");
+        // Manuals write one choice as VERIFY_CA, verify-ca or VerifyCa.
+        let loosely = |text: &str| text.to_lowercase().replace(['-', '_'], "");
         match self {
             Kind::Text => Some(text.to_owned()),
-            Kind::Flag => match loosely(text).as_str() {
+            Kind::Flag => match text.to_lowercase().as_str() {
                 "true" | "yes" | "on" | "1" => Some(true.to_string()),
                 "false" | "no" | "off" | "0" => Some(false.to_string()),
                 _ => None,

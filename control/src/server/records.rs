@@ -94,6 +94,8 @@ pub struct Trial {
     pub swapped: BTreeSet<String>,
     /// The targets whose faults count.
     pub watched: BTreeSet<String>,
+    /// The earlier version had failed, so that going back later would mend nothing.
+    pub is_repair: bool,
     pub running_since: Option<Timestamp>,
 }
 

@@ -32,6 +32,9 @@ pub struct PipelineArguments {
     /// In place of a file: the target
     #[arg(long, value_name = "URL", requires = "from")]
     to: Option<String>,
+    /// With --from: how changes are read; `none` copies once [default: the connector's best]
+    #[arg(long, value_name = "MODE", conflicts_with = "file", value_parser = ["log", "log-files", "trigger", "none"])]
+    capture: Option<String>,
     /// For spools and secrets [default: ~/.local/state/sqlflow]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -48,6 +51,8 @@ impl PipelineArguments {
             }
             (file, None) => PipelineSpec::read(&file.expect("clap requires one or the other"))?,
         };
+        spec.source.capture =
+            spec.source.capture.or(self.capture.map(|mode| serde_json::from_value(mode.into())).transpose()?);
         anyhow::ensure!(
             spec.source.brokers.is_empty(),
             "brokers serve only the agents of a control plane; use `sqlflow pipeline apply`, or take `brokers` out to \

@@ -128,7 +128,9 @@ pub fn main() -> ExitCode {
     let Arguments { command, log_format } =
         Arguments::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("SQLFLOW_LOG");
-    let logs = tracing_subscriber::fmt().with_env_filter(filter.from_env_lossy()).with_target(false);
+    // Below this level it repeats what a plugin writes, before the secrets are taken out.
+    let filter = filter.from_env_lossy().add_directive("wasmtime_wasi=info".parse().expect("a valid directive"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     match log_format {
         LogFormat::Text => logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init(),
         LogFormat::Json => logs.with_writer(io::stderr).json().flatten_event(true).with_span_list(false).init(),

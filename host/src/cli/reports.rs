@@ -66,6 +66,7 @@ pub fn status(status: &PipelineStatus) -> Vec<String> {
         "Plugins",
         status.plugins.iter().map(|pin| Some(format!("{} {} ({:.19})", pin.name, pin.version, pin.digest))),
     );
+    details.line("Last swap", [status.rolled_back.as_ref().map(|fault| fault.message.clone())]);
     details.line(
         "Standby",
         standby.iter().map(|standby| {

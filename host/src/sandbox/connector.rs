@@ -74,6 +74,8 @@ impl Connector {
 pub fn read_component(path: &Path) -> Result<Vec<u8>, Fault> {
     let mut component = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_COMPONENT_BYTES + 1).read_to_end(&mut component)) {
+        Err(_) if path.is_dir() => Err(bad_plugin(path.display(), "it is a folder")
+            .with_advice("Name the .wasm file in it, which `sqlflow plugin build` makes.")),
         Err(error) => Err(bad_plugin(path.display(), error)),
         Ok(bytes) if bytes as u64 > MAX_COMPONENT_BYTES => Err(bad_plugin(path.display(), plugin::too_large())),
         Ok(_) => Ok(component),

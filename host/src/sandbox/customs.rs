@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sqlflow_batch::{NamePattern, Operation, RowsReader};
+use sqlflow_batch::{NamePattern, Operation, RowsReader, Value};
 use sqlflow_control::status::Fault;
 
 use super::model::{Catalog, ChangeBatch, Changes, Digits, LogicalType, Position, Rows, Table, TableChanges, TableId};
@@ -70,7 +70,8 @@ fn position(position: &Position) -> Verdict {
 
 pub fn rows(table: &Table, rows: &Rows) -> Verdict {
     let decoded = RowsReader::decode(rows.arrow.clone(), &table.cell_types()).map_err(|error| of(table, error))?;
-    require_count(table, rows, decoded.rows())
+    require_count(table, rows, decoded.rows())?;
+    require_values(table, decoded.rows(), |row, column| Some(decoded.get(row, column)))
 }
 
 /// The tables of a stream.
@@ -108,7 +109,7 @@ impl Tables {
                 let whole = self.get(cascade.table)?;
                 let columns = cascade.columns.iter().map(|place| whole.columns.get(usize::from(*place)).cloned());
                 let columns = columns.collect::<Option<_>>().ok_or("a cascade along a column that its table lacks")?;
-                let part = Table { columns, ..whole.clone() };
+                let part = Table { columns, key: Vec::new(), ..whole.clone() };
                 rows(&part, &cascade.matches)?;
                 cascade.replacements.iter().try_for_each(|new| {
                     rows(&part, new).and_then(|()| require_count(whole, new, cascade.matches.count as usize))
@@ -123,6 +124,7 @@ impl Tables {
             .map_err(|error| of(table, error))?;
         let operations = changes.operations().iter().enumerate();
         require_count(table, rows, operations.len())?;
+        require_values(table, operations.len(), |row, column| changes.get(row, column))?;
         let numbers: Vec<_> =
             operations.filter(|(_, it)| **it != Operation::Before).map(|(row, _)| changes.number(row)).collect();
         if numbers.is_sorted() { Ok(numbers) } else { Err(of(table, "they are not in the order of their numbers")) }
@@ -133,6 +135,13 @@ impl Tables {
             .get(&id)
             .ok_or_else(|| format!("changes to the table with id {id}, which is not in the stream's catalog"))
     }
+}
+
+/// A target might make up a key for a NULL.
+fn require_values<'a>(table: &Table, rows: usize, cell: impl Fn(usize, usize) -> Option<Value<'a>>) -> Verdict {
+    let has_null = |place: &usize| (0..rows).any(|row| cell(row, *place) == Some(Value::Null));
+    let Some(place) = table.key.iter().map(|place| usize::from(*place)).find(has_null) else { return Ok(()) };
+    Err(of(table, format!("a row has NULL in the key column {}", table.columns[place].name)))
 }
 
 fn require_count(table: &Table, rows: &Rows, found: usize) -> Verdict {

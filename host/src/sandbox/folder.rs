@@ -50,6 +50,10 @@ impl Guest {
     ) -> Answer<Option<T>> {
         let (root, path) = (self.folder()?.root.clone(), inside(path)?);
         let work = move || {
+            if root.is_file() {
+                let message = format!("{} is a file, where a folder belongs", root.display());
+                return Err(Fault::needs_operator("bad-file", message).with_advice("Name a folder in the URL.").into());
+            }
             let made = if makes_folder { fs::create_dir_all(&root) } else { Ok(()) };
             match made.and_then(|()| work(&Dir::open_ambient_dir(&root, cap_std::ambient_authority())?, &path)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound && !makes_folder => Ok(None),

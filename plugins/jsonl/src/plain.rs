@@ -1,8 +1,11 @@
 //! The source role for files from anywhere else. Each is a table, with a column for every key that its objects have.
 
+use std::collections::HashMap;
+use std::fmt;
 use std::io::BufRead;
 
 use indexmap::IndexMap;
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use sqlflow_sdk::rows::{Cell, Row, RowFeed};
 use sqlflow_sdk::*;
@@ -29,8 +32,23 @@ impl PlainFiles {
 impl Source for PlainFiles {
     fn discover(&mut self) -> Result<Catalog> {
         let mut files = folder::list_files("")?;
-        files.retain(|(file, _)| table_name(file).is_some());
+        // These are an editor's or the system's.
+        files.retain(|(file, _)| !file.starts_with('.'));
         files.sort();
+        let others: Vec<_> =
+            files.extract_if(.., |(file, _)| table_name(file).is_none()).map(|(file, _)| file).collect();
+        if files.is_empty() {
+            return Err(Fault::needs_operator(
+                "no-such-table",
+                "the folder has no file that ends in .jsonl or .ndjson",
+            )
+            .advise("Check the URL. Unpack a file that is compressed, and rename one that has another ending."));
+        }
+        let mut seen = HashMap::new();
+        if let Some((one, other)) = files.iter().find_map(|(it, _)| Some((seen.insert(table_name(it), it)?, it))) {
+            return Err(Fault::needs_operator("bad-file", format!("{one} and {other} would be one table"))
+                .advise("Rename one."));
+        }
         let ids = names::table_ids(files.iter().map(|(file, _)| file));
         let outline = |(file, _): &(String, u64)| Table {
             stamp: file.clone(),
@@ -41,12 +59,17 @@ impl Source for PlainFiles {
         for empty in catalog.tables.extract_if(.., |table| table.columns.is_empty()) {
             catalog.notes.push(format!("{} has no keys to make columns of, and is left out.", empty.stamp));
         }
+        if !others.is_empty() {
+            catalog
+                .notes
+                .push(format!("Left out, since they do not end in .jsonl or .ndjson: {:.2000}", others.join(", ")));
+        }
         Ok(catalog)
     }
 
     fn preview(&mut self, _: Catalog, _: Option<String>) -> Result<Plan> {
-        let problem = "These files have no log, so they can be copied only once. Set capture = \"none\" in [source] of a \
-                       pipeline file.";
+        let problem = "These files have no log, so they can be copied only once. Set capture = \"none\" in [source], or \
+                       give --capture none beside --from.";
         Ok(Plan::with_problems((!self.copies_once).then(|| problem.into())))
     }
 
@@ -70,10 +93,33 @@ impl Source for PlainFiles {
     }
 }
 
-/// A file whose name begins with a dot is an editor's or the system's.
 fn table_name(file: &str) -> Option<&str> {
-    let (name, extension) = file.rsplit_once('.').filter(|_| !file.starts_with('.'))?;
+    let (name, extension) = file.rsplit_once('.')?;
     EXTENSIONS.contains(&&*extension.to_lowercase()).then_some(name)
+}
+
+/// A map would quietly keep one of two values for a key.
+fn parse(line: &str) -> Result<Object> {
+    struct Entries;
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Vec<(String, Box<RawValue>)>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+    let (mut parser, mut object) = (serde_json::Deserializer::from_str(line), Object::new());
+    for (key, value) in parser.deserialize_map(Entries)? {
+        if object.contains_key(&key) {
+            return Err(Fault::needs_operator("bad-data", format!("the object has the key `{key:.80}` twice")));
+        }
+        object.insert(key, value);
+    }
+    Ok(parser.end().map(|()| object)?)
 }
 
 fn objects<T>(file: String, mut read: impl FnMut(Object) -> Result<T>) -> impl Iterator<Item = Result<T>> {
@@ -81,7 +127,7 @@ fn objects<T>(file: String, mut read: impl FnMut(Object) -> Result<T>) -> impl I
         let read_line = || {
             let line = line?;
             let line = line.trim_start_matches('\u{feff}').trim();
-            (!line.is_empty()).then(|| read(serde_json::from_str(line)?)).transpose()
+            (!line.is_empty()).then(|| read(parse(line)?)).transpose()
         };
         let advice = "Each line must be one JSON object, and the file must be UTF-8.";
         let explain = |fault: Fault| if fault.code == "bad-data" { fault.advise(advice) } else { fault };

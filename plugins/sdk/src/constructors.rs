@@ -51,6 +51,14 @@ impl Column {
     }
 }
 
+impl Table {
+    /// Gives it a key of the columns at these places, in which no row may have NULL.
+    pub fn keyed_by(mut self, places: &[u16]) -> Self {
+        places.iter().for_each(|place| self.columns[usize::from(*place)].nullable = false);
+        Self { key: places.into(), ..self }
+    }
+}
+
 impl Catalog {
     pub fn of(tables: Vec<Table>) -> Self {
         Self { tables, ..Self::default() }

@@ -68,6 +68,9 @@ impl Source for FlawedSource {
 
     fn next_rows(&mut self) -> Result<Option<Rows>> {
         let mut rows = self.inner.next_rows()?;
+        if self.flaw == "null-key" {
+            return rows::encode(&self.inner.discover()?.tables[0], [vec![Cell::Null; 2]]).map(Some);
+        }
         rows.iter_mut().for_each(|rows| self.spoil(rows));
         Ok(rows)
     }

@@ -23,6 +23,8 @@ pub struct PipelineStatus {
     pub brokers: Vec<String>,
     /// Those from the control plane's store.
     pub plugins: Vec<super::PinStatus>,
+    /// Why the last change of a plugin's version was undone, if it was.
+    pub rolled_back: Option<Fault>,
     pub targets: Vec<TargetStatus>,
 }
 

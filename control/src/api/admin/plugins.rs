@@ -37,6 +37,6 @@ pub struct PinStatus {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpgradeRequest {
-    /// Or a digest. Left out, the approved one that was published last.
+    /// Or a digest. Left out, the one that was published last.
     pub version: Option<String>,
 }

@@ -244,7 +244,8 @@ impl<'a> Draft<'a> {
             Some(present) => plane.begin_swap(present, &mut pipeline).await?,
             None => Vec::new(),
         };
-        events.extend_from_slice(&swaps);
+        let notes = swaps.iter().map(|swap| format!("The plugin {}.", swap.message)).collect();
+        events.extend(swaps);
         let agents: Vec<_> = pipeline.agents().into_iter().map(str::to_owned).collect();
         pipeline.all_agents.extend(agents);
         let generation_of =
@@ -278,10 +279,10 @@ impl<'a> Draft<'a> {
         };
         plane.store.edit(store).await?;
         if pipeline.intent != Intent::Run || is_idle {
-            return Ok(Outcome { status: plane.status(&pipeline.name)?, notes: Vec::new() });
+            return Ok(Outcome { status: plane.status(&pipeline.name)?, notes });
         }
-        if !swaps.is_empty() {
-            return plane.await_swap(&pipeline).await;
+        if pipeline.unsettled_trial().is_some() {
+            return plane.await_swap(&pipeline).await.map(|outcome| Outcome { notes, ..outcome });
         }
         plane.reach(&pipeline, Goal::Started, is_restarted).await.map_err(|fault| {
             fault.with_more_advice("The change is stored. Mend the cause and start the pipeline, or undo the change.")

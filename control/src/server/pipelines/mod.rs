@@ -48,6 +48,9 @@ impl Plane {
             Ok(pipeline)
         };
         let pipeline = self.store.edit(start).await?;
+        if pipeline.unsettled_trial().is_some() {
+            return self.await_swap(&pipeline).await;
+        }
         self.reach(&pipeline, Goal::Started, is_chosen).await
     }
 

@@ -3,7 +3,7 @@
 use crate::api::admin::{PipelineStatus, StandbyStatus, TargetStatus};
 use crate::api::agent::Intent;
 use crate::server::plane::Plane;
-use crate::server::records::{Pipeline, Target};
+use crate::server::records::{Pipeline, Swap, Target};
 use crate::server::store::State;
 use crate::spec::PipelineName;
 use crate::status::{Fault, PipelineState, Progress};
@@ -45,6 +45,7 @@ impl Plane {
                 .filter(|_| self.live.is_online(&pipeline.captured_by)),
             brokers: pipeline.brokers().to_vec(),
             plugins: state.describe_pins(pipeline),
+            rolled_back: if let Some(Swap::RolledBack(fault)) = &pipeline.swap { Some(fault.clone()) } else { None },
             targets,
         }
     }

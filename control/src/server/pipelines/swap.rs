@@ -13,19 +13,26 @@ use crate::server::plugins::no_such_plugin;
 use crate::server::records::{Pipeline, Swap, Trial};
 use crate::server::store::State;
 use crate::spec::{PipelineName, shown_name};
-use crate::status::{Event, EventKind, Fault, FaultClass, PipelineState};
+use crate::status::{Event, EventKind, Fault, PipelineState};
 use crate::time::Timestamp;
 
 /// Until it has run for this long, any fault counts, and the command waits.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
-/// Until then, those count that no restart would mend.
+/// Until then, those count that only the plugin can have caused.
 const TRIAL_TIME: Duration = Duration::from_secs(300);
 
 impl Plane {
     pub async fn upgrade(&self, name: &PipelineName, plugin: &str, version: Option<String>) -> Result<Outcome, Fault> {
         let state = self.store.state();
-        let latest = || state.latest_plugin(|it| it.name == plugin).map(|it| it.release.manifest.version.clone());
-        let version = version.or_else(latest).ok_or_else(|| no_such_plugin(shown_name(plugin)))?;
+        let version = match version {
+            Some(version) => version,
+            None => {
+                let latest = state.plugins.values().filter(|it| it.release.manifest.name == plugin);
+                let latest =
+                    latest.max_by_key(|it| it.published_at).ok_or_else(|| no_such_plugin(shown_name(plugin)))?;
+                latest.release.manifest.version.clone()
+            }
+        };
         self.repin(name, [(plugin.to_owned(), version)].into()).await
     }
 
@@ -64,18 +71,24 @@ impl Plane {
                 draft.active_targets().filter(|(_, it)| serves(&draft.source.scheme) || serves(&it.connection.scheme));
             watched.extend(served.map(|(name, _)| name.clone()));
             swapped.insert(manifest.name.clone());
-            let message = format!("it now runs {}, {}", manifest.label(), release.digest);
+            let earlier =
+                pin.and_then(|pin| state.release(pin.digest)).map_or("the agents' own", |it| &it.manifest.version);
+            let message = format!("{} ({:.19}) takes the place of {earlier}", manifest.label(), release.digest);
             events.push(Event::now(&draft.name, None, EventKind::PluginSwapped, message));
         }
         if !events.is_empty() {
             // A target that was unwell before says nothing about the new version, unless all were.
             let was_well =
                 |name: &String| present.targets.get(name).is_some_and(|it| self.runs_well(present, name, it));
+            let is_repair = present.intent == Intent::Run && !watched.iter().any(was_well);
             if watched.iter().any(was_well) {
                 watched.retain(was_well);
             }
-            draft.swap =
-                Some(Swap::OnTrial(Trial { earlier: present.plugins.clone(), swapped, watched, running_since: None }));
+            // A version that never ran is none to go back to.
+            let unproven = present.unsettled_trial();
+            let earlier = unproven.map_or(&present.plugins, |trial| &trial.earlier).clone();
+            swapped.extend(unproven.into_iter().flat_map(|trial| trial.swapped.clone()));
+            draft.swap = Some(Swap::OnTrial(Trial { earlier, swapped, watched, is_repair, running_since: None }));
             draft.set_intent(draft.intent);
         }
         Ok(events)
@@ -123,13 +136,14 @@ impl Plane {
         let Some(Swap::OnTrial(mut trial)) = pipeline.swap.clone() else { return None };
         let watched = pipeline.active_targets().filter(|(name, _)| trial.watched.contains(*name));
         let reports: Vec<_> = watched.map(|(name, target)| self.reported_progress(pipeline, name, target)).collect();
-        let counts = |fault: &&Fault| fault.class != FaultClass::Transient || !trial.has_run_for(SETTLING_TIME);
-        if trial.has_run_for(TRIAL_TIME) {
+        let is_plugins_own = |fault: &Fault| fault.code.starts_with("plugin-") || fault.code == "malformed-batch";
+        let counts = |fault: &&Fault| is_plugins_own(fault) || !trial.has_run_for(SETTLING_TIME);
+        if trial.has_run_for(if trial.is_repair { SETTLING_TIME } else { TRIAL_TIME }) {
             pipeline.swap = None;
         } else if let Some(cause) = reports.iter().flatten().filter_map(|progress| progress.fault.as_ref()).find(counts)
         {
             let message = format!("the new version failed, and was rolled back: {} [{}]", cause.message, cause.code);
-            let fault = Fault { advice: cause.advice.clone(), ..Fault::needs_operator("plugin-rolled-back", &message) };
+            let fault = Fault::needs_operator("plugin-rolled-back", &message);
             pipeline.plugins.retain(|name, _| !trial.swapped.contains(name));
             pipeline.plugins.extend(trial.earlier);
             pipeline.swap = Some(Swap::RolledBack(fault));
@@ -140,6 +154,13 @@ impl Plane {
             pipeline.swap = Some(Swap::OnTrial(trial));
         }
         None
+    }
+}
+
+impl Pipeline {
+    pub(super) fn unsettled_trial(&self) -> Option<&Trial> {
+        let Some(Swap::OnTrial(trial)) = &self.swap else { return None };
+        Some(trial).filter(|trial| !trial.has_run_for(SETTLING_TIME))
     }
 }
 

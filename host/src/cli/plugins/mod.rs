@@ -52,7 +52,7 @@ pub enum PluginCommand {
     Upgrade {
         pipeline: PipelineName,
         name: String,
-        /// Or a digest [default: the approved one that was published last]
+        /// Or a digest [default: the one that was published last]
         version: Option<String>,
     },
     /// Have a pipeline run the version that it ran before

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use sqlflow_control::api::admin::{Outcome, PluginInfo};
+use sqlflow_control::api::admin::{Outcome, PinStatus, PluginInfo};
 use sqlflow_control::plugin::{Digest, Release, SigningKey};
 
 use super::describe;
@@ -71,10 +71,12 @@ pub async fn list(access: &Access) -> anyhow::Result<()> {
 }
 
 pub fn show_swap(access: &Access, plugin: &str, outcome: &Outcome) -> anyhow::Result<()> {
-    show(access.json, outcome, |Outcome { status, .. }| {
+    show(access.json, outcome, |Outcome { status, notes }| {
         let pins = status.plugins.iter().filter(|pin| pin.name == plugin);
-        pins.map(|pin| format!("Pipeline {} runs {plugin} {}, and is {}", status.name, pin.version, status.progress))
-            .collect()
+        let runs = |pin: &PinStatus| {
+            format!("Pipeline {} runs {plugin} {}, and is {}", status.name, pin.version, status.progress)
+        };
+        notes.iter().cloned().chain(pins.map(runs)).collect()
     })
 }
 

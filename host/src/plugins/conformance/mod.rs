@@ -100,15 +100,16 @@ impl Check {
 /// `tell` hears of each check as it ends.
 pub async fn run(site: Arc<Site>, subject: Subject, mut tell: impl FnMut(Finding)) -> Result<Vec<Rate>, Fault> {
     let prefix = format!("conformance_{:06x}", rand::random::<u32>() >> 8);
-    let (source, target) = databases(site, subject, prefix.parse().expect("a valid name")).await?;
-    let mut rig = match (source, target) {
-        (Some(source), None) => return read_only(source, tell).await,
-        (mut source, Some(target)) => {
-            source.iter_mut().for_each(|source| source.spec.tables = vec![format!("{prefix}_*")]);
-            Rig::new(target, source, &prefix)
-        }
-        (None, None) => unreachable!("a connector has a role"),
+    let (mut source, target) = databases(site, subject, prefix.parse().expect("a valid name")).await?;
+    // Opened first, since a mistake in the URL is no failure of a check.
+    let Some(target) = target else {
+        let source = source.expect("a connector has a role");
+        source.open().await?;
+        return read_only(source, tell).await;
     };
+    target.open().await?;
+    source.iter_mut().for_each(|source| source.spec.tables = vec![format!("{prefix}_*")]);
+    let mut rig = Rig::new(target, source, &prefix);
     for check in Check::ALL {
         let outcome = match check {
             Check::Values => loading::values(&mut rig).await,

@@ -112,7 +112,13 @@ fn plain_files_are_copied_with_every_digit_however_they_were_saved() {
 #[test]
 fn a_plain_file_that_is_no_json_lines_is_refused_with_its_line() {
     let utf_16: Vec<_> = "\u{feff}{\"a\": 1}".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for (text, line) in [(&b"{\"a\": 1}\n{\"a\": \"private"[..], 2), (b"[{\"a\": \"private\"}]", 1), (&utf_16, 1)] {
+    for (text, line) in [
+        (&b"{\"a\": 1}\n{\"a\": \"private"[..], 2),
+        (b"[{\"a\": \"private\"}]", 1),
+        (&utf_16, 1),
+        (b"{\"a\": 1, \"a\": \"private\"}", 1),
+        (b"{\"a\": 1} {\"a\": 2}", 1),
+    ] {
         let (pipeline, _folder) = import(Engine::Sqlite, text);
         let output = pipeline.try_catch_up();
         output.assert_fault("bad-data", &[&format!("people.jsonl, line {line}"), "one JSON object"]);
@@ -121,4 +127,18 @@ fn a_plain_file_that_is_no_json_lines_is_refused_with_its_line() {
     let (mut pipeline, _folder) = import(Engine::Sqlite, b"{\"a\": 1}");
     pipeline.file.source_keys.clear();
     pipeline.try_catch_up().assert_fault("source-not-ready", &["capture = \"none\""]);
+}
+
+#[test]
+fn what_is_no_table_is_named() {
+    let (pipeline, folder) = import(Engine::Sqlite, b"{\"a\": 1}");
+    let run = |from: &str| {
+        pipeline.sqlflow(&["run", "--from", from, "--to", &pipeline.file.target_url, "--capture=none"]).finish()
+    };
+    run(&format!("{}/people.jsonl", url(&folder))).assert_fault("bad-file", &["is a file", "Name a folder"]);
+    fs::write(folder.path().join("people.ndjson"), "{}").unwrap();
+    run(&url(&folder)).assert_fault("bad-file", &["people.jsonl and people.ndjson"]);
+    fs::rename(folder.path().join("people.ndjson"), folder.path().join("more.jsonl.gz")).unwrap();
+    run(&url(&folder)).assert_success().assert_mentions(&["Left out", "more.jsonl.gz"]);
+    assert_eq!(pipeline.target.rows("people"), ["a=1"]);
 }

@@ -4,8 +4,9 @@ use std::fs;
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
-use sqlflow_tests::{Fleet, Launch, Member, Output, Pipeline, PipelineFile};
+use sqlflow_tests::{Fleet, Launch, Member, Output, Pipeline, PipelineFile, Process, sqlflow_binary};
 use tempfile::TempDir;
 
 use super::{Detour, MISBEHAVING};
@@ -100,12 +101,16 @@ fn a_connector_reads_and_writes_its_own_server_as_a_stream() {
 
 #[test]
 fn what_a_connector_logs_has_its_level_and_no_secret() {
-    let output = check("misbehaving://app:hunter-one@127.0.0.1:1?misdeed=leak&token=hunter-two");
-    let logged = output.stderr.lines().find(|line| line.contains("misbehaving: logging in with")).unwrap();
-    assert!(
-        logged.contains("WARN") && !output.text().contains("hunter") && !output.text().contains("a detail"),
-        "{output}"
-    );
+    let folder = TempDir::new().unwrap();
+    let from = "--from=misbehaving://app:hunter-one@127.0.0.1:1?misdeed=leak&token=hunter-two";
+    for level in ["info", "trace"] {
+        let mut check = Command::new(sqlflow_binary());
+        check.args(["check", from, "--to=sqlite:new.db", "--state-dir=state", "--plugin", &MISBEHAVING]);
+        let output = Process::spawn(check.current_dir(&folder).env("SQLFLOW_LOG", level)).finish();
+        let logged = output.stderr.lines().find(|line| line.contains("misbehaving: logging in with")).unwrap();
+        assert!(logged.contains("WARN") && !output.text().contains("hunter"), "{output}");
+        assert_eq!(output.text().contains("a detail"), level == "trace");
+    }
 }
 
 #[test]
@@ -123,8 +128,13 @@ fn a_malformed_batch_stops_the_pipeline_before_it_is_spooled() {
         detour.back.file.source_url = sound.clone();
         detour.assert_whole();
     };
-    let in_a_load =
-        [("stray-key", "a key on"), ("garbage", "bad batch"), ("cut-short", "bad batch"), ("miscounts", "3 rows")];
+    let in_a_load = [
+        ("stray-key", "a key on"),
+        ("null-key", "NULL in the key column id"),
+        ("garbage", "bad batch"),
+        ("cut-short", "bad batch"),
+        ("miscounts", "3 rows"),
+    ];
     refuse(&in_a_load, "");
     let in_a_stream =
         [("streams-garbage", "bad batch"), ("streams-a-stranger", "not in the"), ("misnumbers", "numbered")];

@@ -161,8 +161,29 @@ fn a_version_is_swapped_and_rolled_back_under_writes_with_no_restart_and_no_relo
     eventually("the rollback", || shop.pinned() == "2");
     shop.assert_flows();
 
+    assert!(shop.fleet.status("shop")["rolled_back"]["message"].to_string().contains("cannot-apply"));
+
+    // Neither of these has run, so the way back leads past both.
+    shop.fleet.command(&["pipeline", "pause", "shop"]).assert_success();
+    for version in ["5-cannot-apply", "4-cannot-start"] {
+        shop.command(&["upgrade", "shop", "misbehaving", version])
+            .assert_success()
+            .assert_mentions(&["takes the place of"]);
+    }
+    shop.fleet.command(&["pipeline", "start", "shop"]).assert_fault("plugin-rolled-back", &["running again"]);
+    assert_eq!(shop.pinned(), "2");
+    shop.publish(&Shop::component("6")).assert_success();
+    shop.command(&["upgrade", "shop", "misbehaving"]).assert_fault("plugin-not-approved", &["misbehaving 6"]);
+
+    // Another's fault is no reason to go back.
+    shop.command(&["upgrade", "shop", "misbehaving", "1"]).assert_success();
+    shop.detour.there.source.sql("INSERT INTO item VALUES (-1, x'ff')");
+    shop.fleet.wait_until("shop", "caught-up").assert_fault("value-does-not-fit", &[]);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert_eq!(shop.pinned(), "1");
+
     let count = |kind: &str| events(&shop.fleet, "shop").iter().filter(|it| it.starts_with(kind)).count();
-    assert_eq!([count("loading"), count("plugin-swapped"), count("plugin-rolled-back")], [1, 5, 2]);
+    assert_eq!([count("loading"), count("plugin-swapped"), count("plugin-rolled-back")], [1, 8, 3]);
     shop.fleet.process(Apply).assert_running();
 }
 
