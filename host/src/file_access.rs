@@ -133,6 +133,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_connector_gets_near_the_compiled_code() {
+        let code = compiled_code_folder().unwrap();
+        for path in [code.join("modules"), code.with_file_name(""), "/".into()] {
+            assert_eq!(FileAccess::Anywhere.data_path(path.to_str().unwrap()).unwrap_err().code, "path-denied");
+        }
+    }
+
+    #[test]
     fn nothing_leads_out_of_the_allowed_folders_or_into_the_state() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path().canonicalize().unwrap();

@@ -156,3 +156,35 @@ fn require_count(table: &Table, rows: &Rows, found: usize) -> Verdict {
 fn of(table: &Table, why: impl std::fmt::Display) -> String {
     format!("a bad batch for the table {}: {why}", table.label())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shop(dialect: &str) -> Catalog {
+        let table = |id, name, parent| Table { parent, ..Table::new(id, name, Vec::new()) };
+        let tables = vec![table(1, "orders", None), table(2, "part_1", Some(1)), table(3, "private", None)];
+        Catalog { dialect: dialect.into(), native: String::new(), tables, notes: Vec::new() }
+    }
+
+    #[test]
+    fn a_catalog_in_anothers_dialect_is_refused() {
+        assert_eq!(catalog(&shop("acme"), "acme"), Ok(()));
+        assert!(catalog(&shop("postgres"), "acme").unwrap_err().contains("dialect `postgres`"));
+    }
+
+    #[test]
+    fn tables_outside_the_patterns_stay_behind() {
+        let kept = |included: &[&str], excluded: &[&str]| {
+            let [included, excluded] =
+                [included, excluded].map(|it| Vec::from_iter(it.iter().map(ToString::to_string)));
+            let mut catalog = shop("acme");
+            keep_chosen(&mut catalog, &included, &excluded);
+            Vec::from_iter(catalog.tables.iter().map(|table| table.id))
+        };
+        assert_eq!(
+            [kept(&["orders"], &[]), kept(&[], &["priv*"]), kept(&[], &["orders"])],
+            [&[1, 2][..], &[1, 2], &[3]]
+        );
+    }
+}

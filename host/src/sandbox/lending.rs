@@ -43,3 +43,16 @@ impl Shelves {
 pub fn give_back(stream: Box<dyn Stream>, way_back: WayBack) {
     way_back.clone().send(Loan { stream, way_back }).ok();
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn another_pipeline_cannot_borrow_even_by_the_name() {
+        let shelves = Shelves::default();
+        let (name, _shelf) = shelves.lend("shop", vec![Box::new(tokio::io::duplex(1).0)]);
+        assert!(shelves.borrow("other".into(), name.clone()).await.is_none());
+        assert!(shelves.borrow("shop".into(), name).await.is_some());
+    }
+}

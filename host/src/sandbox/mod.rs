@@ -16,6 +16,7 @@ mod limits;
 mod log_files;
 mod network;
 mod roles;
+mod seat;
 mod sqlite;
 mod stderr;
 mod tls;

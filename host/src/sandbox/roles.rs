@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use sqlflow_control::plugin::Capability;
 use sqlflow_control::status::Fault;
 
-use super::batches::Shown;
-use super::folder::Folder;
-use super::instance::{Grant, Instance, Witness};
-use super::limits::{BRIEF, CONTROL_BYTES, LENGTHY, ROUTINE, ROWS_BYTES};
+use super::instance::Instance;
+use super::limits::{BRIEF, LENGTHY, ROUTINE};
 use super::model::{
-    Catalog, ChangeBatch, Changes, Counter, Edit, Endpoint, LogUsage, Order, Plan, Position, Rhythm, Rows, Sample,
-    Snapshot, SourceContext, Table, TableId, TargetContext, Transaction,
+    Catalog, ChangeBatch, Changes, Counter, Edit, LogUsage, Order, Plan, Position, Rhythm, Rows, Sample, Snapshot,
+    SourceContext, Table, TableId, TargetContext, Transaction,
 };
-use super::sqlite::SqliteFile;
+use super::seat::Seat;
 use super::{Connector, customs};
 use crate::file_access::FileAccess;
 use crate::log_files::LogReader;
@@ -50,13 +47,6 @@ pub struct Target {
     seat: Seat,
 }
 
-struct Seat {
-    instance: Instance,
-    dialect: String,
-    /// A built-in connector is spared the checks that cost time.
-    is_checked: bool,
-}
-
 impl Connector {
     pub async fn open_source(
         &self,
@@ -64,7 +54,7 @@ impl Connector {
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Source, Fault> {
-        let seat = self.seat(&context.pipeline, &context.endpoint, false, files, memory).await?;
+        let seat = Seat::new(self, &context.pipeline, &context.endpoint, false, files, memory).await?;
         let mut source = Source {
             seat,
             patterns: [context.tables.clone(), context.excluded_tables.clone()],
@@ -80,32 +70,9 @@ impl Connector {
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Target, Fault> {
-        let mut target = Target { seat: self.seat(&context.pipeline, &context.endpoint, true, files, memory).await? };
+        let mut target =
+            Target { seat: Seat::new(self, &context.pipeline, &context.endpoint, true, files, memory).await? };
         target.open(context).await.map(|()| target)
-    }
-
-    /// A URL grants its host or its path, and never both: a database's name must not be taken for a folder.
-    async fn seat(
-        &self,
-        pipeline: &str,
-        endpoint: &Endpoint,
-        is_target: bool,
-        files: Arc<FileAccess>,
-        memory: Arc<Allowance>,
-    ) -> Result<Seat, Fault> {
-        let Endpoint { host, port, path, password, parameters, .. } = endpoint;
-        let secret_values = parameters.iter().filter(|(name, _)| self.form.is_secret(name)).map(|(_, value)| value);
-        let secrets = secret_values.chain(password).filter(|_| !self.is_built_in()).cloned().collect();
-        let mut instance = Instance::new(&self.code, Witness::new(&self.manifest.name, secrets), memory).await?;
-
-        let (guest, scope) = (instance.store.data_mut(), format!("{pipeline} {host:?} {port:?} {path}"));
-        let is_granted = |asked| self.manifest.asks_for(asked) && host.is_some() == (asked == Capability::Network);
-        guest.folder = is_granted(Capability::Folder).then(|| Folder::new(path, is_target));
-        guest.sqlite =
-            is_granted(Capability::Sqlite).then(|| SqliteFile::new(path, scope.clone(), self.shared_files.clone()));
-        let grant = || Grant { endpoint: endpoint.clone(), files, shelves: self.shelves.clone(), scope };
-        guest.granted = is_granted(Capability::Network).then(grant);
-        Ok(Seat { instance, dialect: self.manifest.name.clone(), is_checked: !self.is_built_in() })
     }
 }
 
@@ -200,40 +167,6 @@ impl Target {
     /// Ends the instance, with the code [`KILLED`](super::KILLED), once it has used its capabilities so many more times.
     pub fn kill_after(&mut self, steps: u32) {
         self.seat.instance.store.data_mut().usage.steps_left = Some(steps);
-    }
-}
-
-impl Seat {
-    fn carry(&mut self, side: &str, batch_bytes: usize) -> Result<(), Fault> {
-        let Instance { store, witness, .. } = &mut self.instance;
-        let carried = store.data_mut().usage.carry(batch_bytes);
-        carried.map_err(|violation| witness.hear(side, violation.fault(&self.dialect)))
-    }
-
-    fn shown(&self) -> &Shown {
-        &self.instance.store.data().shown
-    }
-
-    /// For the call that follows.
-    fn show<'a>(&mut self, batches: impl IntoIterator<Item = (TableId, &'a Rows)>) {
-        let shown = &mut self.instance.store.data_mut().shown;
-        shown.clear();
-        batches.into_iter().for_each(|(table, rows)| shown.keep(table, rows));
-    }
-
-    fn begin_call(&mut self, name: &str) {
-        const WITH_ROWS: [&str; 7] =
-            ["next_rows", "next_changes", "sample_rows", "write_rows", "apply", "commit", "read_back"];
-        if !["write_rows", "apply"].contains(&name) {
-            self.show([]);
-        }
-        let store = &mut self.instance.store;
-        store.data_mut().usage.restart_compute_clock();
-        store.set_hostcall_fuel(match self.is_checked {
-            false => ROWS_BYTES,
-            true if WITH_ROWS.contains(&name) => store.data().usage.bulk_bytes(),
-            true => CONTROL_BYTES,
-        });
     }
 }
 
