@@ -50,14 +50,12 @@ impl Source for PlainFiles {
                 .advise("Rename one."));
         }
         let ids = names::table_ids(files.iter().map(|(file, _)| file));
-        let outline = |(file, _): &(String, u64)| Table {
-            stamp: file.clone(),
-            ..Table::new(ids[file], table_name(file).unwrap_or_default(), Vec::new())
-        };
+        let outline =
+            |(file, _): &(String, u64)| Table::new(ids[file], table_name(file).unwrap_or_default(), Vec::new());
         let mut catalog = self.patterns.select(files.iter().map(outline).collect())?;
         catalog.tables.iter_mut().try_for_each(find_columns)?;
         for empty in catalog.tables.extract_if(.., |table| table.columns.is_empty()) {
-            catalog.notes.push(format!("{} has no keys to make columns of, and is left out.", empty.stamp));
+            catalog.notes.push(format!("{} has no keys to make columns of, and is left out.", file_of(&empty)?));
         }
         if !others.is_empty() {
             catalog
@@ -79,7 +77,7 @@ impl Source for PlainFiles {
 
     fn open_chunk(&mut self, snapshot: Snapshot, table: Table, _: String) -> Result<Order> {
         let columns = table.columns.clone();
-        self.rows = RowFeed::new(table.clone(), objects(table.stamp, move |object| row(&columns, object)));
+        self.rows = RowFeed::new(table.clone(), objects(file_of(&table)?, move |object| row(&columns, object)));
         Ok(snapshot.position.order)
     }
 
@@ -96,6 +94,11 @@ impl Source for PlainFiles {
 fn table_name(file: &str) -> Option<&str> {
     let (name, extension) = file.rsplit_once('.')?;
     EXTENSIONS.contains(&&*extension.to_lowercase()).then_some(name)
+}
+
+fn file_of(table: &Table) -> Result<String> {
+    let found = folder::list_files("")?.into_iter().find(|(file, _)| table_name(file) == Some(&table.name));
+    Ok(found.ok_or_else(|| Fault::needs_operator("bad-file", format!("the file of table {} is gone", table.name)))?.0)
 }
 
 /// A map would quietly keep one of two values for a key.
@@ -147,7 +150,7 @@ fn find_columns(table: &mut Table) -> Result<()> {
         }
         Ok(1)
     };
-    table.estimated_rows = objects(table.stamp.clone(), note).sum::<Result<u64>>()?;
+    table.estimated_rows = objects(file_of(table)?, note).sum::<Result<u64>>()?;
     let column = |(name, found): (&String, &Option<_>)| Column {
         domain: Some(Domain::with(&[Oddity::Nul])).filter(|_| *found == Some(LogicalType::Text)),
         ..Column::new(name, found.unwrap_or(LogicalType::Text))
