@@ -23,9 +23,6 @@ const LOCK_TRIES: usize = 5;
 const QUIET_WAIT: Duration = Duration::from_secs(600);
 const PAUSE: Duration = Duration::from_millis(100);
 
-const STATEMENTS_RUNNING: &str = "SELECT id, time FROM information_schema.processlist
-    WHERE command IN ('Query', 'Execute') AND id <> connection_id() AND info IS NOT NULL ORDER BY time DESC";
-
 /// Returns the name to borrow the connections by.
 pub fn take(connection: &mut Connection, settings: &Settings, count: u32) -> Result<(String, Place, Option<Gtids>)> {
     let mut readers = open_readers(settings, count)?;
@@ -133,18 +130,18 @@ fn under_lock(connection: &mut Connection, settings: &Settings, readers: &mut [C
 
 /// The lock would wait for such a statement, and even once it has given up, writes to that statement's tables would.
 fn wait_for_long_statements(connection: &mut Connection) -> Result<()> {
-    let (began, mut named) = (Instant::now(), String::new());
+    let (began, mut named) = (Instant::now(), None);
     loop {
-        match connection.table(STATEMENTS_RUNNING)?.first() {
+        let running = connection.others()?.into_iter().filter_map(|other| Some((other.busy_seconds?, other.id)));
+        match running.max() {
             None => return Ok(()),
             // What was running at first shows an age by now.
-            Some([_, seconds]) if seconds == "0" && began.elapsed() > Duration::from_secs(1) => return Ok(()),
-            Some([id, _]) if began.elapsed() > QUIET_WAIT => {
+            Some((0, _)) if began.elapsed() > Duration::from_secs(1) => return Ok(()),
+            Some((_, id)) if began.elapsed() > QUIET_WAIT => {
                 return Err(too_busy(&format!("connection {id} is running a long statement")));
             }
-            Some([id, seconds]) if seconds.len() > 1 && *id != named => {
+            Some((10.., id)) if named.replace(id) != Some(id) => {
                 eprintln!("the snapshot waits for the long statement of connection {id}");
-                named.clone_from(id);
             }
             Some(_) => {}
         }

@@ -71,8 +71,10 @@ pub fn mark_writer(Session { connection, pipeline, .. }: &mut Session) -> Result
 
 /// One that is frozen or cut off would hold its row locks against us for hours, and it can no longer commit anyway.
 fn end_earlier_writers(Session { connection, pipeline, .. }: &mut Session) -> Result<()> {
-    let is_writer = format!("is_used_lock({}) = id AND id <> connection_id()", writer_mark(pipeline, "id"));
-    for id in connection.column(&format!("SELECT id FROM information_schema.processlist WHERE {is_writer}"))? {
+    let others = connection.others()?.into_iter().map(|other| format!(" UNION ALL SELECT {}", other.id));
+    let (others, mark) = (String::from_iter(others), writer_mark(pipeline, "id"));
+    let writers = format!("SELECT id FROM (SELECT 0 AS id{others}) others WHERE is_used_lock({mark}) = id");
+    for id in connection.column(&writers)? {
         // It may have gone by now, or be another user's.
         connection.run(&format!("KILL {id}")).ok();
     }

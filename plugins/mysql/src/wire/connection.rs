@@ -61,6 +61,12 @@ pub struct Connection {
     pub server: Server,
 }
 
+pub struct OtherConnection {
+    pub id: u64,
+    /// The age of its statement, if it is running one.
+    pub busy_seconds: Option<u64>,
+}
+
 /// Without the conditions, which may hold the values of a masked key.
 fn outline(sql: &str) -> String {
     format!("{:.60}", sql.lines().next().and_then(|line| line.split(" WHERE ").next()).unwrap_or_default())
@@ -112,6 +118,16 @@ impl Connection {
     pub fn value<T: FromStr>(&mut self, sql: &str) -> Result<T> {
         let [cell] = self.row(sql)?;
         cell.parse().map_err(|_| malformed(format!("the answer to {}", outline(sql))))
+    }
+
+    /// MySQL's `information_schema.processlist` fails while any statement holds a letter past U+FFFF.
+    pub fn others(&mut self) -> Result<Vec<OtherConnection>> {
+        let own: u64 = self.value("SELECT connection_id()")?;
+        let listed = self.table("SHOW PROCESSLIST")?.into_iter().filter_map(|[id, _, _, _, command, age, _, sql]| {
+            let is_busy = matches!(&*command, "Query" | "Execute") && !sql.is_empty();
+            Some(OtherConnection { id: id.parse().ok()?, busy_seconds: age.parse().ok().filter(|_| is_busy) })
+        });
+        Ok(listed.filter(|other| other.id != own).collect())
     }
 
     /// The server's own description of a query's columns, to be compared.

@@ -67,9 +67,13 @@ fn a_mysql_snapshot_waits_for_a_long_query_without_blocking_writers() {
     let pipeline = with_own_source(Mysql, &[], ITEMS);
     let (mut open, mut reader) = (pipeline.source.session(), pipeline.source.session());
     open.sql("BEGIN; INSERT INTO item VALUES (3, 'c')");
-    reader.begin("SELECT sleep(1000) FROM item");
-    let sleeper =
-        || pipeline.source.sql("SELECT id FROM information_schema.processlist WHERE info LIKE 'SELECT sleep%'");
+    // Such a letter in a running statement makes `information_schema.processlist` fail.
+    reader.begin("SELECT sleep(1000) FROM item WHERE '🦀' <> ''");
+    let sleeper = || {
+        let sessions = pipeline.source.sql("SHOW PROCESSLIST");
+        let sleeping = sessions.lines().find(|line| line.contains("SELECT sleep")).unwrap_or_default();
+        String::from_iter(sleeping.chars().take_while(char::is_ascii_digit))
+    };
     eventually("the query to run", || !sleeper().is_empty());
     let mut run = pipeline.start_catching_up();
     let log = run.log();
