@@ -1,6 +1,9 @@
 //! Short ways to write points, records and payloads in tests.
 
 use bytes::Bytes;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
 
 use crate::spool::{OpenTransaction, Point, Record, SpoolReader};
 
@@ -32,4 +35,24 @@ pub fn noise(length: usize, seed: u8) -> Bytes {
         bytes.extend_from_slice(&state.to_le_bytes());
     }
     Bytes::from(bytes).slice(..length)
+}
+
+pub fn any_point() -> impl Strategy<Value = Point> {
+    let order = prop_oneof![0..4u128, any::<u128>()];
+    (order, vec(any::<u8>(), 0..8), any::<Option<(u64, u32)>>()).prop_map(|(order, token, open)| Point {
+        order,
+        token,
+        open: open.map(|(run, parts)| OpenTransaction { run, parts }),
+    })
+}
+
+/// With a few bytes changed, and sometimes cut short.
+pub fn damaged(whole: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    (whole, vec(any::<(Index, u8)>(), 1..4), prop::option::weighted(0.2, any::<Index>())).prop_map(
+        |(mut bytes, changes, end)| {
+            changes.into_iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = byte);
+            bytes.truncate(end.map_or(usize::MAX, |end| end.index(bytes.len())));
+            bytes
+        },
+    )
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::mem;
+use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::protocol::{Event, Protocol};
 use super::{LANES, LinkError, Traffic, Transport};
+use crate::race::race;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(20);
@@ -62,7 +64,7 @@ impl Shared {
     }
 }
 
-pub async fn drive(shared: Arc<Shared>, connection: impl AsyncRead + AsyncWrite) {
+pub async fn drive(shared: Arc<Shared>, connection: impl AsyncRead + AsyncWrite + Send) {
     let (reader, writer) = tokio::io::split(connection);
     // Reading outlasts writing, even failed writing: the peer's last messages may still be on their way, and closing a
     // socket with unread data would reset it and lose our own.
@@ -78,11 +80,7 @@ pub async fn drive(shared: Arc<Shared>, connection: impl AsyncRead + AsyncWrite)
         sleep(LINGER).await;
         LinkError::Closed
     };
-    let reason = tokio::select! {
-        reason = read(&shared, reader) => reason,
-        reason = write_then_linger => reason,
-        reason = linger_after_close => reason,
-    };
+    let reason = race([pin!(read(&shared, reader)), pin!(write_then_linger), pin!(linger_after_close)]).await;
     shared.close(reason);
     shared.traffic.effort().note_wire(true, Instant::now());
 }

@@ -6,6 +6,8 @@
 mod driver;
 mod effort;
 mod frame;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod lane;
 mod message;
 mod protocol;

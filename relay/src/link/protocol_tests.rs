@@ -112,29 +112,15 @@ proptest! {
 proptest! {
     #[test]
     fn damaged_input_is_refused_or_yields_messages_of_the_declared_length(
-        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+        damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..4),
     ) {
-        let (mut near, mut far, mut input) = <(Protocol, Protocol, BytesMut)>::default();
+        let (mut near, mut input) = <(Protocol, BytesMut)>::default();
         Flow::new(0, &[(40, true), (0, true), (3 * PIECE_BYTES, false), (9, false)]).send(&mut near);
         near.transmit(&mut input, usize::MAX);
         for (position, byte) in damage {
             *position.get_mut(&mut input) = byte;
         }
-        let received = far.receive(&mut input, |_| {});
-        prop_assert!(matches!(received, Ok(()) | Err(LinkError::Protocol(_))));
-
-        let (mut assembler, mut declared) = (Assembler::new(Transport::Network), None);
-        while let Some(piece) = far.take(0) {
-            declared = piece.message_bytes.or(declared);
-            match assembler.add(piece) {
-                Ok(Some(message)) => prop_assert_eq!(Some(message.len() as u32), declared),
-                Ok(None) => {}
-                Err(error) => {
-                    prop_assert!(matches!(error, LinkError::Protocol(_)));
-                    break;
-                }
-            }
-        }
+        super::fuzz::frames(&input);
     }
 }
 

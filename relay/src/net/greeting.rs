@@ -12,7 +12,7 @@ pub const MAGIC: &[u8; 8] = b"SQLFLINK";
 /// Covers the greeting, the frames and the transfer messages.
 pub const VERSION: u16 = 4;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Accepted,
     Refused(String),

@@ -1,6 +1,8 @@
 //! Making links over TCP, with mutual TLS against pinned keys.
 
 mod dial;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod greeting;
 mod listener;
 mod socket;

@@ -12,6 +12,8 @@ pub const VERSION: u32 = 1;
 const MAGIC: &[u8; 8] = b"SQLFSPOL";
 const PREAMBLE_BYTES: usize = 16;
 const ENTRY_PREFIX_BYTES: usize = 16;
+/// No spool counts this far, and counting on from here cannot overflow.
+const MAX_SEQUENCE: u64 = u64::MAX / 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -28,8 +30,8 @@ impl Header {
     /// The header of a whole file and the offset of its first record, unless it is damaged.
     pub fn decode(file: &[u8]) -> Option<(Header, usize)> {
         version(file).filter(|&version| version == VERSION)?;
-        let entry = Entry::decode(file, PREAMBLE_BYTES)?;
-        Some((entry.label, entry.payload.end))
+        let entry = Entry::<Header>::decode(file, PREAMBLE_BYTES)?;
+        (entry.label.sequence <= MAX_SEQUENCE).then_some((entry.label, entry.payload.end))
     }
 }
 
@@ -48,12 +50,15 @@ pub fn version(file: &[u8]) -> Option<u32> {
 
 /// All of an entry but its payload, which is written from where it lies.
 pub fn entry_head(label: &impl Serialize, payload: &[u8]) -> Vec<u8> {
-    let label = postcard::to_stdvec(label).expect("labels are plain data");
+    labelled_head(&postcard::to_stdvec(label).expect("labels are plain data"), payload)
+}
+
+pub fn labelled_head(label: &[u8], payload: &[u8]) -> Vec<u8> {
     let mut checked = Vec::with_capacity(ENTRY_PREFIX_BYTES + label.len());
     checked.put_u32_le(label.len() as u32);
     checked.put_u32_le(payload.len() as u32);
     checked.put_u32_le(crc32fast::hash(payload));
-    checked.put_slice(&label);
+    checked.put_slice(label);
     [&crc32fast::hash(&checked).to_le_bytes(), checked.as_slice()].concat()
 }
 

@@ -95,12 +95,19 @@ impl Index {
     }
 
     /// How many of the oldest segments, at most `limit`, nobody needs once `point` is released.
-    pub fn releasable(&self, point: &Point, limit: usize) -> Result<usize, SpoolError> {
+    pub fn releasable(&self, point: &Point, limit: usize, is_full: bool) -> Result<usize, SpoolError> {
         let before = |cursor| self.segments.partition_point(|segment| Cursor::end_of(segment) <= cursor);
         let unread = self.readers.values().filter_map(|&cursor| self.record_at(cursor));
-        let count = unread
-            .map(|(segment, offset)| before(Cursor { sequence: segment.sequence, offset }))
-            .fold(self.passed_by(point).min(limit), usize::min);
+        let first_unread = unread.map(|(segment, offset)| before(Cursor { sequence: segment.sequence, offset })).min();
+        // If the writer waits for room and the readers wait for the writer, what was left by going back must go too.
+        if is_full && first_unread.is_none() {
+            let active = self.active();
+            let is_past_tail = active.tail.is_boundary_up_to(point);
+            if let Some(resume) = if is_past_tail { Some(Cursor::end_of(active)) } else { self.locate(point)? } {
+                return Ok(before(resume).min(limit).min(self.segments.len() - usize::from(active.summary.is_none())));
+            }
+        }
+        let count = first_unread.into_iter().fold(self.passed_by(point).min(limit), usize::min);
         if count == 0 {
             return Ok(0);
         }
@@ -114,7 +121,11 @@ impl Index {
         // Runs have no order but their place here: another run is passed only if `point`'s run comes after it.
         let mut after_other_run = false;
         for (position, segment) in self.segments.iter().enumerate() {
-            let Some(Summary { furthest, .. }) = &segment.summary else { continue };
+            let Some(Summary { furthest, .. }) = &segment.summary else {
+                // A crash can leave an empty one behind the active one.
+                count += usize::from(count == position && segment.sequence != self.active().sequence);
+                continue;
+            };
             let is_same_transaction = furthest.order == point.order && furthest.open.is_some();
             if is_same_transaction && point.open.is_some() && furthest.run() != point.run() {
                 after_other_run = true;

@@ -7,8 +7,8 @@
 //! 2. Damage means reading again, never skipping: a reader stops at a bad record, and opening drops all from there on.
 //!    So appending needs no fsync. Sealed segments are synced in the background.
 //! 3. Written records never change, and only written bytes are mapped, read-only.
-//! 4. Releasing a point deletes nothing past it, nothing that resuming from it needs, and nothing that a live reader
-//!    has yet to read.
+//! 4. Releasing a point deletes nothing that resuming from it needs, and nothing that a live reader has yet to read.
+//!    What lies past it stays too, unless the spool is full and a later record has gone back to before that.
 //! 5. The segments are the only state on disk. Memory holds a summary of each segment and nothing for each record.
 //!
 //! One process opens a folder at a time; the caller sees to that.
@@ -26,8 +26,13 @@
 //! entry    = checksum of the next four fields, label length, payload length, payload checksum, label, payload
 //! ```
 
+mod disk;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fake_disk;
 mod folder;
 mod format;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod index;
 #[cfg(test)]
 mod model_test;
@@ -38,9 +43,7 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -48,6 +51,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use disk::{Disk, DiskFile, RealDisk};
 use folder::Folder;
 use index::Index;
 pub use point::{OpenTransaction, Point, Record};
@@ -92,7 +96,6 @@ pub struct Spool(Arc<Shared>);
 
 struct Shared {
     folder: Folder,
-    dir: PathBuf,
     room: Room,
     /// Why the last append was refused.
     shortage: Mutex<Option<Shortage>>,
@@ -103,7 +106,7 @@ struct Shared {
 }
 
 struct Writer {
-    active_file: File,
+    active_file: Box<dyn DiskFile>,
     last_emptied: Option<Instant>,
 }
 
@@ -111,11 +114,15 @@ impl Spool {
     /// Opens what is in `dir` if it was written for `lineage`, keeping every record up to the first damaged one.
     /// If nothing can be kept, the spool is empty and its tail is `start`.
     pub fn open(dir: &Path, lineage: &str, start: &Point, room: Room) -> Result<Spool, SpoolError> {
-        let folder = Folder::new(dir, lineage)?;
+        let disk = RealDisk::new(dir).map_err(SpoolError::io("start the thread that syncs", dir))?;
+        Spool::open_in(Folder::new(Arc::new(disk), dir, lineage), start, room)
+    }
+
+    fn open_in(folder: Folder, start: &Point, room: Room) -> Result<Spool, SpoolError> {
         let (segments, active_file) = folder.recover(start)?;
         let writer = Mutex::new(Writer { active_file, last_emptied: None });
-        let (dir, index, shortage) = (dir.to_owned(), Mutex::new(Index::new(segments)), Mutex::default());
-        Ok(Spool(Arc::new(Shared { folder, dir, room, shortage, writer, index, changed: Notify::new() })))
+        let (index, shortage) = (Mutex::new(Index::new(segments)), Mutex::default());
+        Ok(Spool(Arc::new(Shared { folder, room, shortage, writer, index, changed: Notify::new() })))
     }
 
     /// What appending waits for, if it does.
@@ -164,19 +171,19 @@ impl Spool {
             return Err(SpoolError::Gap { tail_order: active.tail.order, from_order: from.order });
         }
         if active.bytes >= self.0.room.segment_bytes {
-            self.0.room.check(index.bytes(), &self.0.dir).map_err(SpoolError::Full)?;
+            self.0.room.check(index.bytes(), self.disk()).map_err(SpoolError::Full)?;
             let sealed = active.path.clone();
             self.start_segment(&mut writer, &mut index)?;
-            self.0.folder.sync_in_background(sealed);
+            self.disk().sync_in_background(sealed);
         }
         let head_at = index.active().bytes;
         drop(index);
 
         let head = format::entry_head(&(from, to), payload);
         let (file, payload_at) = (&writer.active_file, head_at + head.len() as u64);
-        if let Err(error) = file.write_all_at(&head, head_at).and_then(|()| file.write_all_at(payload, payload_at)) {
+        if let Err(error) = file.write(&head, head_at).and_then(|()| file.write(payload, payload_at)) {
             // Only to give the space back: the next record overwrites the remains, and opening ignores them.
-            file.set_len(head_at).ok();
+            file.truncate(head_at).ok();
             return Err(SpoolError::io("write", &self.index().active().path)(error));
         }
         self.index().active_mut().note_record(from, to, payload_at + payload.len() as u64);
@@ -198,22 +205,23 @@ impl Spool {
     /// The active segment goes at most once a second, so repeat the call on a timer. With nothing to do it is cheap.
     pub fn release(&self, point: &Point) -> Result<(), SpoolError> {
         // Sealed segments go first: on a full disk, that makes room for the active one's successor.
+        let is_full = self.shortage().is_some();
         let index = self.index();
-        let count = index.releasable(point, index.segments.len() - 1)?;
-        delete_oldest(index, count)?;
+        let count = index.releasable(point, index.segments.len() - 1, is_full)?;
+        self.delete_oldest(index, count)?;
 
         // If a record is being written, the active segment is about to be needed.
         let Ok(mut writer) = self.0.writer.try_lock() else { return Ok(()) };
         let mut index = self.index();
         let is_due = writer.last_emptied.is_none_or(|last| last.elapsed() >= EMPTYING_INTERVAL);
-        if is_due && index.segments.len() == 1 && index.releasable(point, 1)? == 1 {
+        if is_due && index.segments.len() == 1 && index.releasable(point, 1, is_full)? == 1 {
             match self.start_segment(&mut writer, &mut index) {
                 Err(SpoolError::Full(_)) => return Ok(()),
                 started => started?,
             }
             writer.last_emptied = Some(Instant::now());
             drop(writer);
-            delete_oldest(index, 1)?;
+            self.delete_oldest(index, 1)?;
         }
         Ok(())
     }
@@ -229,7 +237,7 @@ impl Spool {
         index.segments.push_back(segment);
         index.readers.clear();
         self.0.changed.notify_waiters();
-        delete_oldest(index, count)
+        self.delete_oldest(index, count)
     }
 
     fn start_segment(&self, writer: &mut Writer, index: &mut Index) -> Result<(), SpoolError> {
@@ -240,6 +248,17 @@ impl Spool {
         Ok(())
     }
 
+    /// Oldest first, so that an interruption leaves no hole.
+    fn delete_oldest(&self, mut index: MutexGuard<'_, Index>, count: usize) -> Result<(), SpoolError> {
+        let segments: Vec<_> = index.segments.drain(..count).collect();
+        drop(index);
+        segments.iter().try_for_each(|segment| self.0.folder.delete(&segment.path))
+    }
+
+    fn disk(&self) -> &dyn Disk {
+        &*self.0.folder.disk
+    }
+
     fn index(&self) -> MutexGuard<'_, Index> {
         self.0.index.lock().expect("no panic under the spool's lock")
     }
@@ -247,11 +266,4 @@ impl Spool {
     fn writer(&self) -> MutexGuard<'_, Writer> {
         self.0.writer.lock().expect("no panic under the spool's lock")
     }
-}
-
-/// Oldest first, so that an interruption leaves no hole.
-fn delete_oldest(mut index: MutexGuard<'_, Index>, count: usize) -> Result<(), SpoolError> {
-    let segments: Vec<_> = index.segments.drain(..count).collect();
-    drop(index);
-    segments.iter().try_for_each(|segment| folder::delete(&segment.path))
 }

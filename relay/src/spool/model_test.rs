@@ -1,7 +1,7 @@
 //! Random histories, crashes included, against a plain list of records.
 
 use std::collections::VecDeque;
-use std::fs;
+use std::fs::{self, File};
 
 use proptest::prelude::*;
 use proptest::sample::Index as Pick;

@@ -1,6 +1,6 @@
 //! How much disk a spool may take. It is checked before each new segment.
 
-use std::path::Path;
+use super::disk::Disk;
 
 const MAX_SEGMENT_BYTES: u64 = 16 << 20;
 /// So that releasing frees the quota in small steps.
@@ -35,12 +35,12 @@ impl Room {
     }
 
     /// A spool that is refused here goes on once its reader has released it, since an empty one needs no new segment.
-    pub(super) fn check(&self, held_bytes: u64, dir: &Path) -> Result<(), Shortage> {
+    pub(super) fn check(&self, held_bytes: u64, disk: &dyn Disk) -> Result<(), Shortage> {
         if held_bytes.saturating_add(self.segment_bytes) > self.quota_bytes {
             return Err(Shortage::Quota);
         }
         // If the disk cannot be asked, the write will say why.
-        let free_bytes = rustix::fs::statvfs(dir).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+        let free_bytes = disk.free_bytes().unwrap_or(u64::MAX);
         if free_bytes < self.spare_disk_bytes + self.segment_bytes { Err(Shortage::Disk) } else { Ok(()) }
     }
 }

@@ -1,18 +1,18 @@
 //! One segment file, and the few facts about it that are kept in memory.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::MmapOptions;
 
+use super::disk::{Disk, DiskFile};
 use super::format::{self, Header, RecordEntry};
 use super::point::Rank;
 use super::{Point, SpoolError};
 
 pub struct Segment {
+    disk: Arc<dyn Disk>,
     pub path: PathBuf,
     pub sequence: u64,
     /// The offset of the first record.
@@ -35,30 +35,37 @@ pub struct Summary {
 }
 
 impl Segment {
-    pub fn create(dir: &Path, header: Header) -> Result<(Segment, File), SpoolError> {
+    pub fn create(
+        disk: &Arc<dyn Disk>,
+        dir: &Path,
+        header: Header,
+    ) -> Result<(Segment, Box<dyn DiskFile>), SpoolError> {
         let path = dir.join(format!("{:020}.segment", header.sequence));
         let encoded = header.encode();
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        let mut file = file.map_err(SpoolError::io("create", &path))?;
-        if let Err(error) = file.write_all(&encoded) {
+        let file = disk.create(&path).map_err(SpoolError::io("create", &path))?;
+        if let Err(error) = file.write(&encoded, 0) {
             // Left behind, it could later pass for damage to the segments after it.
-            fs::remove_file(&path).ok();
+            disk.remove(&path).ok();
             return Err(SpoolError::io("write", &path)(error));
         }
-        Ok((Segment::empty(path, header, encoded.len()), file))
+        Ok((Segment::empty(disk.clone(), path, header, encoded.len()), file))
     }
 
     /// Reads a file up to its first bad record. `None` if its header is damaged or `wanted` declines it.
-    pub fn load(path: &Path, wanted: impl Fn(&Header) -> bool) -> Result<Option<Segment>, SpoolError> {
-        let file_bytes = fs::metadata(path).map_err(SpoolError::io("read", path))?.len();
-        let file = map(path, 0, file_bytes).map_err(SpoolError::io("read", path))?;
+    pub fn load(
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        wanted: impl Fn(&Header) -> bool,
+    ) -> Result<Option<Segment>, SpoolError> {
+        let file_bytes = disk.file_bytes(path).map_err(SpoolError::io("read", path))?;
+        let file = disk.map(path, 0..file_bytes).map_err(SpoolError::io("read", path))?;
         if let Some(version) = format::version(&file).filter(|&version| version > format::VERSION) {
             return Err(SpoolError::TooNew { path: path.to_owned(), version });
         }
         let Some((header, records_at)) = Header::decode(&file).filter(|(header, _)| wanted(header)) else {
             return Ok(None);
         };
-        let mut segment = Segment::empty(path.to_owned(), header, records_at);
+        let mut segment = Segment::empty(disk.clone(), path.to_owned(), header, records_at);
         while let Some(entry) = RecordEntry::decode_whole(&file, segment.bytes as usize)
             && entry.label.0.follows(&segment.tail)
         {
@@ -67,9 +74,9 @@ impl Segment {
         Ok(Some(segment))
     }
 
-    fn empty(path: PathBuf, header: Header, records_at: usize) -> Segment {
+    fn empty(disk: Arc<dyn Disk>, path: PathBuf, header: Header, records_at: usize) -> Segment {
         let bytes = records_at as u64;
-        Segment { path, sequence: header.sequence, records_at: bytes, bytes, tail: header.start, summary: None }
+        Segment { disk, path, sequence: header.sequence, records_at: bytes, bytes, tail: header.start, summary: None }
     }
 
     pub fn note_record(&mut self, from: &Point, to: &Point, end_offset: u64) {
@@ -95,7 +102,7 @@ impl Segment {
 
     /// Maps the records from `offset` on.
     pub fn map_from(&self, offset: u64) -> Result<Bytes, SpoolError> {
-        map(&self.path, offset, self.bytes).map_err(|error| match error.kind() {
+        self.disk.map(&self.path, offset..self.bytes).map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::UnexpectedEof => self.corrupt_at(offset),
             _ => SpoolError::io("read", &self.path)(error),
         })
@@ -118,17 +125,4 @@ impl Segment {
     pub fn corrupt_at(&self, offset: u64) -> SpoolError {
         SpoolError::Corrupt { path: self.path.clone(), offset }
     }
-}
-
-#[expect(unsafe_code, reason = "mapping a file")]
-fn map(path: &Path, start: u64, end: u64) -> io::Result<Bytes> {
-    let file = File::open(path)?;
-    // Touching a mapping past the end of its file is SIGBUS.
-    if file.metadata()?.len() < end {
-        return Err(ErrorKind::UnexpectedEof.into());
-    }
-    // SAFETY: the range is already written, the spool never rewrites or truncates a whole record, and its files are
-    // private to it. Deleting a file leaves its mappings valid.
-    let mapping = unsafe { MmapOptions::new().offset(start).len((end - start) as usize).map(&file)? };
-    Ok(Bytes::from_owner(mapping))
 }

@@ -1,5 +1,5 @@
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use tempfile::{TempDir, tempdir};
 
@@ -122,8 +122,8 @@ fn a_failed_write_leaves_the_spool_usable_and_unchanged() {
 
     // A read-only file fails both the write and the clean-up, so the remains of a partial write stay too.
     let read_only = File::open(&files(&dir)[0]).unwrap();
-    let writable = std::mem::replace(&mut spool.writer().active_file, read_only);
-    writable.write_all_at(&noise(1000, 0), bytes).unwrap();
+    let writable = std::mem::replace(&mut spool.writer().active_file, Box::new(read_only));
+    writable.write(&noise(1000, 0), bytes).unwrap();
     assert!(matches!(spool.append(&records[1]), Err(SpoolError::Io { .. })));
     assert_eq!((spool.tail(), spool.bytes()), (at(1), bytes));
 
@@ -150,6 +150,33 @@ fn releasing_an_abandoned_run_keeps_the_runs_after_it() {
     assert_eq!(files(&dir).len(), 4);
     assert_eq!(read_all(&spool, &inside(0, 2, 1)).unwrap(), runs[1..].concat()[1..]);
     spool.release(&inside(0, 3, 1)).unwrap();
+    assert_eq!(files(&dir).len(), 1);
+}
+
+#[test]
+fn a_spool_that_is_full_of_an_abandoned_run_makes_room_for_the_next() {
+    // The next run has only repeated a transaction, or has begun a part that the consumer holds back.
+    for (from, to) in [(at(0), at(1)), (at(1), inside(1, 8, 1))] {
+        let dir = tempdir().unwrap();
+        let abandoned = [at(1)].into_iter().chain((1..20).map(|part| inside(1, 7, part))).collect::<Vec<_>>();
+        let written = [chain(&abandoned), vec![record(from, to.clone())]].concat();
+        let spool = Spool::open(dir.path(), "shop", &at(1), Room::with_segments_of(100)).unwrap();
+        written.iter().for_each(|record| spool.append(record).unwrap());
+
+        let spool = Spool::open(dir.path(), "shop", &at(1), Room::new(1000, 0)).unwrap();
+        let next = record(to, at(2));
+        assert!(matches!(spool.append(&next), Err(SpoolError::Full(Shortage::Quota))));
+        spool.release(&at(1)).unwrap();
+        spool.append(&next).unwrap();
+        assert_eq!(read_all(&spool, &at(1)).unwrap()[0].from, at(1));
+    }
+}
+
+#[test]
+fn an_empty_segment_that_a_crash_left_behind_is_released() {
+    let (dir, spool) = spool_of(&[]);
+    spool.0.folder.create_segment(1, &at(0)).unwrap();
+    Spool::open(dir.path(), "shop", &at(0), Room::UNLIMITED).unwrap().release(&at(0)).unwrap();
     assert_eq!(files(&dir).len(), 1);
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use tokio::time::timeout;
 
 use super::{Receipt, Shipment, Ticket, TransferError, decode, encode};
 use crate::link::{LaneReceiver, LaneSender, Traffic};
+use crate::race::race;
 use crate::spool::{Point, Record, Spool, SpoolError, SpoolReader};
 
 const IDLE_RELEASE_INTERVAL: Duration = Duration::from_secs(1);
@@ -65,14 +67,10 @@ impl Courier {
         let consignment = Consignment { spool: spool.clone(), stage: Stage::Closed, last_turn: 0, news };
         self.consignments().insert(ticket, consignment);
         let _withdrawal = Withdrawal(self, ticket);
-        tokio::select! {
-            failure = self.carry(lane) => failure,
-            failure = release_received(spool, heard) => failure,
-            never = self.announce_records(spool) => match never {},
-        }
+        race([pin!(self.carry(lane)), pin!(release_received(spool, heard)), pin!(self.announce_records(spool))]).await
     }
 
-    async fn announce_records(&self, spool: &Spool) -> Infallible {
+    async fn announce_records(&self, spool: &Spool) -> Result<Infallible, TransferError> {
         loop {
             let changed = spool.changed();
             self.has_work.notify_one();
@@ -85,10 +83,7 @@ impl Courier {
         *term += 1;
         *self.carriers_traffic.lock().expect("no panic under the lock") = sender.traffic();
         self.consignments().values_mut().for_each(|consignment| consignment.stage = Stage::Closed);
-        tokio::select! {
-            failure = self.send_shipments(sender, *term) => failure,
-            failure = self.follow_receipts(receiver) => failure,
-        }
+        race([pin!(self.send_shipments(sender, *term)), pin!(self.follow_receipts(receiver))]).await
     }
 
     async fn send_shipments(&self, mut sender: LaneSender, term: u64) -> Result<Infallible, TransferError> {

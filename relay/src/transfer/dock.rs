@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tokio::time::sleep;
 
 use super::{Receipt, Shipment, Ticket, TransferError, decode, encode};
 use crate::link::{LaneReceiver, LaneSender};
+use crate::race::race;
 use crate::spool::{Point, Record, Shortage, Spool, SpoolError};
 
 /// Records that arrive within this time share a receipt.
@@ -47,7 +49,11 @@ pub struct Berth {
 
 impl Dock {
     pub fn berth(self: &Arc<Self>, spool: Spool) -> Berth {
-        let (ticket, (failure, failed)) = (Ticket(rand::random()), mpsc::channel(1));
+        self.numbered_berth(rand::random(), spool)
+    }
+
+    pub(crate) fn numbered_berth(self: &Arc<Self>, number: u64, spool: Spool) -> Berth {
+        let (ticket, (failure, failed)) = (Ticket(number), mpsc::channel(1));
         self.places().insert(ticket, Place { spool, term: 0, stage: Stage::Closed, was_bumped: false, failure });
         Berth { ticket, dock: self.clone(), failure: failed }
     }
@@ -64,11 +70,8 @@ impl Berth {
         (sender, receiver): (LaneSender, LaneReceiver),
     ) -> Result<Infallible, TransferError> {
         let carrier = Carrier { dock: &self.dock, term: Mutex::new(None), has_news: Notify::new() };
-        tokio::select! {
-            failure = carrier.take_shipments(receiver) => failure,
-            failure = carrier.send_receipts(sender) => failure,
-            Some(error) = self.failure.recv() => Err(error.into()),
-        }
+        let spool_failure = async { Err(self.failure.recv().await.expect("its place holds the sender").into()) };
+        race([pin!(carrier.take_shipments(receiver)), pin!(carrier.send_receipts(sender)), pin!(spool_failure)]).await
     }
 }
 

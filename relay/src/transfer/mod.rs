@@ -7,6 +7,8 @@
 
 mod courier;
 mod dock;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 #[cfg(test)]
 mod tests;
 
@@ -33,7 +35,7 @@ pub enum TransferError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket(u64);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Shipment {
     /// Asks where a berth stands. `term` rises with each change of carrier, so that a late message of an earlier one
     /// does no harm.
@@ -42,7 +44,7 @@ enum Shipment {
     Record { tickets: Vec<Ticket>, from: Point, to: Point },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Receipt {
     /// Answers `Open`, with the tail to go on from.
     Ready(Ticket, Point),
