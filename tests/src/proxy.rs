@@ -1,7 +1,7 @@
 //! A loopback TCP proxy that stands in for a slow or unreliable network.
 
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -26,7 +26,12 @@ struct Shared(Mutex<State>);
 #[derive(Default)]
 struct State {
     cut: bool,
+    silent: bool,
     closed: bool,
+    /// How many there have been, which numbers them.
+    connections: u64,
+    /// The connections up to this number have been silenced.
+    last_silenced: u64,
     bytes_per_second: Option<u32>,
     one_way_delay: Duration,
     /// For each direction, when it has sent all that it was given.
@@ -41,6 +46,10 @@ impl Proxy {
     }
 
     pub fn between(port: u16, upstream_port: u16) -> Proxy {
+        Proxy::to_address(port, (Ipv4Addr::LOCALHOST, upstream_port).into())
+    }
+
+    pub(crate) fn to_address(port: u16, upstream: SocketAddr) -> Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).expect("a free loopback port");
         let port = listener.local_addr().expect("a bound address").port();
         let shared = Arc::<Shared>::default();
@@ -48,7 +57,7 @@ impl Proxy {
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.lock().closed) {
                 // On failure the client's socket is dropped, which is how it learns that the upstream is down.
-                shared.connect(client, upstream_port).ok();
+                shared.connect(client, upstream).ok();
             }
         });
         proxy
@@ -67,10 +76,17 @@ impl Proxy {
         }
     }
 
+    /// Makes every connection, and each new one until `restore`, lose all that is sent for good. Neither end is told,
+    /// not even when the other closes.
+    pub fn silence(&self) {
+        let mut state = self.shared.lock();
+        (state.silent, state.last_silenced) = (true, state.connections);
+    }
+
     /// Makes the link whole again, at full speed.
     pub fn restore(&self) {
         let mut state = self.shared.lock();
-        (state.cut, state.bytes_per_second, state.one_way_delay) = (false, None, Duration::ZERO);
+        (state.cut, state.silent, state.bytes_per_second, state.one_way_delay) = (false, false, None, Duration::ZERO);
     }
 
     /// Limits each direction, for all connections together.
@@ -102,12 +118,18 @@ impl Shared {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn connect(self: &Arc<Self>, client: TcpStream, upstream_port: u16) -> io::Result<()> {
+    fn connect(self: &Arc<Self>, client: TcpStream, upstream: SocketAddr) -> io::Result<()> {
         let mut state = self.lock();
         if state.cut {
             return Ok(());
         }
-        let upstream = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream_port))?;
+        if state.silent {
+            state.sockets.push(client);
+            return Ok(());
+        }
+        let upstream = TcpStream::connect(upstream)?;
+        state.connections += 1;
+        let number = state.connections;
         // TCP's own handshake takes a round trip.
         let established_at = Instant::now() + 2 * state.one_way_delay;
         for (direction, (from, to)) in [(&client, &upstream), (&upstream, &client)].into_iter().enumerate() {
@@ -119,13 +141,17 @@ impl Shared {
                 sleep_until(established_at);
                 shared.send(from, direction, &wire).ok();
             });
+            let shared = self.clone();
             thread::spawn(move || {
+                let is_heard = || shared.lock().last_silenced < number;
                 let deliver = |(arrival, bytes): (Instant, Vec<u8>)| {
                     sleep_until(arrival);
-                    to.write_all(&bytes)
+                    if is_heard() { to.write_all(&bytes) } else { Ok(()) }
                 };
                 arrivals.into_iter().try_for_each(deliver).ok();
-                to.shutdown(Shutdown::Both).ok();
+                if is_heard() {
+                    to.shutdown(Shutdown::Both).ok();
+                }
             });
         }
         state.sockets.extend([client, upstream]);
