@@ -1,4 +1,4 @@
-//! Private database servers and `sqlflow` processes, for the end-to-end tests, the demo and the benchmark.
+//! Private database servers and `sqlflow` processes, for the end-to-end tests, the demo, the benchmark and the fault run.
 //!
 //! Everything listens on loopback, lives in a temporary folder, and is stopped and removed when dropped.
 //! A step that goes wrong panics, and the logs of the processes involved are printed as the panic unwinds.
@@ -7,6 +7,7 @@ pub mod any;
 mod certificates;
 pub mod compare;
 mod database;
+pub mod faults;
 mod fleet;
 mod host;
 mod installation;

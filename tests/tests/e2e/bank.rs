@@ -1,17 +1,10 @@
 //! Money moves between accounts on the source, and every look at the target must find the books balanced.
 
+pub use sqlflow_tests::faults::books::TABLES;
+use sqlflow_tests::faults::books::{self, AUDIT};
 use sqlflow_tests::{Database, Pgbench, Pipeline, eventually};
 
-pub const TABLES: &str = include_str!("../../fixtures/bank.sql");
-
 const TRANSFER_SCRIPT: &str = concat!("--file=", env!("CARGO_MANIFEST_DIR"), "/fixtures/bank-transfer.sql");
-
-/// In one snapshot: the accounts whose balance is what their transfers make it, and the transfers.
-const AUDIT: &str = "
-    WITH entry (id, amount) AS (SELECT payee, amount FROM transfer UNION ALL SELECT payer, -amount FROM transfer),
-         moved AS (SELECT id, sum(amount) AS amount FROM entry GROUP BY id)
-    SELECT count(*), (SELECT count(*) FROM transfer)
-    FROM account LEFT JOIN moved USING (id) WHERE balance = coalesce(amount, 0)";
 
 pub struct Bank {
     writer: Pgbench,
@@ -22,11 +15,7 @@ pub struct Bank {
 impl Bank {
     /// Creates the tables on the source and starts the transfers.
     pub fn open(pipeline: &Pipeline) -> Bank {
-        pipeline.source.sql(TABLES);
-        pipeline.source.sql(
-            "INSERT INTO account SELECT generate_series(1, 1000), 0;
-             INSERT INTO branch SELECT n, 'branch ' || n FROM generate_series(1, 100) n",
-        );
+        pipeline.source.sql(&books::opening());
         Bank::reopen(pipeline)
     }
 
@@ -57,8 +46,8 @@ impl Bank {
 
 #[track_caller]
 pub fn audit(database: &Database) -> u64 {
-    let row = database.sql(AUDIT);
-    let (balanced_accounts, transfers) = row.split_once('|').unwrap();
-    assert_eq!(balanced_accounts, "1000", "accounts that agree with the {transfers} transfers");
-    transfers.parse().unwrap()
+    match books::balanced_transfers(&database.sql(AUDIT)) {
+        Ok(transfers) => transfers,
+        Err(finding) => panic!("{finding}"),
+    }
 }
