@@ -16,6 +16,9 @@ use sqlflow_sdk::{
     Capability, CaptureMode, Connector, Descriptor, Result, Source, SourceContext, Target, TargetContext,
 };
 
+#[cfg(feature = "fuzz")]
+pub use source::fuzz;
+
 pub struct Mysql;
 
 impl Connector for Mysql {

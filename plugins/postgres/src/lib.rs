@@ -11,6 +11,9 @@ mod wire;
 
 use sqlflow_sdk::{CaptureMode, Connector, Descriptor, Result, Source, SourceContext, Target, TargetContext};
 
+#[cfg(feature = "fuzz")]
+pub use source::fuzz;
+
 pub struct Postgres;
 
 impl Connector for Postgres {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use bytes::Bytes;
-use sqlflow_sdk::Result;
 use sqlflow_sdk::batch::Operation;
+use sqlflow_sdk::{Fault, Result};
 
 use super::Place;
 use crate::wire::{Cursor, malformed};
@@ -13,6 +13,8 @@ use crate::wire::{Cursor, malformed};
 pub const HEADER_BYTES: usize = 19;
 /// The server's own limit.
 pub const MAX_EVENT_BYTES: usize = 1 << 30;
+/// The most bytes that zlib makes of one.
+const MAX_ZLIB_RATIO: usize = 1032;
 const ARTIFICIAL: u16 = 0x20;
 const IGNORABLE: u16 = 0x80;
 const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
@@ -111,7 +113,7 @@ impl Header {
         let (size, end_offset, flags) =
             (fields.number(4)? as usize, fields.number(4)? as u32, fields.number(2)? as u16);
         if !(HEADER_BYTES..=MAX_EVENT_BYTES).contains(&size) {
-            return Err(malformed(format!("a log event of {size} bytes")));
+            return Err(wrong_size(size as u64));
         }
         Ok(Self { seconds, kind: Kind::of(code, flags), size, end_offset, is_artificial: flags & ARTIFICIAL != 0 })
     }
@@ -161,7 +163,16 @@ impl Event {
 /// MariaDB's compression of one event: a byte that gives the width of the length, the length, and zlib.
 pub fn inflated(mut compressed: Cursor<'_>) -> Result<Vec<u8>> {
     let width = compressed.byte()? & 7;
-    let mut plain = vec![0; (compressed.big_endian(width.into())? as usize).min(MAX_EVENT_BYTES)];
+    let size = compressed.big_endian(width.into())?;
+    if size > compressed.0.len().saturating_mul(MAX_ZLIB_RATIO).min(MAX_EVENT_BYTES) as u64 {
+        return Err(wrong_size(size));
+    }
+    let mut plain = vec![0; size as usize];
     flate2::bufread::ZlibDecoder::new(compressed.0).read_exact(&mut plain).map_err(malformed)?;
     Ok(plain)
+}
+
+#[cold]
+pub fn wrong_size(bytes: u64) -> Fault {
+    malformed(format!("a log event of {bytes} bytes"))
 }

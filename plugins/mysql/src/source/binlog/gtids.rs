@@ -80,7 +80,7 @@ impl Gtids {
                 let ranges = self.0.entry(origin).or_default();
                 ranges.insert(ranges.partition_point(|(first, _)| *first < number), (number, number));
                 ranges.dedup_by(|later, earlier| {
-                    let touches = later.0 <= earlier.1 + 1;
+                    let touches = later.0 <= earlier.1.saturating_add(1);
                     earlier.1 = if touches { earlier.1.max(later.1) } else { earlier.1 };
                     touches
                 });

@@ -7,6 +7,8 @@
 mod dump;
 mod event;
 mod files;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod groups;
 mod gtids;
 pub mod listing;

@@ -5,16 +5,20 @@ use std::io::{self, BufRead, BufReader, Read};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 use sqlflow_sdk::Result;
 
-use super::event::{Event, HEADER_BYTES, Header};
+use super::event::{Event, HEADER_BYTES, Header, wrong_size};
 use crate::wire::{Cursor, malformed};
 
 const COMPRESSION_FIELD: u64 = 2;
 const ZSTD: u64 = 0;
 const UNCOMPRESSED: u64 = 255;
+/// The most bytes that zstd makes of one: a block of 128 KiB takes four.
+const MAX_ZSTD_RATIO: usize = 32 << 10;
 
 pub struct Payload {
     outer: Event,
     events: Box<dyn BufRead>,
+    /// An event that claims more gets no memory.
+    max_bytes: usize,
 }
 
 impl Payload {
@@ -32,7 +36,8 @@ impl Payload {
             UNCOMPRESSED => Box::new(packed),
             other => return Err(malformed(format!("a transaction in compression {other}"))),
         };
-        Ok(Self { outer, events })
+        let max_bytes = fields.0.len().saturating_mul(if compression == ZSTD { MAX_ZSTD_RATIO } else { 1 });
+        Ok(Self { outer, events, max_bytes })
     }
 
     pub fn next(&mut self) -> Result<Option<Event>> {
@@ -42,6 +47,9 @@ impl Payload {
         let mut header = [0; HEADER_BYTES];
         self.events.read_exact(&mut header).map_err(malformed)?;
         let Header { seconds, kind, size, .. } = Header::parse(&header)?;
+        if size > self.max_bytes {
+            return Err(wrong_size(size as u64));
+        }
         let mut body = vec![0; size - HEADER_BYTES];
         self.events.read_exact(&mut body).map_err(malformed)?;
         Ok(Some(Event { kind, seconds, body: body.into(), start: self.outer.start, end: self.outer.end }))

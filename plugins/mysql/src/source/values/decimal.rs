@@ -6,9 +6,10 @@ use std::iter::repeat_n;
 
 use sqlflow_sdk::Result;
 
-use crate::wire::Cursor;
+use crate::wire::{Cursor, malformed};
 
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
+const POWERS_OF_TEN: [u32; 10] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
 /// How many digits each group has.
 fn groups(precision: u8, scale: u8) -> impl Iterator<Item = u8> {
@@ -28,7 +29,11 @@ fn read(bytes: &[u8], precision: u8, scale: u8, mut take: impl FnMut(u8, u64)) -
     for (place, digits) in groups(precision, scale).enumerate() {
         let bits = 8 * GROUP_BYTES[usize::from(digits)];
         let sign_bit = u64::from(place == 0) << (bits - 1);
-        take(digits, stored.big_endian(bits / 8)? ^ sign_bit ^ if is_negative { (1 << bits) - 1 } else { 0 });
+        let value = stored.big_endian(bits / 8)? ^ sign_bit ^ if is_negative { (1 << bits) - 1 } else { 0 };
+        if value >= POWERS_OF_TEN[usize::from(digits)].into() {
+            return Err(malformed("a damaged decimal"));
+        }
+        take(digits, value);
     }
     Ok(is_negative)
 }
@@ -37,7 +42,7 @@ fn read(bytes: &[u8], precision: u8, scale: u8, mut take: impl FnMut(u8, u64)) -
 #[inline]
 pub fn units(bytes: &[u8], precision: u8, scale: u8) -> Result<i128> {
     let mut units = 0;
-    let add = |digits: u8, value| units = units * i128::from(10_u32.pow(digits.into())) + i128::from(value);
+    let add = |digits: u8, value| units = units * i128::from(POWERS_OF_TEN[usize::from(digits)]) + i128::from(value);
     Ok(if read(bytes, precision, scale, add)? { -units } else { units })
 }
 

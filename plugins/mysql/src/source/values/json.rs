@@ -11,19 +11,21 @@ use crate::wire::{Cursor, malformed};
 
 /// The server's own limit is 100.
 const MAX_DEPTH: usize = 128;
+/// An escape takes six bytes for one. Only members that share their bytes could give more, and those without end.
+const MAX_GROWTH: usize = 8;
 const BASE64_LINE: usize = 76;
 
 pub fn text(document: &[u8]) -> Result<String> {
     // What a NOT NULL column gets for NULL, when the mode is not strict.
     let Some((kind, value)) = document.split_first() else { return Ok("null".into()) };
     let mut out = String::with_capacity(document.len());
-    write(*kind, value, 0, &mut out).map(|()| out)
+    write(*kind, value, 0, document.len().saturating_mul(MAX_GROWTH), &mut out).map(|()| out)
 }
 
-fn write(kind: u8, bytes: &[u8], depth: usize, out: &mut String) -> Result<()> {
+fn write(kind: u8, bytes: &[u8], depth: usize, max_bytes: usize, out: &mut String) -> Result<()> {
     let mut value = Cursor(bytes);
     let scalar = match kind {
-        0..=3 if depth < MAX_DEPTH => return write_container(kind, bytes, depth, out),
+        0..=3 if depth < MAX_DEPTH => return write_container(kind, bytes, depth, max_bytes, out),
         4 => ["null", "true", "false"].get(usize::from(value.byte()?)).ok_or_else(damaged)?.to_string(),
         5 => i16::from_le_bytes(value.array()?).to_string(),
         6 => value.number(2)?.to_string(),
@@ -41,7 +43,7 @@ fn write(kind: u8, bytes: &[u8], depth: usize, out: &mut String) -> Result<()> {
 }
 
 /// Keys and values are found by their offsets, since an update in place leaves gaps.
-fn write_container(kind: u8, bytes: &[u8], depth: usize, out: &mut String) -> Result<()> {
+fn write_container(kind: u8, bytes: &[u8], depth: usize, max_bytes: usize, out: &mut String) -> Result<()> {
     let (is_object, width) = (kind < 2, if kind % 2 == 1 { 4 } else { 2 });
     let at = |offset: u64| bytes.get(offset as usize..).ok_or_else(damaged);
     let mut values = Cursor(bytes);
@@ -56,7 +58,10 @@ fn write_container(kind: u8, bytes: &[u8], depth: usize, out: &mut String) -> Re
         }
         let (kind, slot) = (values.byte()?, values.take(width)?);
         let is_in_slot = matches!((kind, width), (4..=6, _) | (7 | 8, 4));
-        write(kind, if is_in_slot { slot } else { at(Cursor(slot).number(width)?)? }, depth + 1, out)?;
+        write(kind, if is_in_slot { slot } else { at(Cursor(slot).number(width)?)? }, depth + 1, max_bytes, out)?;
+        if out.len() > max_bytes {
+            return Err(damaged());
+        }
     }
     out.push(if is_object { '}' } else { ']' });
     Ok(())

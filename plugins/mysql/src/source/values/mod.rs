@@ -12,7 +12,7 @@ use sqlflow_sdk::{Fault, Result};
 pub use decimal::stored_bytes as decimal_bytes;
 
 use crate::form::Form;
-use crate::wire::Cursor;
+use crate::wire::{Cursor, malformed};
 use moment::Moment;
 
 #[inline(always)]
@@ -55,6 +55,7 @@ pub fn read_logged(form: &Form, bytes: &[u8], column: &mut ColumnBuilder) -> Res
 fn read_alike(form: &Form, bytes: &[u8], column: &mut ColumnBuilder) -> Result<()> {
     let number = || Cursor(bytes).number(bytes.len());
     match form {
+        Form::Integer { .. } if !(1..=8).contains(&bytes.len()) => Err(malformed("an integer of another width")),
         Form::Integer { bytes: 8, is_unsigned: true } => push(column, Value::UInt(number()?)),
         Form::Integer { is_unsigned: true, .. } => push(column, Value::Int(number()? as i64)),
         Form::Integer { .. } => {
@@ -69,7 +70,10 @@ fn read_alike(form: &Form, bytes: &[u8], column: &mut ColumnBuilder) -> Result<(
         Form::Latin1 => push(column, Value::Text(&encoding_rs::WINDOWS_1252.decode_without_bom_handling(bytes).0)),
         Form::Enum(labels) => match number()?.checked_sub(1) {
             None => push(column, Value::Text("")),
-            Some(place) => push(column, Value::Text(labels.get(place as usize).ok_or_else(unknown_label)?)),
+            Some(place) => {
+                let label = usize::try_from(place).ok().and_then(|place| labels.get(place));
+                push(column, Value::Text(label.ok_or_else(unknown_label)?))
+            }
         },
         Form::Set(labels) => {
             let bits = number()?;
@@ -94,7 +98,7 @@ fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 fn parsed<T: std::str::FromStr>(bytes: &[u8]) -> Result<T> {
-    utf8(bytes)?.parse().map_err(|_| crate::wire::malformed("an address"))
+    utf8(bytes)?.parse().map_err(|_| malformed("an address"))
 }
 
 fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
@@ -108,5 +112,5 @@ fn without_padding(number: &str) -> &str {
 }
 
 fn unknown_label() -> Fault {
-    super::scope::schema_changed("the value is none of the labels that the column had")
+    Fault::schema_changed("the value is none of the labels that the column had")
 }

@@ -5,7 +5,10 @@ use sqlflow_sdk::batch::{ColumnBuilder, MICROS_PER_DAY, Value, days_since_1970};
 
 use super::push;
 use crate::form::Form;
-use crate::wire::Cursor;
+use crate::wire::{Cursor, malformed};
+
+/// A time ends at 838:59:59.
+const MAX_TIME_DAYS: u64 = 34;
 
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
@@ -33,6 +36,9 @@ impl Moment {
         let whole = super::padded::<12>(bytes);
         let mut fields = Cursor(&whole);
         let (is_negative, days, clock) = (fields.byte()? == 1, fields.number(4)?, Self::selected_clock(fields)?);
+        if days > MAX_TIME_DAYS {
+            return Err(malformed(format!("a time of {days} days")));
+        }
         Ok(Self { is_negative, hours: days * 24 + clock.hours, ..clock })
     }
 
