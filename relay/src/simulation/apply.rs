@@ -58,7 +58,9 @@ impl Sessions {
     }
 
     async fn serve(&mut self, link: Link) -> Result<Infallible, Setback> {
-        self.applier.take_if(|(_, task)| task.try_join_next().is_some());
+        // In the middle of a repeat the tail is behind the checkpoint, where the source may have released its log.
+        let checkpoint = self.world.routes[self.route].target.checkpoint.get();
+        self.applier.take_if(|(spool, task)| task.try_join_next().is_some() || spool.tail().order < checkpoint);
         let (spool, task) = match self.applier.take() {
             Some(applier) => self.applier.insert(applier),
             None => self.applier.insert(start_applier(&self.world, self.route)?),

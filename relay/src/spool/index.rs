@@ -122,7 +122,7 @@ impl Index {
         let mut after_other_run = false;
         for (position, segment) in self.segments.iter().enumerate() {
             let Some(Summary { furthest, .. }) = &segment.summary else {
-                // A crash can leave an empty one behind the active one.
+                // A crash can leave an empty one that is not the active one.
                 count += usize::from(count == position && segment.sequence != self.active().sequence);
                 continue;
             };
