@@ -12,6 +12,7 @@ use sqlflow_control::status::{Fault, FaultClass};
 use tokio::task::spawn_blocking;
 
 use super::protocol::{Reply, Request};
+use super::request::is_plain_name;
 use crate::file_access::{FileAccess, path_denied};
 
 const MAX_READ_BYTES: u32 = 1 << 20;
@@ -82,7 +83,7 @@ impl Folders {
         if let Some((_, file)) = self.last_read.as_ref().filter(|(last, _)| last == name) {
             return Ok(Some(file.clone()));
         }
-        if Path::new(name).file_name().is_none_or(|plain| plain != name) || name.contains('\0') {
+        if !is_plain_name(name) {
             return Err(path_denied(format!("{name:.200} is not the name of a file in a log folder")));
         }
         for path in self.paths.iter().map(|folder| Path::new(folder).join(name)) {
@@ -100,10 +101,13 @@ fn read(mut file: &File, offset: u64, max_bytes: u32, wait: Duration) -> io::Res
     let deadline = Instant::now() + wait;
     loop {
         let unread = file.metadata()?.len().saturating_sub(offset).min(max_bytes.into());
-        if unread > 0 || Instant::now() >= deadline {
+        if unread > 0 {
             let mut bytes = Vec::with_capacity(unread as usize);
             file.seek(SeekFrom::Start(offset))?;
             return file.take(unread).read_to_end(&mut bytes).map(|_| bytes);
+        }
+        if Instant::now() >= deadline {
+            return Ok(Vec::new());
         }
         sleep((wait / LOOKS).max(Duration::from_millis(1)));
     }
@@ -129,7 +133,10 @@ fn unreadable(path: &Path, error: &io::Error) -> Fault {
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::log_files::request_fuzz::requests;
 
     /// The broker allows `logs`, in which it has its own state. `private` lies beside it.
     fn tree() -> tempfile::TempDir {
@@ -166,6 +173,38 @@ mod tests {
         assert_eq!(read(&mut folders, "log.2"), Ok(Reply::Bytes(b"ive".into())));
         fs::remove_file(root.path().join("logs/live/log.2")).unwrap();
         assert_eq!(read(&mut folders, "log.2"), Ok(Reply::Bytes(b"ive".into())));
+    }
+
+    fn any_request() -> impl Strategy<Value = Request> {
+        let name = || r"(log\.2|\.\./\.\./private/key|\.\./state/secrets/db|[./a\x00]){0,3}";
+        let offset = prop_oneof![0..6u64, any::<u64>()];
+        let read = |(name, offset, max_bytes)| Request::Read { name, offset, max_bytes, wait_ms: 0 };
+        prop_oneof![name().prop_map(|prefix| Request::List { prefix }), (name(), offset, any::<u32>()).prop_map(read)]
+    }
+
+    #[test]
+    fn a_request_reads_back_and_gets_nothing_from_outside_the_folder() {
+        let root = tree();
+        proptest!(ProptestConfig::with_cases(2000), |(request in any_request(), place: prop::sample::Index, byte: u8)| {
+            let mut encoded = postcard::to_stdvec(&request).unwrap();
+            prop_assert_eq!(requests(&encoded), Some(request.clone()));
+            *place.get_mut(&mut encoded) = byte;
+            requests(&encoded);
+
+            match folders(root.path(), &["logs/live"]).work_out(request) {
+                Ok(Reply::Files(files)) => prop_assert!(files.iter().all(|(name, _)| name == "log.2")),
+                Ok(Reply::Bytes(bytes)) => prop_assert!(b"live".ends_with(&bytes)),
+                Ok(Reply::NoSuchFile) => {}
+                Err(fault) => prop_assert_eq!(fault.code, "path-denied"),
+            }
+        });
+    }
+
+    #[test]
+    fn a_read_far_past_the_end_is_empty() {
+        let (root, request) =
+            (tree(), Request::Read { name: "log.2".into(), offset: u64::MAX, max_bytes: 1, wait_ms: 0 });
+        assert_eq!(folders(root.path(), &["logs/live"]).work_out(request), Ok(Reply::Bytes(Vec::new())));
     }
 
     #[test]

@@ -3,6 +3,9 @@
 mod brokers;
 mod folders;
 pub mod protocol;
+mod request;
+#[cfg(test)]
+mod request_fuzz;
 
 use std::sync::Arc;
 

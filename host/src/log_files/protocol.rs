@@ -8,14 +8,10 @@ use serde::{Deserialize, Serialize};
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::{LaneReceiver, LaneSender, Link, LinkError};
 
+pub use super::request::Request;
+
 const MAX_REQUEST_BYTES: usize = 8 << 10;
 const MAX_REPLY_BYTES: usize = 16 << 20;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Request {
-    List { prefix: String },
-    Read { name: String, offset: u64, max_bytes: u32, wait_ms: u32 },
-}
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
