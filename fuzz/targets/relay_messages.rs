@@ -1,0 +1,3 @@
+#![no_main]
+
+sqlflow_fuzz::target!(sqlflow_relay::fuzz::messages);
