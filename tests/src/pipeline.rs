@@ -105,10 +105,15 @@ impl<D: Comparable> Pipeline<D> {
         self.sqlflow(&[args, &[&path.to_string_lossy()]].concat())
     }
 
-    /// Runs `check`, `reset` or `cutover`.
+    /// Runs a command that ends by itself, with its options.
     #[track_caller]
-    pub fn command(&self, name: &str) -> Output {
-        self.sqlflow_with_file(&[name], &self.file.to_toml()).finish()
+    pub fn command(&self, words: &str) -> Output {
+        self.sqlflow_with_file(&Vec::from_iter(words.split(' ')), &self.file.to_toml()).finish()
+    }
+
+    #[track_caller]
+    pub fn assert_verified(&self) {
+        self.command("verify").assert_success().assert_mentions(&["equals the source"]);
     }
 
     /// Starts a `run` that goes on until it is stopped.
@@ -131,6 +136,12 @@ impl<D: Comparable> Pipeline<D> {
     pub fn sync(&self) -> Output {
         let output = self.try_catch_up().assert_success();
         self.assert_equal();
+        if std::env::var_os("TEMP_VERIFY").is_some()
+            && !self.file.target_url.starts_with("parquet")
+            && !self.file.target_url.starts_with("jsonl")
+        {
+            self.assert_verified();
+        }
         output
     }
 

@@ -130,7 +130,41 @@ impl Server {
         let mut slot = self.postmaster();
         let postmaster = slot.insert(Process::spawn(&mut command));
         let log = postmaster.stderr.clone();
-        postmaster.wait_for("PostgreSQL to start", || log.text().contains("ready to accept connections"));
+        postmaster.wait_for("PostgreSQL to start", || log.text().contains("database system is ready to accept"));
+    }
+
+    /// A running physical standby, to which failover slots can be synchronised.
+    pub fn standby(&self) -> Arc<Server> {
+        let options = ServerOptions {
+            settings: [&self.options.settings[..], &["hot_standby_feedback=on"]].concat(),
+            ..self.options.clone()
+        };
+        let dir = TempDir::with_prefix("sqlflow-postgres-").expect("a temporary folder");
+        hand_over(dir.path());
+        let standby = Server {
+            options,
+            postmaster: Mutex::new(None),
+            dir,
+            port: Port::reserve(),
+            admin_password: self.admin_password.clone(),
+        };
+        let primary =
+            format!("host=127.0.0.1 port={} user={ADMIN} password={} dbname=postgres", self.port, self.admin_password);
+        let mut backup = standby.unprivileged("pg_basebackup");
+        backup.args([
+            "-D",
+            "data",
+            "-d",
+            &primary,
+            "--write-recovery-conf",
+            "--create-slot",
+            "--slot=standby",
+            "--checkpoint=fast",
+            "--no-sync",
+        ]);
+        Process::spawn(&mut backup).finish().assert_success();
+        standby.boot();
+        Arc::new(standby)
     }
 
     /// Puts a new, empty server at the same address.

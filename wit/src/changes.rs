@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 
@@ -118,12 +120,13 @@ impl Changes {
     }
 }
 
-/// Leaves out the changes numbered below `first`, and returns the rest with their row count.
-pub fn drop_changes_before(arrow: Vec<u8>, first: u32) -> Result<(Vec<u8>, usize), BatchError> {
+/// The changes whose numbers are in `wanted`, with their row count.
+pub fn keep_changes(arrow: Vec<u8>, wanted: Range<u32>) -> Result<(Vec<u8>, usize), BatchError> {
     let batch = reader::decode(arrow)?;
     let numbers = batch.columns().iter().nth_back(1).and_then(|column| column.as_primitive_opt::<Int32Type>());
     let numbers = numbers.ok_or_else(|| BatchError::Malformed("no column of change numbers".into()))?;
-    let dropped = numbers.values().partition_point(|number| i64::from(*number) < i64::from(first));
-    let kept = batch.num_rows() - dropped;
-    Ok((builder::encode(&batch.slice(dropped, kept))?, kept))
+    let row_of = |bound: u32| numbers.values().partition_point(|number| i64::from(*number) < i64::from(bound));
+    let (first, end) = (row_of(wanted.start), row_of(wanted.end));
+    let kept = end.saturating_sub(first);
+    Ok((builder::encode(&batch.slice(first, kept))?, kept))
 }

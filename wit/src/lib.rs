@@ -22,7 +22,7 @@ mod value;
 
 pub use builder::{ColumnBuilder, RowsBuilder};
 pub use calendar::{MICROS_PER_DAY, TimestampText, calendar_date, days_since_1970};
-pub use changes::{Changes, ChangesBuilder, Operation, drop_changes_before};
+pub use changes::{Changes, ChangesBuilder, Operation, keep_changes};
 pub use model::{respelled, without_accents};
 pub use names::NamePattern;
 pub use pack::{pack, unpack};
@@ -32,6 +32,9 @@ pub use value::{CellType, Value};
 
 /// A batch is sent once it holds about this much.
 pub const BATCH_BYTES: usize = 1 << 20;
+
+/// Of the tables in which the host gathers the rows of a reload.
+pub const STAGED_PREFIX: &str = "sqlflow_staged_";
 
 /// The largest single value.
 pub const MAX_VALUE_BYTES: usize = 256 << 20;

@@ -150,8 +150,19 @@ impl Client {
         self.call(Method::GET, &["pipelines", name.as_str(), "wait"], |request| request.query(wait)).await
     }
 
-    pub async fn cutover(&self, name: &PipelineName, target: Option<String>) -> Reply<Outcome> {
-        let query = CutoverRequest { target };
+    pub async fn verify(&self, name: &PipelineName, request: &VerifyRequest) -> Reply<Verified> {
+        self.send(Method::POST, &["pipelines", name.as_str(), "verify"], request).await
+    }
+
+    pub async fn reload(&self, name: &PipelineName, request: &ReloadRequest) -> Reply<Outcome> {
+        self.send(Method::POST, &["pipelines", name.as_str(), "reload"], request).await
+    }
+
+    pub async fn skip(&self, name: &PipelineName, query: SkipRequest) -> Reply<Outcome> {
+        self.call(Method::POST, &["pipelines", name.as_str(), "skip"], |request| request.query(&query)).await
+    }
+
+    pub async fn cutover(&self, name: &PipelineName, query: CutoverRequest) -> Reply<Outcome> {
         self.call(Method::POST, &["pipelines", name.as_str(), "cutover"], |request| request.query(&query)).await
     }
 

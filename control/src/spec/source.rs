@@ -31,6 +31,9 @@ pub struct SourceSpec {
     /// By column pattern, what leaves in place of its values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mask: BTreeMap<String, Mask>,
+    /// Patterns of new columns that may leave as they are, though their table has hidden ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_columns: Vec<String>,
     /// A file in the secrets folder, with the key of hashed columns. Without it, the pipeline gets a random one.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "secret_name")]
     pub mask_secret: Option<String>,

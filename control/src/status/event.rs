@@ -51,6 +51,13 @@ pub enum EventKind {
     LinkUp,
     OwnReader,
     SharedReader,
+    SchemaChanged,
+    /// A table is loaded beside the stream, or has been.
+    TableLoading,
+    TableLoaded,
+    RowSetAside,
+    Verified,
+    Warning,
     Cutover,
     /// A copy with no stream is whole.
     Finished,

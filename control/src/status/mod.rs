@@ -3,6 +3,7 @@
 mod event;
 mod fault;
 mod metrics;
+mod verification;
 
 use std::fmt;
 
@@ -13,6 +14,7 @@ use utoipa::ToSchema;
 pub use self::event::{Event, EventKind};
 pub use self::fault::{Fault, FaultClass};
 pub use self::metrics::{Bottleneck, Metrics};
+pub use self::verification::{DifferenceKind, LastVerify, RowDifference, TableDifference, Verification};
 
 const MAX_LINE_CHARS: usize = 200;
 
@@ -55,6 +57,14 @@ pub struct Progress {
     pub next_restart_seconds: Option<u64>,
     /// The source's log is read once more for a target that is too far from the others.
     pub has_own_reader: bool,
+    /// What needs an operator's eye, though the pipeline goes on.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// The tables that are being loaded beside the stream, each with the reason.
+    #[serde(default)]
+    pub loading_tables: Vec<String>,
+    #[serde(default)]
+    pub last_verify: Option<LastVerify>,
 }
 
 impl Progress {
@@ -73,7 +83,12 @@ impl Progress {
         let first = |text: fn(&Progress) -> &Option<String>| {
             targets.iter().find_map(|(name, progress)| Some(about(name, text(progress).as_ref()?)))
         };
+        let all = |texts: fn(&Progress) -> &Vec<String>| {
+            targets.iter().flat_map(|(name, progress)| texts(progress).iter().map(|text| about(name, text))).collect()
+        };
         Progress {
+            warnings: all(|it| &it.warnings),
+            loading_tables: all(|it| &it.loading_tables),
             fault: worst.fault.clone().map(|fault| Fault { message: about(name, &fault.message), ..fault }),
             metrics: targets.iter().map(|(_, it)| it.metrics.clone()).reduce(Metrics::with).unwrap_or_default(),
             link_outage: first(|it| &it.link_outage),
@@ -106,6 +121,9 @@ impl fmt::Display for Progress {
                 write!(f, ": {} changes applied", metrics.changes_applied)?;
                 if let Some(lag) = metrics.lag_seconds {
                     write!(f, ", lag {lag:.2} s")?;
+                }
+                if !self.loading_tables.is_empty() {
+                    write!(f, ", loading {} of {} tables", self.loading_tables.len(), metrics.tables_total)?;
                 }
             }
             PipelineState::Finished => write!(f, ": {} tables, {} rows", metrics.tables_loaded, metrics.rows_loaded)?,

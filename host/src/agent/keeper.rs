@@ -172,10 +172,12 @@ impl Keeper {
             let is_unread =
                 self.work.capture.as_ref().is_none_or(|it| it.progress().values().all(|it| is_stopped(it.state)));
             let held = if is_unread {
-                async { upkeep::held_log_bytes(&self.source(order)?).await }.await.ok().flatten()
+                async { upkeep::held_log(&self.source(order)?).await }.await.ok().flatten()
             } else {
                 None
             };
+            let (held, warning) = held.unzip();
+            self.work.settled.log_warning = warning.flatten();
             if std::mem::replace(&mut self.work.settled.held_log_bytes, held) != held {
                 self.publish();
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 use sqlflow_control::api::admin::Side;
-use sqlflow_control::api::agent::{Answer, Generation, Goal, Request, RequestId};
+use sqlflow_control::api::agent::{Achievement, Answer, Generation, Goal, Request, RequestId};
 use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::{Fault, PipelineState};
 
@@ -48,7 +48,7 @@ async fn work_out(agent: &Agent, site: &Arc<Site>, request: &Request) -> Answer 
             json(until(&agent.board, outcome).await?)
         }
         Request::Verify { peer, hosts, port } => json(verify::dial_all(&agent.identity()?, peer.0, hosts, *port).await),
-        Request::Reach { pipeline, targets, goal } => json(reach(agent, pipeline, targets, *goal).await?),
+        Request::Reach { pipeline, targets, goal } => json(reach(agent, pipeline, targets, goal).await?),
         Request::Compare(one, other) => json(unseal(one).ok() == Some(unseal(other)?)),
         Request::Reseal(all, key) => {
             json(all.iter().map(|it| unseal(it).map(|it| key.seal(&it))).collect::<Result<Vec<_>, _>>()?)
@@ -84,8 +84,8 @@ async fn reach(
     agent: &Agent,
     pipeline: &PipelineName,
     targets: &BTreeMap<String, Generation>,
-    goal: Goal,
-) -> Result<Vec<String>, Fault> {
+    goal: &Goal,
+) -> Result<Achievement, Fault> {
     let running = |board: &Board| {
         let work = board.pipelines.get(pipeline)?;
         let failure = targets.iter().find_map(|(name, wanted)| {
@@ -103,7 +103,7 @@ async fn reach(
         // A new pairing restarts a target within its generation.
         let is_rerouted = |board: &Board| running(board)?.ok().filter(|(_, now)| *now != routes);
         tokio::select! {
-            reached = capture.reach(goal, |name| targets.contains_key(name)) => return reached,
+            reached = capture.reach(goal.clone(), |name| targets.contains_key(name)) => return reached,
             _ = until(&agent.board, is_rerouted) => {}
         }
     }

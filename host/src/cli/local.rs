@@ -1,17 +1,19 @@
 //! The commands that need no control plane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use clap::Args;
-use sqlflow_control::api::agent::Goal;
+use sqlflow_control::api::agent::{Achievement, Goal};
 use sqlflow_control::spec::{CaptureMode, DatabaseUrl, PipelineSpec};
 use sqlflow_control::status::{PipelineState, Progress};
 use tokio::time::sleep;
 
+use super::door::{self, Question};
+use super::errands::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
 use super::output::{print, remark};
 use super::resources::ResourceArguments;
 use super::{Until, reports, stop_signal};
@@ -86,35 +88,77 @@ fn require_pinned(site: &Site, pins: &BTreeMap<String, String>) -> anyhow::Resul
 
 pub async fn run(arguments: PipelineArguments, until: Option<Until>) -> anyhow::Result<()> {
     let goal = until.map(|until| sqlflow_control::api::admin::Until::from(until).into());
-    drive(arguments, Mode::Command, goal).await.map(drop)
-}
-
-pub async fn cutover(arguments: PipelineArguments) -> anyhow::Result<()> {
-    drive(arguments, Mode::Cutover, Some(Goal::Cutover)).await?.iter().try_for_each(print)?;
-    Ok(print(super::CUT_OVER)?)
-}
-
-/// Runs the pipeline, showing its progress, until it reaches `goal`, fails or is told to stop.
-async fn drive(arguments: PipelineArguments, mode: Mode, goal: Option<Goal>) -> anyhow::Result<Vec<String>> {
-    let stop = stop_signal()?;
     let (source, targets) = arguments.open().await?;
     let goal = goal.or(source.spec.copies_once().then_some(Goal::Loaded));
-    let capture = Capture::new(source, mode, None);
+    drive(source, targets, Mode::Command, goal.map(|goal| Question { goal, target: None })).await.map(drop)
+}
+
+pub async fn verify(
+    arguments: PipelineArguments,
+    VerifyOptions { tables, repair, choice }: VerifyOptions,
+    json: bool,
+) -> anyhow::Result<()> {
+    errands::show_verdict(json, &ask(arguments, Goal::Verify { tables, repair }, choice).await?.verifications.into())
+}
+
+pub async fn reload(
+    arguments: PipelineArguments,
+    ReloadOptions { tables, choice }: ReloadOptions,
+) -> anyhow::Result<()> {
+    ask(arguments, Goal::Reload { tables }, choice).await?;
+    Ok(print(errands::RELOADED)?)
+}
+
+pub async fn skip(arguments: PipelineArguments, choice: TargetChoice) -> anyhow::Result<()> {
+    Ok(ask(arguments, Goal::Skip, choice).await?.notes.iter().try_for_each(print)?)
+}
+
+pub async fn cutover(
+    arguments: PipelineArguments,
+    CutoverOptions { force, choice }: CutoverOptions,
+) -> anyhow::Result<()> {
+    ask(arguments, Goal::Cutover { force }, choice).await?.notes.iter().try_for_each(print)?;
+    Ok(print(errands::CUT_OVER)?)
+}
+
+/// Of the process that runs the pipeline. If there is none, this one runs it for as long as that takes.
+async fn ask(
+    arguments: PipelineArguments,
+    goal: Goal,
+    TargetChoice { target }: TargetChoice,
+) -> anyhow::Result<Achievement> {
+    let ((source, targets), question) = (arguments.open().await?, Question { goal, target });
+    match door::knock(&source, &question).await? {
+        Some(achievement) => Ok(achievement),
+        None => drive(source, targets, Mode::Errand, Some(question)).await,
+    }
+}
+
+/// Runs the pipeline, showing its progress, until it has answered `question`, fails or is told to stop.
+async fn drive(
+    source: SourceDatabase,
+    targets: Vec<TargetDatabase>,
+    mode: Mode,
+    question: Option<Question>,
+) -> anyhow::Result<Achievement> {
+    let (stop, is_endless) = (stop_signal()?, question.is_none());
+    let capture = Capture::new(source.clone(), mode, None);
     capture
         .retarget(|_| false, targets.into_iter().map(|it| (it.spec.name.clone(), Route::Local(it.spec))).collect())
         .await;
-    let mut narrator = Narrator { capture: &capture, told: BTreeMap::new() };
+    let mut narrator = Narrator { capture: &capture, told: BTreeMap::new(), warned: BTreeSet::new() };
     let outcome = tokio::select! {
-        Some(reached) = async { Some(capture.reach(goal?, |_| true).await) } => Some(reached),
-        fault = capture.failure(), if goal.is_none() => Some(Err(fault)),
+        Some(reached) = async { Some(question?.put_to(&capture).await) } => Some(reached.map_err(Into::into)),
+        fault = capture.failure(), if is_endless => Some(Err(fault.into())),
+        Err(error) = door::keep(&source, &capture) => Some(Err(error)),
         never = narrator.follow() => match never {},
         () = stop => None,
     };
     narrator.tell(true);
     capture.stop().await;
     match outcome {
-        Some(reached) => Ok(reached?),
-        None if goal.is_none() => Ok(Vec::new()),
+        Some(reached) => reached,
+        None if is_endless => Ok(Achievement::default()),
         // A script must not take this for the goal.
         None => bail!("stopped before the end; the same command resumes"),
     }
@@ -124,6 +168,8 @@ struct Narrator<'a> {
     capture: &'a Capture,
     /// For each target, its last line and when that was.
     told: BTreeMap<String, (Progress, Instant)>,
+    /// Each without its figures, which change.
+    warned: BTreeSet<String>,
 }
 
 impl Narrator<'_> {
@@ -139,6 +185,8 @@ impl Narrator<'_> {
         self.capture.take_notes().iter().for_each(remark);
         let targets = self.capture.progress();
         for (name, progress) in &targets {
+            let is_new = |warning: &&String| self.warned.insert(warning.replace(|c: char| c.is_ascii_digit(), ""));
+            progress.warnings.iter().filter(is_new).for_each(|warning| remark(format_args!("warning: {warning}")));
             let (told, told_at) = self.told.entry(name.clone()).or_insert((Progress::default(), Instant::now()));
             let interval = if told.state == PipelineState::Loading { LOAD_LINE_INTERVAL } else { STREAM_LINE_INTERVAL };
             let is_due = is_last || progress.state != told.state || told_at.elapsed() >= interval;

@@ -5,6 +5,8 @@ mod agents;
 mod brokers;
 mod connections;
 mod demo;
+mod door;
+mod errands;
 mod local;
 mod output;
 mod pipelines;
@@ -27,8 +29,6 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use self::remote::Remote;
-
-const CUT_OVER: &str = "The target has all that the source had committed, and is ready for writes.";
 
 /// Loads a database and keeps it in step.
 #[derive(Parser)]
@@ -59,8 +59,37 @@ enum Command {
     },
     /// Test both databases and print the SQL that Prepare would run. Changes nothing
     Check(local::PipelineArguments),
-    /// Catch up, then ready the target to take over
-    Cutover(local::PipelineArguments),
+    /// Compare the target with the source, while writes go on
+    Verify {
+        #[command(flatten)]
+        pipeline: local::PipelineArguments,
+        #[command(flatten)]
+        options: errands::VerifyOptions,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Load tables again, while the others stream
+    Reload {
+        #[command(flatten)]
+        pipeline: local::PipelineArguments,
+        #[command(flatten)]
+        options: errands::ReloadOptions,
+    },
+    /// Set aside the row that the target refuses, on record
+    Skip {
+        #[command(flatten)]
+        pipeline: local::PipelineArguments,
+        #[command(flatten)]
+        choice: errands::TargetChoice,
+    },
+    /// Check that writes have stopped, catch up, then ready the target to take over
+    Cutover {
+        #[command(flatten)]
+        pipeline: local::PipelineArguments,
+        #[command(flatten)]
+        options: errands::CutoverOptions,
+    },
     /// Remove what the pipeline made on the source, and its state. The target's tables stay
     Reset {
         #[command(flatten)]
@@ -173,7 +202,10 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Run { pipeline, until } => local::run(pipeline, until).await,
         Command::Check(pipeline) => local::check(pipeline).await,
-        Command::Cutover(pipeline) => local::cutover(pipeline).await,
+        Command::Verify { pipeline, options, json } => local::verify(pipeline, options, json).await,
+        Command::Reload { pipeline, options } => local::reload(pipeline, options).await,
+        Command::Skip { pipeline, choice } => local::skip(pipeline, choice).await,
+        Command::Cutover { pipeline, options } => local::cutover(pipeline, options).await,
         Command::Reset { pipeline, target } => local::reset(pipeline, target).await,
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Control(arguments) => services::control(arguments).await,

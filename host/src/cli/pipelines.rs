@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::Subcommand;
-use sqlflow_control::api::admin::{Deleted, Outcome, WaitRequest};
+use sqlflow_control::api::admin::{
+    CutoverRequest, Deleted, Outcome, ReloadRequest, SkipRequest, VerifyRequest, WaitRequest,
+};
 use sqlflow_control::spec::{ExistingRows, PipelineName, PipelineSpec, TargetSpec, check_name};
 use sqlflow_control::status::Fault;
 use tokio::time::timeout;
 
 use super::connections::DatabaseArguments;
+use super::errands::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
 use super::output::{show, table};
 use super::remote::{PageArguments, Remote};
 use super::{Until, reports};
@@ -55,12 +58,29 @@ pub enum PipelineCommand {
         #[arg(long)]
         force: bool,
     },
-    /// Catch up, then ready the targets to take over
+    /// Compare the targets with the source, while writes go on
+    Verify {
+        name: PipelineName,
+        #[command(flatten)]
+        options: VerifyOptions,
+    },
+    /// Load tables again, while the others stream
+    Reload {
+        name: PipelineName,
+        #[command(flatten)]
+        options: ReloadOptions,
+    },
+    /// Set aside the row that a target refuses, on record, and go on
+    Skip {
+        name: PipelineName,
+        #[command(flatten)]
+        choice: TargetChoice,
+    },
+    /// Check that writes have stopped, catch up, then ready the targets to take over
     Cutover {
         name: PipelineName,
-        /// Only this one
-        #[arg(long)]
-        target: Option<String>,
+        #[command(flatten)]
+        options: CutoverOptions,
     },
     /// Wait for a pipeline, and fail if it does
     Wait {
@@ -92,9 +112,21 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
         PipelineCommand::Apply { file } => client.apply(&PipelineSpec::read(&file)?).await?,
         PipelineCommand::Start { name } => client.start(&name).await?,
         PipelineCommand::Pause { name } => client.pause(&name).await?,
-        PipelineCommand::Cutover { name, target } => {
-            let mut outcome = client.cutover(&name, target).await?;
-            outcome.notes.push(super::CUT_OVER.to_owned());
+        PipelineCommand::Verify { name, options: VerifyOptions { tables, repair, choice } } => {
+            return errands::show_verdict(
+                json,
+                &client.verify(&name, &VerifyRequest { target: choice.target, tables, repair }).await?,
+            );
+        }
+        PipelineCommand::Reload { name, options: ReloadOptions { tables, choice } } => {
+            let mut outcome = client.reload(&name, &ReloadRequest { target: choice.target, tables }).await?;
+            outcome.notes.push(errands::RELOADED.to_owned());
+            outcome
+        }
+        PipelineCommand::Skip { name, choice } => client.skip(&name, SkipRequest { target: choice.target }).await?,
+        PipelineCommand::Cutover { name, options: CutoverOptions { force, choice } } => {
+            let mut outcome = client.cutover(&name, CutoverRequest { target: choice.target, force }).await?;
+            outcome.notes.push(errands::CUT_OVER.to_owned());
             outcome
         }
         PipelineCommand::AddTarget { name, target, database, apply_on, existing_rows } => {

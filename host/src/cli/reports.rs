@@ -78,6 +78,7 @@ pub fn status(status: &PipelineStatus) -> Vec<String> {
             )
         }),
     );
+    progress.warnings.iter().for_each(|warning| details.one("Warning", warning));
     for target in targets {
         details.0.push(String::new());
         details.one(
@@ -90,7 +91,7 @@ pub fn status(status: &PipelineStatus) -> Vec<String> {
 }
 
 fn describe_target(progress: &Progress, details: &mut Details) {
-    let Progress { state, fault, metrics, link_outage, waiting, next_restart_seconds, has_own_reader } = progress;
+    let Progress { state, fault, metrics, link_outage, waiting, next_restart_seconds, has_own_reader, .. } = progress;
     let next_try = next_restart_seconds.map(|seconds| format!("next try in {seconds} s"));
     details.line(
         "State",
@@ -102,6 +103,8 @@ fn describe_target(progress: &Progress, details: &mut Details) {
         "Load",
         [Some(tables), estimate, metrics.load_seconds_left.map(|seconds| format!("{seconds:.0} s left"))],
     );
+    details.line("Loading", [Some(progress.loading_tables.join("\n")).filter(|tables| !tables.is_empty())]);
+    details.line("Verified", [progress.last_verify.as_ref().map(ToString::to_string)]);
     details.one("Changes", metrics.changes_applied);
     details.one("Speed", format!("{:.0} rows/s", metrics.rows_per_second));
     let lag_bytes = metrics.lag_bytes.map(|bytes| format!("{} of log", ByteSize(bytes)));

@@ -26,6 +26,9 @@ pub struct ResourceArguments {
     /// The five waits before a restart
     #[arg(long, value_name = "WAITS", default_value = Waits::DEFAULT)]
     restart_waits: Waits,
+    /// How long a load begins chunks in one snapshot, before it takes another
+    #[arg(long, value_name = "TIME", default_value = "15m")]
+    snapshot_age: humantime::Duration,
 }
 
 impl ResourceArguments {
@@ -38,6 +41,7 @@ impl ResourceArguments {
             memory_limit_bytes: memory_limit.transpose()?,
             spool_quota_bytes,
             restart_waits: self.restart_waits,
+            snapshot_age: self.snapshot_age.into(),
             allowed_folders,
         })
     }

@@ -5,17 +5,66 @@ use std::collections::{BTreeMap, BTreeSet};
 use sqlflow_batch::{BatchError, NamePattern};
 use sqlflow_control::status::Fault;
 
+use super::shaping::History;
 use crate::sandbox::model::{Catalog, ForeignKey, Table, TableId};
 
 /// A table's family is the partitioned table at the top, with all the partitions below it. Any other table is its own.
 pub struct Families<'a> {
     pub catalog: &'a Catalog,
     tables: BTreeMap<TableId, &'a Table>,
+    history: Option<&'a History>,
 }
 
 impl<'a> Families<'a> {
     pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, tables: catalog.tables.iter().map(|table| (table.id, table)).collect() }
+        Self { catalog, tables: catalog.tables.iter().map(|table| (table.id, table)).collect(), history: None }
+    }
+
+    /// Where patterns also match the names that things once had.
+    pub fn with(catalog: &'a Catalog, history: &'a History) -> Self {
+        Self { history: Some(history).filter(|it| it.revisions > 0), ..Self::new(catalog) }
+    }
+
+    /// As [`columns`](Self::columns), with no check.
+    pub fn matching(&self, text: &str) -> BTreeSet<(TableId, &'a str)> {
+        let Some(pattern) = NamePattern::parse(text) else { return BTreeSet::new() };
+        let mut found = BTreeSet::new();
+        for table in &self.catalog.tables {
+            let head = self.head(table).id;
+            let earlier = self.history.iter().flat_map(|it| it.names(head)).map(|(schema, name)| (schema, name));
+            for (schema, name) in earlier.chain([(&table.schema, &table.name)]) {
+                let is_named = |column: &&'a String| {
+                    let earlier = self.history.iter().flat_map(|it| it.column_names(head, column));
+                    earlier.chain([*column]).any(|spelling| pattern.matches(&[schema, name, spelling]))
+                };
+                found.extend(
+                    table.columns.iter().map(|column| &column.name).filter(is_named).map(|it| (head, it.as_str())),
+                );
+            }
+        }
+        found
+    }
+
+    /// The tables with rows that an operator's patterns name, themselves or through a table above them. None name all.
+    pub fn chosen(&self, patterns: &[String]) -> Result<BTreeSet<TableId>, Fault> {
+        let leaves = || self.catalog.tables.iter().filter(|table| !table.partitioned);
+        let mut chosen = BTreeSet::from_iter(leaves().filter(|_| patterns.is_empty()).map(|table| table.id));
+        for text in patterns {
+            let pattern = NamePattern::parse(text).filter(|pattern| pattern.parts() <= 2);
+            let is_named = |table: &Table| pattern.as_ref().is_some_and(|it| it.matches(&[&table.schema, &table.name]));
+            let named = Vec::from_iter(leaves().filter(|leaf| self.line(leaf).any(is_named)).map(|table| table.id));
+            if named.is_empty() {
+                return Err(Fault::needs_operator(
+                    "no-such-table",
+                    format!("`{text}` matches no table that is replicated"),
+                )
+                .with_advice(
+                    "Name it as the source does, as table or schema.table. Names are matched with their case.",
+                ));
+            }
+            chosen.extend(named);
+        }
+        Ok(chosen)
     }
 
     pub fn table(&self, id: TableId) -> Option<&'a Table> {
@@ -23,8 +72,11 @@ impl<'a> Families<'a> {
     }
 
     pub fn head(&self, table: &'a Table) -> &'a Table {
-        let line = std::iter::successors(Some(table), |child| self.table(child.parent?));
-        line.take(self.tables.len()).last().unwrap_or(table)
+        self.line(table).last().unwrap_or(table)
+    }
+
+    fn line(&self, table: &'a Table) -> impl Iterator<Item = &'a Table> {
+        std::iter::successors(Some(table), |child| self.table(child.parent?)).take(self.tables.len())
     }
 
     /// The columns that a pattern of the pipeline file's `key` names, each by its family and its name. A rule must hold
@@ -38,9 +90,8 @@ impl<'a> Families<'a> {
         let all = || {
             self.catalog.tables.iter().flat_map(|table| table.columns.iter().map(move |column| (table, &*column.name)))
         };
-        let matching = all().filter(|(table, name)| pattern.matches(&[&table.schema, &table.name, name]));
-        let found: BTreeSet<_> = matching.map(|(table, name)| (self.head(table).id, name)).collect();
-        if found.is_empty() {
+        let found = self.matching(text);
+        if found.is_empty() && !self.history.is_some_and(|history| history.remembers(&pattern, self)) {
             let mut names = all().map(|(table, name)| NamePattern::exactly(&[&table.schema, &table.name, name]));
             let advice = match names.find(|name| name.to_lowercase().ends_with(&text.to_lowercase())) {
                 Some(similar) => format!("Did you mean {similar}? Names are matched with their case."),
@@ -94,6 +145,13 @@ impl ForeignKey {
     pub fn cascades(&self) -> bool {
         self.unlogged_on_delete.or(self.unlogged_on_update).is_some()
     }
+}
+
+/// Without the foreign keys that lead out of it.
+pub fn subset(catalog: &Catalog, is_kept: impl Fn(TableId) -> bool) -> Catalog {
+    let mut tables = Vec::from_iter(catalog.tables.iter().filter(|table| is_kept(table.id)).cloned());
+    tables.iter_mut().for_each(|table| table.foreign_keys.retain(|key| is_kept(key.references)));
+    Catalog { dialect: catalog.dialect.clone(), native: catalog.native.clone(), tables, notes: catalog.notes.clone() }
 }
 
 pub fn bad_rule(key: &str, pattern: &str, why: &str) -> Fault {

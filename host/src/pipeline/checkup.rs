@@ -60,8 +60,8 @@ pub async fn preview_target(database: &TargetDatabase, offer: Option<&Offer>) ->
             (Some(plan), mapping.describe())
         }
         _ => {
-            offer.map_or(Ok(()), |(_, seal)| seal.require_same_as(&checkpoint.seal))?;
-            (None, database.mapping(&mut target, &checkpoint.catalog(), &checkpoint.seal).await?.describe())
+            offer.map_or(Ok(()), |(_, seal)| seal.require_same_as(&checkpoint.seal, &checkpoint.catalog()))?;
+            (None, database.present_mapping(&mut target, &checkpoint).await?.describe())
         }
     };
     let (name, url) = (database.spec.name.clone(), database.spec.url.to_string());
@@ -104,7 +104,7 @@ async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<C
         }
     }
     if checkpoint.stage != Stage::Preparing {
-        Seal::keyless(source).require_same_as(&checkpoint.seal)?;
+        Seal::keyless(source).require_same_as(&checkpoint.seal, &checkpoint.catalog())?;
         let origin = source.site.folder(&source.pipeline).target(&database.spec.name).origin()?;
         vouch(source, origin.as_ref(), &checkpoint).await?;
     }

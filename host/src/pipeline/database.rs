@@ -3,16 +3,18 @@
 use std::fs;
 use std::sync::Arc;
 
+use sqlflow_batch::NamePattern;
 use sqlflow_control::plugin::Capability;
 use sqlflow_control::spec::{self, DatabaseUrl, ExistingRows, PipelineName, SourceSpec, TargetSpec};
 use sqlflow_control::status::{Fault, FaultClass};
 
 use super::Site;
 use super::folder::TargetFolder;
+use super::shaping::History;
 use crate::file_access::path_denied;
 use crate::log_files::{Brokers, Folders, LogReader};
 use crate::memory::Allowance;
-use crate::sandbox::model::{CaptureMode, Endpoint, Plan, SourceContext, TargetContext};
+use crate::sandbox::model::{CaptureMode, Catalog, Endpoint, Plan, SourceContext, Table, TargetContext};
 use crate::sandbox::{Connector, Source, Target};
 
 pub const CONNECT_FAILED: &str = "connect-failed";
@@ -28,6 +30,8 @@ pub struct SourceDatabase {
     pub brokers: Option<Arc<Brokers>>,
     /// The one that a control plane keeps for the pipeline.
     pub mask_secret: Option<String>,
+    /// That of the target which it is read for.
+    pub history: Arc<History>,
     pub memory: Arc<Allowance>,
 }
 
@@ -41,7 +45,8 @@ pub struct TargetDatabase {
 
 impl SourceDatabase {
     pub fn new(site: Arc<Site>, pipeline: PipelineName, spec: SourceSpec) -> Self {
-        Self { memory: site.memory.allowance(), site, pipeline, spec, term: None, brokers: None, mask_secret: None }
+        let (term, brokers, mask_secret, history) = Default::default();
+        Self { memory: site.memory.allowance(), site, pipeline, spec, term, brokers, mask_secret, history }
     }
 
     /// The same, with a share of the memory of its own.
@@ -58,7 +63,8 @@ impl SourceDatabase {
             capture_mode,
             tables: self.spec.tables.clone(),
             excluded_tables: self.spec.exclude_tables.clone(),
-            hidden_columns: self.spec.drop_columns.iter().chain(self.spec.mask.keys()).cloned().collect(),
+            former_tables: self.history.former_tables(),
+            hidden_columns: self.hidden_columns(),
             term: self.term,
             readers: self.site.workers.count as u32,
         };
@@ -73,6 +79,11 @@ impl SourceDatabase {
             source.grant_log_files(reader);
         }
         Ok(source)
+    }
+
+    fn hidden_columns(&self) -> Vec<String> {
+        let ruled = Vec::from_iter(self.spec.drop_columns.iter().chain(self.spec.mask.keys()).cloned());
+        if ruled.is_empty() { ruled } else { ruled.into_iter().chain(self.history.hard_to_tell()).collect() }
     }
 
     /// On this machine.
@@ -117,6 +128,28 @@ impl TargetDatabase {
 
     pub async fn dialect(&self) -> Result<String, Fault> {
         Ok(self.site.connector_for(self.spec.url.scheme()).await?.manifest.name.clone())
+    }
+
+    /// Whether its tables can be altered and read back.
+    pub async fn is_alterable(&self, target: &mut Target) -> Result<bool, Fault> {
+        let connector = self.site.connector_for(self.spec.url.scheme()).await?;
+        let (dialect, (native, tables, notes)) = (connector.manifest.name.clone(), Default::default());
+        let is_readable = connector.manifest.capture_modes.contains(&spec::CaptureMode::None);
+        Ok(is_readable && target.design(&Catalog { dialect, native, tables, notes }).await?.is_some())
+    }
+
+    /// The same database, to read these tables back.
+    pub fn as_source(&self, tables: &[Table]) -> SourceDatabase {
+        let spec = SourceSpec {
+            capture: Some(spec::CaptureMode::None),
+            tables: tables.iter().map(|table| NamePattern::exactly(&[&table.schema, &table.name])).collect(),
+            password_secret: self.spec.password_secret.clone(),
+            ..SourceSpec::at(self.spec.url.clone())
+        };
+        SourceDatabase {
+            memory: self.memory.clone(),
+            ..SourceDatabase::new(self.site.clone(), self.pipeline.clone(), spec)
+        }
     }
 
     pub fn folder(&self) -> TargetFolder {

@@ -2,10 +2,13 @@
 //!
 //! ```text
 //! pipelines/NAME/lineage.json              which set-up on the source is this pipeline's
+//! pipelines/NAME/door.json                 how to reach the `sqlflow run` that has the folder
 //! pipelines/NAME/targets/TARGET/origin.json
+//! pipelines/NAME/targets/TARGET/splits.json  how the tables that are being loaded were cut
 //! spool/NAME/TARGET/{capture,apply}/
 //! ```
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -21,10 +24,11 @@ use tokio_util::task::TaskTracker;
 
 use super::setback::{crashed, spool_fault};
 use super::shaping::Seal;
-use crate::sandbox::model::Catalog;
+use crate::sandbox::model::{Catalog, TableId};
 
 const LINEAGE_FILE: &str = "lineage.json";
 const ORIGIN_FILE: &str = "origin.json";
+const SPLITS_FILE: &str = "splits.json";
 const TARGETS_FOLDER: &str = "targets";
 const FILE_VERSION: u32 = 1;
 
@@ -58,6 +62,13 @@ pub struct Origin {
     pub catalog: Catalog,
     #[serde(default)]
     pub seal: Seal,
+}
+
+/// A table's chunks. They stay on this side, since they go into the source's SQL, and may hold keys that are masked.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Split {
+    pub pass: u64,
+    pub chunks: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -124,11 +135,11 @@ impl Folder {
             .map_err(|error| unusable(&self.records, error))
     }
 
-    fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, Fault> {
+    pub fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, Fault> {
         state_file::read(&self.records.join(file), FILE_VERSION).map_err(state_fault)
     }
 
-    fn write(&self, file: &str, content: &impl Serialize) -> Result<(), Fault> {
+    pub fn write(&self, file: &str, content: &impl Serialize) -> Result<(), Fault> {
         self.create()?;
         state_file::write(&self.records.join(file), FILE_VERSION, content).map_err(state_fault)
     }
@@ -163,6 +174,22 @@ impl TargetFolder {
 
     pub fn save_origin(&self, origin: &Origin) -> Result<(), Fault> {
         self.0.write(ORIGIN_FILE, origin)
+    }
+
+    pub fn splits(&self) -> Result<BTreeMap<TableId, Split>, Fault> {
+        self.0.read(SPLITS_FILE).map(Option::unwrap_or_default)
+    }
+
+    pub fn save_splits(&self, splits: &BTreeMap<TableId, Split>) -> Result<(), Fault> {
+        if splits.is_empty() && self.splits()?.is_empty() { Ok(()) } else { self.0.write(SPLITS_FILE, splits) }
+    }
+}
+
+/// What is spooled under one catalog means nothing under the next.
+pub fn spool_name(lineage: &str, seal: &Seal) -> String {
+    match seal.history.revisions {
+        0 => lineage.to_owned(),
+        revisions => format!("{lineage}.{revisions}"),
     }
 }
 

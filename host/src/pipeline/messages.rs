@@ -1,14 +1,15 @@
 //! What the two halves say to each other, in postcard encoding. The link's protocol version covers it.
 //!
 //! On the control lane, capture sends `Open` until the answer is `Claimed`, with `Prepare` and `Begin` in between if the
-//! target is new. From then on the stream lane carries spool records, and each load lane one chunk at a time.
+//! target is new. From then on the stream lane carries spool records, each load lane one chunk at a time,
+//! and the errand lane what [`errands`](super::errands) has.
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sqlflow_control::status::Fault;
+use sqlflow_control::status::{Fault, LastVerify};
 use sqlflow_relay::link::{LaneReceiver, LaneSender, Link};
 use sqlflow_relay::spool::{Point, Shortage};
 use sqlflow_relay::transfer::Ticket;
@@ -18,21 +19,24 @@ use super::setback::{Setback, out_of_step};
 use super::shaping::Seal;
 use super::site::MAX_WORKERS;
 use crate::memory::ORDINARY_BATCH_BYTES;
-use crate::sandbox::model::{Catalog, Counter, Position, Rows, TableId};
+use crate::sandbox::model::{Catalog, Counter, Position, Revision, Rows, TableId};
 
 pub const CONTROL_LANE: u8 = 0;
 pub const STREAM_LANE: u8 = 1;
+pub const ERRAND_LANE: u8 = 2;
 /// More than there are workers, so that small tables do not each wait out a round trip.
-pub const LOAD_LANES: Range<u8> = 2..2 + MAX_WORKERS as u8 + 32;
+pub const LOAD_LANES: Range<u8> = 3..3 + MAX_WORKERS as u8 + 32;
 
 /// From capture to apply.
 #[derive(Serialize, Deserialize)]
 pub enum Command {
-    /// Claims the target if it has begun to load under `lineage`. Unfinished tables of any other `pass` are emptied.
+    /// Claims the target if it has begun to load under `lineage`, and amends it. Tables that only another `pass` than this
+    /// could finish are left for later, or emptied.
     Open {
         lineage: Option<String>,
         pass: Option<u64>,
         standpoint: Standpoint,
+        amendment: Option<Amendment>,
     },
     /// Only connects to the target.
     Probe,
@@ -46,9 +50,29 @@ pub enum Command {
     Begin(Position),
     /// Someone waits for the changes up to this order, so they are committed whatever the target's rhythm.
     Hurry(u128),
+    /// Only asks for the standing.
+    Report,
     /// Lets changes in again after a cutover, for the next one.
     Reopen,
     Cutover(Vec<Counter>),
+}
+
+/// What is done to a target while nothing is applied to it.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Amendment {
+    /// It holds only for a target that stands at the order `from`, and has had all earlier revisions.
+    Revise {
+        from: u128,
+        revision: Box<Revision>,
+        seal: Seal,
+    },
+    /// The catalog stays, under these rules.
+    Reseal(Seal),
+    /// Both have patterns of tables.
+    Reload(Vec<String>),
+    Repair(Vec<String>),
+    /// The row that this fault names.
+    SetAside(Fault),
 }
 
 /// Who asks for the target.
@@ -68,12 +92,18 @@ pub enum Notice {
         spool_tail: Point,
         ticket: Ticket,
         writers: usize,
+        is_alterable: bool,
+        /// What the amendment did.
+        amended: Result<Vec<String>, Fault>,
     },
-    /// With what the target leaves out.
-    Prepared(Vec<String>),
+    Prepared {
+        /// What the target leaves out.
+        notes: Vec<String>,
+        is_alterable: bool,
+    },
     Standing(Standing),
     Notes(Vec<String>),
-    /// Answers `Probe`, `Reopen` and `Cutover`.
+    /// Answers `Probe`, `Report`, `Reopen` and `Cutover`.
     Done(Result<Vec<String>, Fault>),
     /// Nothing follows it.
     Failed(Fault),
@@ -85,6 +115,16 @@ pub struct Standing {
     /// Flushed by the target.
     pub applied: Applied,
     pub is_whole: bool,
+    /// The first load is over, though it may have left tables for later.
+    pub is_streaming: bool,
+    /// Those tables, each with the reason.
+    pub pending: Vec<String>,
+    /// Also if it is only a partitioned table with no partitions.
+    pub has_pending: bool,
+    /// Their foreign keys are yet to come.
+    pub has_unlinked_tables: bool,
+    pub rows_aside: usize,
+    pub verified: Option<LastVerify>,
     /// A change came after the cutover, and waits.
     pub is_held: bool,
     /// By the source's clock, when the last applied transaction was committed.
@@ -137,6 +177,10 @@ impl<T: Serialize> Outbox<T> {
 }
 
 impl<T: DeserializeOwned> Inbox<T> {
+    pub fn up_to(self, max_bytes: usize) -> Self {
+        Inbox(self.0.up_to(max_bytes), PhantomData)
+    }
+
     /// Cancel-safe.
     pub async fn recv(&mut self) -> Result<T, Setback> {
         postcard::from_bytes(&self.0.recv().await?).map_err(|_| out_of_step().into())
@@ -154,10 +198,6 @@ impl Outbox<ChunkPart> {
 }
 
 impl Inbox<ChunkPart> {
-    pub fn up_to(self, max_bytes: usize) -> Self {
-        Inbox(self.0.up_to(max_bytes), PhantomData)
-    }
-
     /// None ends the chunk.
     pub async fn recv_rows(&mut self) -> Result<Option<Rows>, Setback> {
         match self.recv().await? {

@@ -4,11 +4,14 @@
 //! spools only saves reading the source again. `docs/architecture.md` gives the invariants.
 
 mod apply;
+mod asides;
 mod capture;
 mod catalog;
 mod checkpoint;
 pub mod checkup;
+mod compare;
 mod database;
+mod errands;
 mod estimate;
 mod folder;
 mod journal;
@@ -18,6 +21,7 @@ mod needs;
 mod pool;
 mod record;
 mod restarts;
+mod retention;
 mod setback;
 mod shaping;
 mod site;

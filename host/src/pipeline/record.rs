@@ -25,6 +25,11 @@ pub fn position(point: &Point) -> Result<Position, Fault> {
     Ok(Position { source, order: Order { major: (point.order >> 64) as u64, minor: point.order as u64 }, resume })
 }
 
+/// Orders of two servers' logs cannot be compared.
+pub fn is_of_one_log(one: &Point, other: &Point) -> bool {
+    position(one).map(|it| it.source) == position(other).map(|it| it.source)
+}
+
 /// Packing is worth its time only for a record that will be compressed.
 pub fn encode(mut batch: ChangeBatch, is_packed: bool) -> Vec<u8> {
     let pieces = arrow_pieces(&mut batch.changes).into_iter().map(mem::take);

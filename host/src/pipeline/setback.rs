@@ -9,11 +9,15 @@ use tokio::task::JoinError;
 /// After a fault with this code the spool is opened again, which drops what is damaged.
 pub const SPOOL_FAILED: &str = "spool-failed";
 
+pub const SCHEMA_CHANGED: &str = "schema-changed";
+
 #[derive(Debug)]
 pub enum Setback {
     /// The link is down, which is no fault of the pipeline's.
     Outage(String),
     Fault(Fault),
+    /// Nothing is wrong, but what comes next needs a new link.
+    Again,
 }
 
 impl From<Fault> for Setback {
@@ -52,6 +56,13 @@ pub fn spool_fault(error: SpoolError) -> Fault {
         SpoolError::TooNew { .. } | SpoolError::TooLarge { .. } => Fault::needs_operator(SPOOL_FAILED, error),
         _ => Fault::transient(SPOOL_FAILED, error),
     }
+}
+
+pub fn not_alterable(what: &str) -> Fault {
+    Fault::needs_operator("unsupported-change", format!("{what}, and this target can only add to the tables that it has")).with_advice(
+        "Load again: `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\". A table \
+         can instead be put in `exclude_tables`.",
+    )
 }
 
 pub fn out_of_step() -> Fault {

@@ -38,6 +38,7 @@ pub struct Resources {
     /// For each spool.
     pub spool_quota_bytes: u64,
     pub restart_waits: Waits,
+    pub snapshot_age: Duration,
     /// Where pipelines may name files, besides the secrets folder. None is anywhere.
     pub allowed_folders: Option<Vec<PathBuf>>,
 }
@@ -112,7 +113,11 @@ impl Site {
         self.resources.restart_waits
     }
 
-    pub(super) fn folder(&self, pipeline: &PipelineName) -> Folder {
+    pub(super) fn snapshot_age(&self) -> Duration {
+        self.resources.snapshot_age
+    }
+
+    pub fn folder(&self, pipeline: &PipelineName) -> Folder {
         Folder::new(&self.resources.state_dir, pipeline, self.resources.spool_quota_bytes)
     }
 

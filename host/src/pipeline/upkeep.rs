@@ -7,11 +7,16 @@ use super::checkpoint::Checkpoint;
 use super::{Site, SourceDatabase, TargetDatabase};
 use crate::sandbox::model::Order;
 
-pub async fn held_log_bytes(source: &SourceDatabase) -> Result<Option<u64>, Fault> {
+pub async fn held_log(source: &SourceDatabase) -> Result<Option<(u64, Option<String>)>, Fault> {
     if source.spec.copies_once() {
         return Ok(None);
     }
-    Ok(source.open().await?.measure_log(Order { major: 0, minor: 0 }).await?.map(|log| log.held_bytes))
+    Ok(source
+        .open()
+        .await?
+        .measure_log(Order { major: 0, minor: 0 })
+        .await?
+        .map(|log| (log.held_bytes, super::retention::warning(&log, None))))
 }
 
 /// Removes what the pipeline made, but not the targets' tables. Returns the SQL that ran on the source, and whether the

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use sqlflow_batch::{NamePattern, Operation, RowsReader, Value};
 use sqlflow_control::status::Fault;
 
-use super::model::{Catalog, ChangeBatch, Changes, Digits, LogicalType, Position, Rows, Table, TableChanges, TableId};
+use super::model::{
+    Catalog, ChangeBatch, Changes, Digits, LogicalType, Position, Revision, Rows, Table, TableChanges, TableId,
+};
 
 const MAX_POSITION_BYTES: usize = 64 << 10;
 const MAX_COLUMNS: usize = 8192;
@@ -116,6 +118,33 @@ impl Tables {
                 })
             }
         }
+    }
+
+    pub fn revision(&self, revision: &Revision, dialect: &str) -> Verdict {
+        catalog(&revision.catalog, dialect).and_then(|()| position(&revision.position))?;
+        for new in &revision.catalog.tables {
+            let Some(succession) = revision.successions.iter().find(|it| it.table == new.id) else {
+                let old = self.get(new.id)?;
+                let is_same = (&old.schema, &old.name, &old.columns, &old.key)
+                    == (&new.schema, &new.name, &new.columns, &new.key);
+                is_same
+                    .then_some(())
+                    .ok_or_else(|| format!("the table {:.200} changed, with no succession", new.label()))?;
+                continue;
+            };
+            let width = succession.former.map_or(Ok(0), |id| self.get(id).map(|old| old.columns.len()))?;
+            let origins = &succession.origins;
+            if origins.len() != new.columns.len() || origins.iter().flatten().any(|place| usize::from(*place) >= width)
+            {
+                return Err(format!("a succession of {:.200} whose origins do not fit its columns", new.label()));
+            }
+            let keyless = Table { key: Vec::new(), ..new.clone() };
+            succession
+                .fill
+                .iter()
+                .try_for_each(|fill| rows(&keyless, fill).and_then(|()| require_count(new, fill, 1)))?;
+        }
+        Ok(())
     }
 
     fn numbers(&self, TableChanges { table, rows, .. }: &TableChanges) -> Verdict<Vec<u32>> {

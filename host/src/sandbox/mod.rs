@@ -39,8 +39,12 @@ use crate::memory::Budget;
 
 /// The records of the connector interface.
 pub mod model {
-    pub use super::bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceContext};
-    pub use super::bindings::exports::sqlflow::connector::target::{Edit, Rhythm, TargetContext};
+    pub use super::bindings::exports::sqlflow::connector::source::{
+        LogUsage, Revision, Sample, Snapshot, SourceContext, Succession,
+    };
+    pub use super::bindings::exports::sqlflow::connector::target::{
+        Alteration, ColumnChanges, ColumnRenaming, Edit, Refill, Rhythm, TableRenaming, TargetContext,
+    };
     pub use super::bindings::sqlflow::connector::types::*;
 
     sqlflow_batch::model_methods!();

@@ -7,8 +7,8 @@ use sqlflow_control::status::Fault;
 use super::instance::Instance;
 use super::limits::{BRIEF, LENGTHY, ROUTINE};
 use super::model::{
-    Catalog, ChangeBatch, Changes, Counter, Edit, LogUsage, Order, Plan, Position, Rhythm, Rows, Sample, Snapshot,
-    SourceContext, Table, TableId, TargetContext, Transaction,
+    Alteration, Catalog, ChangeBatch, Changes, Counter, Edit, LogUsage, Order, Plan, Position, Revision, Rhythm, Rows,
+    Sample, Snapshot, SourceContext, Table, TableId, TargetContext, Transaction,
 };
 use super::seat::Seat;
 use super::{Connector, customs};
@@ -132,6 +132,15 @@ impl Source {
         Ok(batch)
     }
 
+    pub async fn next_revision(&mut self) -> Result<Option<Revision>, Fault> {
+        let mut revision = self.unchecked_next_revision().await?;
+        if let Some((tables, revision)) = self.stream.as_ref().zip(revision.as_mut()) {
+            tables.revision(revision, &self.seat.dialect).map_err(|why| customs::refusal("source", why))?;
+            customs::keep_chosen(&mut revision.catalog, &self.patterns[0], &self.patterns[1]);
+        }
+        Ok(revision)
+    }
+
     fn take_rows(&self, table: Option<&Table>, rows: Option<&mut Rows>) -> Result<(), Fault> {
         let Some((table, rows)) = table.zip(rows).filter(|_| self.seat.is_checked) else { return Ok(()) };
         self.seat.shown().fill(table.id, rows);
@@ -142,8 +151,17 @@ impl Source {
 impl Target {
     pub async fn adopt(&mut self, catalog: &Catalog) -> Result<Catalog, Fault> {
         let adopted = self.unchecked_adopt(catalog).await?;
-        let verdict = if self.seat.is_checked { customs::catalog(&adopted, &self.seat.dialect) } else { Ok(()) };
-        verdict.map(|()| adopted).map_err(|why| customs::refusal("target", why))
+        self.take_catalog(adopted)
+    }
+
+    pub async fn design(&mut self, catalog: &Catalog) -> Result<Option<Catalog>, Fault> {
+        let designed = self.unchecked_design(catalog).await?;
+        designed.map(|catalog| self.take_catalog(catalog)).transpose()
+    }
+
+    fn take_catalog(&self, catalog: Catalog) -> Result<Catalog, Fault> {
+        let verdict = if self.seat.is_checked { customs::catalog(&catalog, &self.seat.dialect) } else { Ok(()) };
+        verdict.map(|()| catalog).map_err(|why| customs::refusal("target", why))
     }
 
     pub async fn write_rows(&mut self, table: TableId, rows: &Rows) -> Result<(), Fault> {
@@ -212,6 +230,7 @@ calls! { Source, "source", sqlflow_connector_source:
     ROUTINE unchecked_open_stream = call_open_stream(catalog: &Catalog, start: &Position, is_main: bool) -> ();
     ROUTINE unchecked_next_changes = call_next_changes(wait_ms: u32) -> Option<ChangeBatch>;
     ROUTINE unchecked_sample_rows = call_sample_rows(table: &Table) -> Sample;
+    LENGTHY unchecked_next_revision = call_next_revision() -> Option<Revision>;
     ROUTINE keep_alive = call_keep_alive() -> ();
     ROUTINE measure_log = call_measure_log(applied: Order) -> Option<LogUsage>;
     ROUTINE release = call_release(through: &Position) -> ();
@@ -224,6 +243,7 @@ calls! { Target, "target", sqlflow_connector_target:
     BRIEF open = call_open(context: &TargetContext) -> ();
     BRIEF commit_rhythm = call_commit_rhythm() -> Option<Rhythm>;
     ROUTINE unchecked_adopt = call_adopt(catalog: &Catalog) -> Catalog;
+    ROUTINE unchecked_design = call_design(catalog: &Catalog) -> Option<Catalog>;
     ROUTINE checkpoint = call_checkpoint() -> Vec<(String, String)>;
     LENGTHY preview = call_preview(catalog: &Catalog, replace_rows: bool) -> Plan;
     LENGTHY claim = call_claim(edits: &[Edit]) -> u64;
@@ -233,6 +253,7 @@ calls! { Target, "target", sqlflow_connector_target:
     LENGTHY unchecked_apply = call_apply(transactions: &[Transaction], changes: &Changes) -> ();
     LENGTHY commit = call_commit(edits: &[Edit]) -> ();
     LENGTHY rollback = call_rollback() -> ();
+    LENGTHY alter = call_alter(catalog: &Catalog, alteration: &Alteration) -> ();
     LENGTHY missing_indexes = call_missing_indexes(table: TableId) -> Vec<String>;
     LENGTHY build_index = call_build_index(table: TableId, index: &str) -> ();
     LENGTHY finish_table = call_finish_table(table: TableId) -> ();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlflow_sdk::{Column, Domain, Ignored, Result};
 
 use crate::form::Form;
-use crate::sql::literal;
+use crate::sql::{identifier, literal};
 use crate::wire::Connection;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,16 @@ impl CatalogColumn {
             nullable: self.is_nullable,
             domain: Some(domain),
         }
+    }
+
+    /// With no default.
+    pub fn definition(&self) -> String {
+        let Self { name, column_type, charset, collation, is_nullable, is_auto_increment, .. } = self;
+        let text =
+            if charset.is_empty() { String::new() } else { format!(" CHARACTER SET {charset} COLLATE {collation}") };
+        let (null, counter) =
+            (if *is_nullable { "NULL" } else { "NOT NULL" }, if *is_auto_increment { " AUTO_INCREMENT" } else { "" });
+        format!("{} {column_type}{text} {null}{counter}", identifier(name))
     }
 
     /// Column names ignore case.

@@ -11,11 +11,14 @@ pub const DIALECT: &str = "mysql";
 /// The table of a target's checkpoints, which is never replicated.
 pub const STORE: &str = "_sqlflow";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NativeCatalog {
     pub is_mariadb: bool,
     /// From [`database_instance`].
     pub database_instance: String,
+    /// Those that chose the tables.
+    #[serde(default)]
+    pub patterns: String,
     /// Why these tables cannot be replicated as they are.
     pub problems: Vec<String>,
     pub cascades: Vec<CascadingKey>,

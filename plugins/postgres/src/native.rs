@@ -130,16 +130,32 @@ pub fn type_shapes<'a>(
     Ok(rows.into_iter().map(|row| (row.name, row.shape)).collect())
 }
 
-/// A type that a table uses and whose shape in this database is not the captured one, with whether it exists here.
-pub fn reshaped_types<'a>(connection: &mut Connection, objects: &'a [Object]) -> Result<Vec<(&'a Object, bool)>> {
+/// The types that a table uses and whose shape in this database is not the captured one, with that if they exist here.
+pub fn reshaped_types<'a>(
+    connection: &mut Connection,
+    objects: &'a [Object],
+) -> Result<Vec<(&'a Object, Option<String>)>> {
     let types = objects.iter().filter(|object| object.shape.is_some() && object.used_by.is_some());
     if types.clone().next().is_none() {
         return Ok(Vec::new());
     }
-    let shapes = type_shapes(connection, types.clone().map(|object| &object.address.names[0]))?;
-    let here = types.map(|object| (object, shapes.get(&object.address.names[0])));
-    Ok(here
-        .filter(|(object, shape)| *shape != object.shape.as_ref())
-        .map(|(object, shape)| (object, shape.is_some()))
-        .collect())
+    let mut shapes = type_shapes(connection, types.clone().map(|object| &object.address.names[0]))?;
+    let here = types.map(|object| (object, shapes.remove(&object.address.names[0])));
+    Ok(here.filter(|(object, shape)| *shape != object.shape).collect())
+}
+
+/// The labels that an enum has gained from one shape to the next, each with the old one that follows it. None if
+/// anything else has changed.
+pub fn added_labels(old: &str, new: &str) -> Option<Vec<(String, Option<String>)>> {
+    let labels = |shape: &str| match shape.strip_prefix("e ")? {
+        "" => Some(Vec::new()),
+        json => decode::<Vec<String>>(json).ok(),
+    };
+    let (mut old, mut added) = (labels(old)?.into_iter().peekable(), Vec::new());
+    for label in labels(new)? {
+        if old.next_if_eq(&label).is_none() {
+            added.push((label, old.peek().cloned()));
+        }
+    }
+    old.peek().is_none().then_some(added)
 }

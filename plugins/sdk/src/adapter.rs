@@ -67,6 +67,7 @@ impl<C: Connector> source::Guest for Adapter<C> {
         fn next_rows() -> Option<Rows>;
         fn open_stream(catalog: Catalog, start: Position, is_main: bool) -> ();
         fn sample_rows(table: Table) -> Sample;
+        fn next_revision() -> Option<Revision>;
         fn keep_alive() -> ();
         fn measure_log(applied: Order) -> Option<LogUsage>;
         fn release(through: Position) -> ();
@@ -86,6 +87,11 @@ impl<C: Connector> target::Guest for Adapter<C> {
         TARGET.with_borrow_mut(|it| it.as_mut().expect("the host calls open first").adopt(catalog)).map(own::<C>)
     }
 
+    fn design(catalog: Catalog) -> Result<Option<Catalog>> {
+        let designed = TARGET.with_borrow_mut(|it| it.as_mut().expect("the host calls open first").design(catalog))?;
+        Ok(designed.map(own::<C>))
+    }
+
     forward! { TARGET:
         fn commit_rhythm() -> Option<Rhythm>;
         fn checkpoint() -> Vec<(String, String)>;
@@ -97,6 +103,7 @@ impl<C: Connector> target::Guest for Adapter<C> {
         fn apply(transactions: Vec<Transaction>, changes: Changes) -> ();
         fn commit(edits: Vec<Edit>) -> ();
         fn rollback() -> ();
+        fn alter(catalog: Catalog, alteration: Alteration) -> ();
         fn missing_indexes(table: TableId) -> Vec<String>;
         fn build_index(table: TableId, index: String) -> ();
         fn finish_table(table: TableId) -> ();

@@ -37,17 +37,20 @@ impl Fault {
     /// The target lacks a row that the source has changed. Say which with [`at`](Self::at).
     pub fn diverged() -> Self {
         Self::needs_operator("target-diverged", "changed on the source, but the target does not hold exactly that row")
-            .advise(
-                "Something else has written to the target. Put back what it removed and start again, or load afresh: \
-             `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
-            )
+            .advise("Something else has written to the target. Put back what it removed, and start again.")
     }
 
+    /// A change that cannot be followed. Give the choices with [`advise`](Self::advise), if there are better ones.
     pub fn schema_changed(what: impl std::fmt::Display) -> Self {
         Self::needs_operator("schema-changed", format!("the schema changed on the source: {what}")).advise(
-            "Schema changes are not followed. To load the new schema, run `sqlflow reset` (or `sqlflow pipeline delete`), \
-             make the same change on the target or drop its tables, and start again with existing_rows = \"replace\".",
+            "Undo it on the source. Or run `sqlflow reset` (or `sqlflow pipeline delete`), make the same change on the \
+             target or drop its tables, and start again with existing_rows = \"replace\".",
         )
+    }
+
+    /// For a chunk whose table is no longer as the catalog has it. The host loads it once the stream has caught up.
+    pub fn changed_during_load(table: &crate::Table) -> Self {
+        Self::schema_changed(format!("table {} was altered, renamed or dropped during the load", table.label()))
     }
 
     pub fn unknown_table(id: TableId) -> Self {
@@ -55,7 +58,7 @@ impl Fault {
     }
 
     pub fn unsupported_change() -> Self {
-        let message = "the source sent a schema change or a reload, which this target does not follow";
+        let message = "the source has a new partition, which this target does not follow";
         Self::needs_operator("unsupported-change", message)
     }
 

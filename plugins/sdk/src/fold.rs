@@ -48,6 +48,7 @@ impl<'a> NetRow<'a> {
     }
 }
 
+#[derive(Clone)]
 pub struct Update<'a> {
     /// Holds the key under which the target has the row.
     pub stored: NetRow<'a>,

@@ -23,15 +23,21 @@ pub mod names;
 pub mod native;
 mod net;
 mod patterns;
+mod refusal;
 mod roles;
 pub mod rows;
 mod settings;
 pub mod sqlite;
+mod succession;
 
 pub use batcher::{Batcher, Boundary};
 pub use bindings::exports::sqlflow::connector::about::{Capability, Descriptor, Scheme};
-pub use bindings::exports::sqlflow::connector::source::{LogUsage, Sample, Snapshot, SourceContext};
-pub use bindings::exports::sqlflow::connector::target::{Edit, Rhythm, TargetContext};
+pub use bindings::exports::sqlflow::connector::source::{
+    LogUsage, Revision, Sample, Snapshot, SourceContext, Succession,
+};
+pub use bindings::exports::sqlflow::connector::target::{
+    Alteration, ColumnChanges, ColumnRenaming, Edit, Refill, Rhythm, TableRenaming, TargetContext,
+};
 pub use bindings::sqlflow::connector::network::{TlsOptions, Verification};
 pub use bindings::sqlflow::connector::types::*;
 pub use fold::{Fold, NetChanges, NetRow, Update};

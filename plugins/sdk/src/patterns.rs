@@ -1,4 +1,4 @@
-use crate::batch::NamePattern;
+use crate::batch::{NamePattern, STAGED_PREFIX};
 use crate::{Catalog, Fault, Result, SourceContext, Table};
 
 /// The `tables` and `exclude_tables` of a pipeline file: each `schema.table` or `table`.
@@ -6,11 +6,39 @@ use crate::{Catalog, Fault, Result, SourceContext, Table};
 pub struct TablePatterns {
     included: Vec<(String, NamePattern)>,
     excluded: Vec<(String, NamePattern)>,
+    /// Tables that a pattern may name though they are gone.
+    former: Vec<(String, String)>,
 }
 
 impl TablePatterns {
     pub fn of(context: &SourceContext) -> Result<Self> {
-        Ok(Self { included: parse(&context.tables)?, excluded: parse(&context.excluded_tables)? })
+        let former = context.former_tables.clone();
+        Ok(Self { included: parse(&context.tables)?, excluded: parse(&context.excluded_tables)?, former })
+    }
+
+    /// For a pipeline that has begun with these tables, which may have gone since. So may those that it excludes.
+    pub fn after<'a>(&self, known: impl IntoIterator<Item = &'a Table>) -> Self {
+        let known = known.into_iter().map(|table| (table.schema.clone(), table.name.clone()));
+        Self { former: known.chain(self.former.clone()).collect(), ..self.clone() }
+    }
+
+    /// Differs whenever the patterns do.
+    pub fn spelling(&self) -> String {
+        let texts = |patterns: &[(String, NamePattern)]| Vec::from_iter(patterns.iter().map(|(text, _)| text.clone()));
+        crate::native::encode(&[texts(&self.included), texts(&self.excluded)])
+    }
+
+    /// Fails for a table that would silently fall out of the pipeline by its new name. Each is a schema and a name.
+    pub fn require_still_chosen(&self, old: [&str; 2], new: [&str; 2]) -> Result<()> {
+        if !self.matches(old[0], old[1]) || self.matches(new[0], new[1]) || self.excludes(new[0], new[1]) {
+            return Ok(());
+        }
+        let [old, new] = [old, new].map(|names| NamePattern::exactly(&names));
+        Err(Fault::schema_changed(format!("table {old} was renamed to {new}, which `tables` does not select")).advise(
+            format!(
+                "To follow it, add {new} to `tables`. To let it go, add that to `exclude_tables`. Then start again."
+            ),
+        ))
     }
 
     /// For [`Source::discover`](crate::Source::discover): the wanted ones of all the source's tables.
@@ -27,9 +55,11 @@ impl TablePatterns {
         Ok(Catalog::of(tables))
     }
 
-    /// With no `tables`, everything matches that is not excluded.
+    /// With no `tables`, everything matches that is not excluded. Another pipeline's staging table takes its very name.
     pub fn matches(&self, schema: &str, name: &str) -> bool {
-        (self.included.is_empty() || self.included.iter().any(|(_, pattern)| pattern.matches(&[schema, name])))
+        let is_staged = name.starts_with(STAGED_PREFIX);
+        let mut patterns = self.included.iter().filter(|(_, pattern)| !is_staged || pattern.wildcards() == 0);
+        ((self.included.is_empty() && !is_staged) || patterns.any(|(_, pattern)| pattern.matches(&[schema, name])))
             && !self.excludes(schema, name)
     }
 
@@ -40,9 +70,10 @@ impl TablePatterns {
     /// Fails if a pattern matches none of the source's `tables`, which is more likely a mistake than a wish. An exclusion
     /// with a wildcard may be meant for tables that are yet to come.
     pub fn require_all_match(&self, tables: &[(&str, &str)]) -> Result<()> {
-        let mut patterns = self.included.iter().chain(self.excluded.iter().filter(|(_, it)| it.wildcards() == 0));
-        let unmatched =
-            patterns.find(|(_, pattern)| !tables.iter().any(|(schema, name)| pattern.matches(&[schema, name])));
+        let exclusions = self.excluded.iter().filter(|(_, it)| it.wildcards() == 0 && self.former.is_empty());
+        let all = || tables.iter().copied().chain(self.former.iter().map(|(schema, name)| (&**schema, &**name)));
+        let mut patterns = self.included.iter().chain(exclusions);
+        let unmatched = patterns.find(|(_, pattern)| !all().any(|(schema, name)| pattern.matches(&[schema, name])));
         let Some((text, _)) = unmatched else { return self.require_no_near_miss(tables) };
         let mut names = tables.iter().map(|(schema, name)| NamePattern::exactly(&[schema, name]));
         let advice = match names.find(|name| name.to_lowercase().ends_with(&text.to_lowercase())) {
@@ -83,7 +114,7 @@ mod tests {
     use super::*;
 
     fn patterns(text: &str) -> Result<TablePatterns> {
-        Ok(TablePatterns { included: parse(&[text.into()])?, excluded: Vec::new() })
+        Ok(TablePatterns { included: parse(&[text.into()])?, ..TablePatterns::default() })
     }
 
     #[test]

@@ -104,6 +104,12 @@ pub trait Source {
         Err(Fault::needs_operator("bad-capture-mode", "this source has no log files"))
     }
 
+    /// Asked whenever [`next_changes`](Self::next_changes) has given none. A revision ends the stream: the host alters
+    /// the targets, and opens another with the revised catalog.
+    fn next_revision(&mut self) -> Result<Option<Revision>> {
+        Ok(None)
+    }
+
     /// Called in place of [`next_changes`](Self::next_changes), and as often, while the host has no room for more.
     fn keep_alive(&mut self) -> Result<()> {
         Ok(())
@@ -179,6 +185,18 @@ pub trait Target {
             Some(table) => Err(rows::no_cascades(table)),
             None => Ok(catalog.unconverted()),
         }
+    }
+
+    /// As [`adopt`](Self::adopt), but as if the target had none of the tables. A target that gives one implements
+    /// [`alter`](Self::alter) too, and is a source with the capture mode `None`. It then follows schema changes, and can be
+    /// verified, repaired and reloaded.
+    fn design(&mut self, _catalog: Catalog) -> Result<Option<Catalog>> {
+        Ok(None)
+    }
+
+    /// Between transactions, and only in the latest epoch. Safe to repeat.
+    fn alter(&mut self, _catalog: Catalog, _alteration: Alteration) -> Result<()> {
+        Err(missing("alter"))
     }
 
     /// How much the host lets gather before it commits, unless someone is waiting for it. None is as little as it can.

@@ -4,8 +4,8 @@ from typing import NoReturn, Self
 
 from componentize_py_types import Err
 from wit_world import exports
-from wit_world.exports.source import LogUsage, Sample, Snapshot
-from wit_world.exports.target import Rhythm
+from wit_world.exports.source import LogUsage, Revision, Sample, Snapshot
+from wit_world.exports.target import Alteration, Rhythm
 from wit_world.imports.types import Catalog, Counter, Fault, FaultClass, Oddity, Order, Plan, Position, Rows, Table
 
 
@@ -53,6 +53,9 @@ class SimpleSource(Lasting, exports.Source):
     def log_folder(self) -> str:
         fail("bad-capture-mode", "this source has no log files")
 
+    def next_revision(self) -> Revision | None:
+        return None
+
     def keep_alive(self) -> None:
         pass
 
@@ -81,6 +84,12 @@ class SimpleTarget(Lasting, exports.Target):
             for domain in (column.domain for column in table.columns if column.domain):
                 domain.oddities = [oddity for oddity in domain.oddities if oddity != Oddity.ANY_TYPE]
         return Catalog(self.name, "", catalog.tables, [])
+
+    def design(self, catalog: Catalog) -> Catalog | None:
+        return None
+
+    def alter(self, catalog: Catalog, alteration: Alteration) -> None:
+        fail("not-implemented", "this target cannot alter its tables")
 
     def commit_rhythm(self) -> Rhythm | None:
         return None

@@ -72,12 +72,8 @@ fn a_table_rewritten_after_the_snapshot_is_never_taken_for_empty() {
     pipeline.source.sql("SET lock_timeout = '30s'; ALTER TABLE zone ALTER n TYPE int USING n + 1");
     gate.open();
 
-    let output = run.finish();
-    if output.status.success() {
-        pipeline.assert_equal();
-    } else {
-        output.assert_fault("schema-changed", &["zone"]);
-    }
+    run.finish().assert_success();
+    pipeline.assert_equal();
 }
 
 #[test]

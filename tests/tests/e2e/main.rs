@@ -25,6 +25,7 @@ mod bad_input;
 mod connections;
 mod control_store;
 mod demo;
+mod failover;
 mod faults;
 mod fleet;
 mod folding;

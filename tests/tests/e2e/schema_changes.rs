@@ -1,4 +1,4 @@
-//! A schema change stops the pipeline before anything wrong is applied, also when the log does not show it.
+//! PostgreSQL's schema changes are followed, also those that its log does not show.
 
 use sqlflow_tests::{Pipeline, Process};
 
@@ -11,7 +11,6 @@ const SETUP: &str = "
     CREATE TABLE hit (id int) PARTITION BY RANGE (id);
     CREATE TABLE hit_low PARTITION OF hit FOR VALUES FROM (0) TO (10);
     CREATE TABLE pulse (id serial PRIMARY KEY);
-    CREATE SCHEMA staging; CREATE TABLE staging.filled (id int PRIMARY KEY); INSERT INTO staging.filled VALUES (15);
     INSERT INTO item VALUES (1, 1, 'a', 1); INSERT INTO event VALUES (1); INSERT INTO hit VALUES (1);";
 
 fn loaded() -> Pipeline {
@@ -30,66 +29,84 @@ fn change_while_streaming(pipeline: &Pipeline, change: &str) -> Process {
     run
 }
 
-fn stops(table: &str, change: &str) {
-    let change = format!("BEGIN; {change}; COMMIT");
-    let assert_untouched = |pipeline: &Pipeline| assert_eq!(pipeline.target.sql("TABLE item"), "1|1|a|1");
-
+/// In place, or by loading this table.
+fn follows(loaded_table: Option<&str>, change: &str) {
+    let change = format!("UPDATE item SET code = 5; {change}; INSERT INTO hit VALUES (2)");
+    let assert_method = |log: String| match loaded_table {
+        Some(table) => assert!(log.contains(&format!("table public.{table} is loaded")), "{log}"),
+        None => assert!(log.contains("Following the source") && !log.contains("is loaded"), "{log}"),
+    };
     let running = loaded();
-    change_while_streaming(&running, &change).finish().assert_fault("schema-changed", &[table]);
-    running.try_catch_up().assert_fault("schema-changed", &[table]);
-    assert_untouched(&running);
+    let mut run = change_while_streaming(&running, &change);
+    running.wait_until_equal(&mut run);
+    running.assert_verified();
+    assert_method(run.terminate().assert_success().text());
 
     let stopped = loaded();
     stopped.source.sql(&change);
-    stopped.try_catch_up().assert_fault("schema-changed", &[table]);
-    assert_untouched(&stopped);
+    assert_method(stopped.sync().text());
 }
 
-cases! { stops;
-    an_added_column_stops_it: ("item", "ALTER TABLE item ADD z int DEFAULT 5; INSERT INTO item VALUES (2, 2)"),
-    an_added_column_stops_it_with_no_row_written: ("item", "ALTER TABLE item ADD z float8 DEFAULT random()"),
-    a_dropped_column_stops_it: ("item", "ALTER TABLE item DROP v; INSERT INTO item VALUES (2, 2, 2)"),
-    a_renamed_column_stops_it: ("item", "ALTER TABLE item RENAME v TO w"),
-    a_retyped_column_stops_it: ("item", "ALTER TABLE item ALTER n TYPE bigint; UPDATE item SET n = 5000000000"),
-    a_column_replaced_by_another_stops_it: ("item",
-        "ALTER TABLE item DROP v, ADD w int; INSERT INTO item VALUES (7, 8, 9, 10)"),
-    a_column_dropped_and_added_again_stops_it: ("item", "ALTER TABLE item DROP n, ADD n int"),
-    values_rewritten_in_place_stop_it: ("item", "ALTER TABLE item ALTER n TYPE int USING n + 1"),
-    values_with_a_default_rewritten_in_place_stop_it: ("pulse", "ALTER TABLE pulse ALTER id TYPE int USING id + 9"),
-    a_renamed_table_stops_it: ("item", "ALTER TABLE item RENAME TO article"),
-    a_dropped_table_stops_it: ("item", "DROP TABLE item"),
-    a_recreated_table_stops_it: ("item",
-        "DROP TABLE item; CREATE TABLE item (id int PRIMARY KEY, code int NOT NULL, v text, n int);
-         INSERT INTO item VALUES (2, 2)"),
-    a_table_taken_out_of_the_publication_stops_it: ("item",
-        "SELECT format('ALTER PUBLICATION %I DROP TABLE item', pubname) FROM pg_publication \\gexec
-         INSERT INTO item VALUES (2, 2)"),
-    a_table_taken_out_of_the_publication_for_a_while_stops_it: ("item",
+cases! { follows;
+    added_columns: (None,
+        "ALTER TABLE item ADD z int NOT NULL DEFAULT 5, ADD w text; INSERT INTO item VALUES (2, 2); UPDATE item SET z = 6 WHERE id = 2;
+         ALTER TABLE event ADD at date DEFAULT '2020-02-02'; INSERT INTO event VALUES (2, NULL)"),
+    new_names: (None,
+        "ALTER TABLE item RENAME v TO was_v; ALTER TABLE item RENAME n TO v; INSERT INTO item VALUES (2, 2, 'b', 2);
+         ALTER TABLE paint RENAME TO spare; ALTER TABLE item RENAME TO paint; UPDATE paint SET v = 9"),
+    a_volatile_default: (Some("item"), "ALTER TABLE item ADD z float8 DEFAULT random()"),
+    a_converted_column: (Some("item"), "ALTER TABLE item ALTER n TYPE bigint; UPDATE item SET n = 5000000000"),
+    a_converted_column_of_partitions: (Some("event_low"),
+        "ALTER TABLE event ADD v int; UPDATE event SET v = 3; ALTER TABLE event ALTER v TYPE text USING v || 'x'"),
+    values_rewritten_in_place: (Some("item"), "ALTER TABLE item ALTER n TYPE int USING n + 1"),
+    a_table_taken_out_of_the_publication_for_a_while: (Some("item"),
         "SELECT format('ALTER PUBLICATION %I DROP TABLE item', pubname), 'INSERT INTO item VALUES (2, 2)',
                 format('ALTER PUBLICATION %I ADD TABLE item', pubname) FROM pg_publication \\gexec\n"),
-    a_changed_key_stops_it: ("item", "ALTER TABLE item DROP CONSTRAINT item_pkey, ADD PRIMARY KEY (code)"),
-    a_changed_replica_identity_stops_it: ("item", "ALTER TABLE item REPLICA IDENTITY NOTHING"),
-    a_new_enum_label_stops_it: ("paint", "ALTER TYPE colour ADD VALUE 'blue'"),
-    a_new_table_that_matches_stops_it: ("extra", "CREATE TABLE extra (id int PRIMARY KEY)"),
-    a_detached_partition_stops_it: ("event", "ALTER TABLE event DETACH PARTITION event_low"),
-    a_dropped_partition_stops_it: ("event", "DROP TABLE event_low"),
-    an_attached_partition_stops_it: ("event", "ALTER TABLE event ATTACH PARTITION staging.filled DEFAULT"),
-    a_new_partition_of_a_keyless_table_stops_it_and_takes_updates: ("hit",
+    a_changed_key: (Some("item"), "ALTER TABLE item DROP CONSTRAINT item_pkey, ADD PRIMARY KEY (code); UPDATE item SET id = 7"),
+    a_new_table_and_its_label: (Some("extra"),
+        "ALTER TYPE colour ADD VALUE 'blue' BEFORE 'red'; INSERT INTO paint VALUES (1, 'blue');
+         CREATE TABLE extra (id int PRIMARY KEY REFERENCES item, shade colour); INSERT INTO extra VALUES (1, 'blue')"),
+    a_table_swapped_in_by_rename: (Some("item"),
+        "BEGIN; CREATE TABLE next (LIKE item INCLUDING ALL); INSERT INTO next VALUES (8, 8);
+         ALTER TABLE item RENAME TO former; ALTER TABLE next RENAME TO item; COMMIT; UPDATE item SET n = 1"),
+    a_detached_partition: (Some("event_low"), "ALTER TABLE event DETACH PARTITION event_low; INSERT INTO event_low VALUES (77)"),
+    an_attached_partition: (Some("filled"),
+        "BEGIN; CREATE TABLE filled (id int PRIMARY KEY); INSERT INTO filled VALUES (15);
+         ALTER TABLE event ATTACH PARTITION filled DEFAULT; COMMIT; INSERT INTO event VALUES (16)"),
+    a_new_partition_of_a_keyless_table: (Some("hit_rest"),
         "CREATE TABLE hit_rest PARTITION OF hit DEFAULT; INSERT INTO hit VALUES (11); UPDATE hit SET id = id + 1"),
+}
+
+#[test]
+fn a_new_label_and_a_dropped_partition_leave_the_stream_going() {
+    let pipeline = loaded();
+    let change = "ALTER TYPE colour ADD VALUE 'blue'; INSERT INTO paint VALUES (1, 'blue'); DROP TABLE event_low;
+                  CREATE TABLE event_next PARTITION OF event FOR VALUES FROM (0) TO (10); INSERT INTO event VALUES (5)";
+    let mut run = change_while_streaming(&pipeline, change);
+    run.wait_for("the new partition's row", || pipeline.target.sql("TABLE event") == "5");
+    assert_eq!(pipeline.target.sql("TABLE paint; TABLE event_low"), "1|blue\n1");
+}
+
+#[test]
+fn a_change_that_cannot_be_followed_stops_it_with_the_choices() {
+    let pipeline = loaded();
+    pipeline.source.sql("ALTER TABLE item SET UNLOGGED; UPDATE item SET n = 2");
+    pipeline.try_catch_up().assert_fault("schema-changed", &["item", "unlogged", "exclude_tables"]);
+    pipeline.source.sql("ALTER TABLE item SET LOGGED");
+    pipeline.sync();
 }
 
 fn goes_on(change: &str) {
     let change = format!("{change}; INSERT INTO item VALUES (2, 2); UPDATE item SET n = 7");
 
     let running = loaded();
-    running.source.sql("DROP SCHEMA staging CASCADE");
     let mut run = change_while_streaming(&running, &change);
     running.wait_until_equal(&mut run);
     run.terminate().assert_success();
     running.sync();
 
     let stopped = loaded();
-    stopped.source.sql(&format!("DROP SCHEMA staging CASCADE; {change}"));
+    stopped.source.sql(&change);
     stopped.sync();
     stopped.sync();
 }
@@ -105,19 +122,4 @@ cases! { goes_on;
     indexes_statistics_grants_and_temporary_tables_are_harmless: (
         "CREATE INDEX ON item (n); REINDEX TABLE CONCURRENTLY item; ANALYZE item; GRANT SELECT ON item TO PUBLIC;
          GRANT SELECT (v) ON item TO PUBLIC; CREATE TEMP TABLE scratch AS TABLE item"),
-}
-
-#[test]
-fn a_type_and_table_made_again_arrive_after_a_reset() {
-    let create = "CREATE TYPE size AS ENUM ('s', 'm'); CREATE TABLE shirt (v size); INSERT INTO shirt VALUES ('s');";
-    let mut pipeline = Pipeline::new(create);
-    pipeline.sync();
-    pipeline.source.sql(&format!("INSERT INTO shirt VALUES ('m'); DROP TABLE shirt; DROP TYPE size; {create}"));
-    pipeline.try_catch_up().assert_fault("schema-changed", &["shirt"]);
-
-    pipeline.command("reset").assert_success();
-    pipeline.file.replace_existing_rows = true;
-    pipeline.sync();
-    pipeline.source.sql("INSERT INTO shirt VALUES ('m')");
-    pipeline.sync();
 }

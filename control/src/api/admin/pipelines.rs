@@ -3,7 +3,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::api::agent::Goal;
 use crate::spec::PipelineName;
-use crate::status::{Fault, Progress};
+use crate::status::{Fault, Progress, Verification};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PipelineStatus {
@@ -85,6 +85,49 @@ pub struct WaitRequest {
 #[into_params(parameter_in = Query)]
 pub struct CutoverRequest {
     /// Left out, all of them.
+    pub target: Option<String>,
+    /// Go ahead though the source is written to, rows are set aside, or the last verify found differences.
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct VerifyRequest {
+    /// Left out, all of them.
+    pub target: Option<String>,
+    /// Patterns. Left out, all tables.
+    pub tables: Vec<String>,
+    /// Mend the rows that differ.
+    pub repair: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Verified {
+    pub is_equal: bool,
+    pub targets: Vec<Verification>,
+}
+
+impl From<Vec<Verification>> for Verified {
+    fn from(targets: Vec<Verification>) -> Verified {
+        Verified { is_equal: targets.iter().all(Verification::is_equal), targets }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReloadRequest {
+    /// Left out, all of them.
+    pub target: Option<String>,
+    /// Patterns.
+    pub tables: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SkipRequest {
+    /// Left out, each that has refused a row.
     pub target: Option<String>,
 }
 

@@ -24,6 +24,8 @@ pub struct PipelineReport {
     pub lineage: Option<String>,
     /// Measured while nothing reads the source.
     pub held_log_bytes: Option<u64>,
+    #[serde(default)]
+    pub log_warning: Option<String>,
     pub broker: Option<String>,
     /// From the capture agent. During a pause, as they were when they stopped.
     pub targets: BTreeMap<String, (Generation, Progress)>,
@@ -34,8 +36,8 @@ pub struct PipelineReport {
 
 impl PipelineReport {
     pub fn new(generation: Generation) -> PipelineReport {
-        let (lineage, held_log_bytes, broker, targets, removed_targets, teardown) = Default::default();
-        PipelineReport { generation, lineage, held_log_bytes, broker, targets, removed_targets, teardown }
+        let (lineage, held_log_bytes, log_warning, broker, targets, removed_targets, teardown) = Default::default();
+        PipelineReport { generation, lineage, held_log_bytes, log_warning, broker, targets, removed_targets, teardown }
     }
 
     pub fn fail_targets(&mut self, routes: &BTreeMap<String, (Generation, RouteOrder)>, fault: &Fault) {

@@ -10,7 +10,7 @@ use crate::api::admin::Side;
 use crate::plugin::Release;
 use crate::sealing::{Sealed, SealingKey};
 use crate::spec::PipelineName;
-use crate::status::Fault;
+use crate::status::{Fault, Verification};
 
 pub type RequestId = u64;
 pub type Answer = Result<serde_json::Value, Fault>;
@@ -30,7 +30,7 @@ pub enum Request {
         hosts: Vec<String>,
         port: u16,
     },
-    /// Answered once these targets are there, with notes for the operator.
+    /// Answered once these targets are there, with an [`Achievement`].
     Reach {
         pipeline: PipelineName,
         targets: BTreeMap<String, Generation>,
@@ -59,13 +59,45 @@ pub enum Request {
     Using(Box<Release>, Box<Request>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Goal {
     Started,
     Loaded,
     CaughtUp,
-    Cutover,
+    /// `tables` are patterns, and none is all.
+    Verify {
+        tables: Vec<String>,
+        repair: bool,
+    },
+    Reload {
+        tables: Vec<String>,
+    },
+    /// Sets aside the row that the target refuses.
+    Skip,
+    Cutover {
+        force: bool,
+    },
+}
+
+impl Goal {
+    /// Whether it changes nothing, and so may be asked for again.
+    pub fn is_wait(&self) -> bool {
+        matches!(self, Goal::Started | Goal::Loaded | Goal::CaughtUp)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Achievement {
+    /// For the operator.
+    pub notes: Vec<String>,
+    pub verifications: Vec<Verification>,
+}
+
+impl From<Vec<String>> for Achievement {
+    fn from(notes: Vec<String>) -> Achievement {
+        Achievement { notes, verifications: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -74,4 +106,10 @@ pub struct Dial {
     pub has_answered: bool,
     /// Its code is the step that failed. A dial that was cut short by another's success may have none.
     pub failure: Option<Fault>,
+}
+
+impl From<Verification> for Achievement {
+    fn from(verification: Verification) -> Achievement {
+        Achievement { notes: Vec::new(), verifications: vec![verification] }
+    }
 }

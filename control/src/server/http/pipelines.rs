@@ -5,6 +5,7 @@ use utoipa_axum::routes;
 use super::extract::{Json, Path, Query};
 use super::{Reply, Routes, Shared};
 use crate::api::admin::*;
+use crate::api::agent::Goal;
 use crate::spec::{PipelineName, PipelineSpec, SourceSpec, TargetSpec};
 use crate::status::{Event, Fault};
 
@@ -16,6 +17,9 @@ pub fn routes() -> Routes {
         .routes(routes!(start_pipeline))
         .routes(routes!(pause_pipeline))
         .routes(routes!(wait_for_pipeline))
+        .routes(routes!(verify_pipeline))
+        .routes(routes!(reload_tables))
+        .routes(routes!(skip_row))
         .routes(routes!(cut_over))
         .routes(routes!(list_events))
         .routes(routes!(set_source))
@@ -89,7 +93,37 @@ async fn wait_for_pipeline(
     Path((name,)): Path<(PipelineName,)>,
     Query(query): Query<WaitRequest>,
 ) -> Reply<Outcome> {
-    plane.pursue(&name, query.until.into(), query.target.as_deref()).await.map(Json)
+    plane.outcome(&name, plane.pursue(&name, query.until.into(), query.target.as_deref()).await?).map(Json)
+}
+
+/// Compare the source with the targets, and perhaps mend them
+#[utoipa::path(post, path = "/v1/pipelines/{name}/verify", responses((status = OK, body = Verified)))]
+async fn verify_pipeline(
+    plane: Shared,
+    Path((name,)): Path<(PipelineName,)>,
+    Json(VerifyRequest { target, tables, repair }): Json<VerifyRequest>,
+) -> Reply<Verified> {
+    Ok(Json(plane.pursue(&name, Goal::Verify { tables, repair }, target.as_deref()).await?.verifications.into()))
+}
+
+/// Load tables again, while the others go on
+#[utoipa::path(post, path = "/v1/pipelines/{name}/reload", responses((status = OK, body = Outcome)))]
+async fn reload_tables(
+    plane: Shared,
+    Path((name,)): Path<(PipelineName,)>,
+    Json(ReloadRequest { target, tables }): Json<ReloadRequest>,
+) -> Reply<Outcome> {
+    plane.outcome(&name, plane.pursue(&name, Goal::Reload { tables }, target.as_deref()).await?).map(Json)
+}
+
+/// Set aside the row that a target refuses, and go on without it
+#[utoipa::path(post, path = "/v1/pipelines/{name}/skip", params(SkipRequest), responses((status = OK, body = Outcome)))]
+async fn skip_row(
+    plane: Shared,
+    Path((name,)): Path<(PipelineName,)>,
+    Query(query): Query<SkipRequest>,
+) -> Reply<Outcome> {
+    plane.outcome(&name, plane.pursue(&name, Goal::Skip, query.target.as_deref()).await?).map(Json)
 }
 
 /// Catch up, then ready the targets to take over
@@ -99,7 +133,9 @@ async fn cut_over(
     Path((name,)): Path<(PipelineName,)>,
     Query(query): Query<CutoverRequest>,
 ) -> Reply<Outcome> {
-    plane.pursue(&name, crate::api::agent::Goal::Cutover, query.target.as_deref()).await.map(Json)
+    plane
+        .outcome(&name, plane.pursue(&name, Goal::Cutover { force: query.force }, query.target.as_deref()).await?)
+        .map(Json)
 }
 
 /// Read a pipeline's history

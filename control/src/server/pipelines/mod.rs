@@ -13,7 +13,7 @@ use super::plane::Plane;
 use super::records::{Pipeline, Target};
 use super::store::State;
 use crate::api::admin::Outcome;
-use crate::api::agent::{Generation, Goal, Intent, PipelineReport, Request};
+use crate::api::agent::{Achievement, Generation, Goal, Intent, PipelineReport, Request};
 use crate::spec::{PipelineName, shown_name};
 use crate::status::{Event, EventKind, Fault, FaultClass};
 
@@ -73,8 +73,12 @@ impl Plane {
         Ok(Outcome { status: self.status(name)?, notes: Vec::new() })
     }
 
-    /// For `wait` and `cutover`. With no `target`, it is for all.
-    pub async fn pursue(&self, name: &PipelineName, goal: Goal, target: Option<&str>) -> Result<Outcome, Fault> {
+    pub fn outcome(&self, name: &PipelineName, achievement: Achievement) -> Result<Outcome, Fault> {
+        Ok(Outcome { status: self.status(name)?, notes: achievement.notes })
+    }
+
+    /// With no `target`, it is for all.
+    pub async fn pursue(&self, name: &PipelineName, goal: Goal, target: Option<&str>) -> Result<Achievement, Fault> {
         loop {
             let state = self.store.state();
             let pipeline = state.pipeline(name)?;
@@ -85,9 +89,9 @@ impl Plane {
                 let failure = self.status(name)?.progress.fault.filter(|fault| fault.class != FaultClass::Transient);
                 return Err(failure.unwrap_or_else(|| superseded(pipeline)));
             }
-            match self.reach(pipeline, goal, |name| target.is_none_or(|wanted| wanted == name)).await {
+            match self.achieve(pipeline, goal.clone(), |name| target.is_none_or(|wanted| wanted == name)).await {
                 // A wait outlasts a takeover, and a change to the pipeline.
-                Err(fault) if fault.code == SUPERSEDED && goal != Goal::Cutover => {}
+                Err(fault) if fault.code == SUPERSEDED && goal.is_wait() => {}
                 outcome => return outcome,
             }
         }
@@ -118,17 +122,26 @@ impl Plane {
             && self.reported_progress(pipeline, name, target).is_some_and(|it| it.fault.is_none())
     }
 
-    /// Asks the capture agent rather than reading its last report, which may be from before the command.
     pub async fn reach(
         &self,
         pipeline: &Pipeline,
         goal: Goal,
         chosen: impl Fn(&str) -> bool,
     ) -> Result<Outcome, Fault> {
+        self.outcome(&pipeline.name, self.achieve(pipeline, goal, chosen).await?)
+    }
+
+    /// Asks the capture agent rather than reading its last report, which may be from before the command.
+    async fn achieve(
+        &self,
+        pipeline: &Pipeline,
+        goal: Goal,
+        chosen: impl Fn(&str) -> bool,
+    ) -> Result<Achievement, Fault> {
         let needed = match goal {
-            Goal::Started | Goal::Cutover => agents_for(pipeline, &chosen),
             // A wait outlasts an agent's restart.
             Goal::Loaded | Goal::CaughtUp => Vec::new(),
+            _ => agents_for(pipeline, &chosen),
         };
         let targets = pipeline.active_targets().filter(|(name, _)| chosen(name));
         let targets: BTreeMap<_, _> = targets.map(|(name, target)| (name.clone(), target.generation)).collect();
@@ -140,8 +153,7 @@ impl Plane {
             if targets.iter().all(is_same) { Ok(()) } else { Err(superseded(now)) }
         };
         let request = Request::Reach { pipeline: pipeline.name.clone(), targets: targets.clone(), goal };
-        let notes = self.ask_while(&pipeline.captured_by, request, &needed, still_wanted).await?;
-        Ok(Outcome { status: self.status(&pipeline.name)?, notes })
+        self.ask_while(&pipeline.captured_by, request, &needed, still_wanted).await
     }
 }
 

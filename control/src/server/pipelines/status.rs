@@ -77,10 +77,12 @@ impl Plane {
         };
         let mut progress = reported.unwrap_or_default();
         if let Some((state, fault)) = overruled {
-            progress = Progress { state, fault, metrics: progress.metrics.at_rest(), ..Progress::default() };
+            let (metrics, last_verify) = (progress.metrics.at_rest(), progress.last_verify);
+            progress = Progress { state, fault, metrics, last_verify, ..Progress::default() };
         }
         let held = self.report(agents[0], pipeline, |report| report.held_log_bytes).flatten();
         progress.metrics.source_log_bytes = held.or(progress.metrics.source_log_bytes);
+        progress.warnings.extend(self.report(agents[0], pipeline, |report| report.log_warning.clone()).flatten());
         progress
     }
 }

@@ -76,6 +76,7 @@ pub async fn test(TestArguments { plugin, url, partner, log_folder }: TestArgume
         plugins: file.into_iter().collect(),
         memory_limit_bytes: None,
         spool_quota_bytes: 0,
+        snapshot_age: std::time::Duration::MAX,
         restart_waits: Waits::DEFAULT.parse().expect("the default is valid"),
         allowed_folders: None,
     });

@@ -4,16 +4,14 @@ use std::collections::BTreeSet;
 
 use sqlflow_control::status::Fault;
 
-use super::writer::Writer;
+use super::load::TABLES_EMPTIED_AT_ONCE;
+use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Applied, Checkpoint, Stage, edit};
 use crate::pipeline::database::{TargetDatabase, require_ready};
-use crate::pipeline::messages::Standpoint;
+use crate::pipeline::messages::{Amendment, Standpoint};
 use crate::pipeline::shaping::Seal;
 use crate::sandbox::Target;
 use crate::sandbox::model::{Catalog, Changes, Edit, Position, TableId};
-
-/// A transaction can hold only so many locks.
-const TABLES_EMPTIED_AT_ONCE: usize = 50;
 
 pub struct Claimant {
     pub database: TargetDatabase,
@@ -27,7 +25,11 @@ pub struct Claim {
     pub writer: Writer,
     pub epoch: u64,
     pub checkpoint: Checkpoint,
+    pub is_alterable: bool,
 }
+
+/// What an amendment did, or why it was refused.
+pub type Amended = Result<Vec<String>, Fault>;
 
 impl Claimant {
     pub fn new(database: TargetDatabase) -> Claimant {
@@ -63,14 +65,47 @@ impl Claimant {
         Ok((target, checkpoint))
     }
 
-    /// Takes over a target that has begun to load, and empties the tables that `pass` cannot finish.
-    pub async fn resume(&mut self, mut target: Target, seen: &Checkpoint, pass: Option<u64>) -> Result<Claim, Fault> {
+    /// Takes over a target that has begun to load. Tables that `pass` cannot finish are left for later, or emptied.
+    pub async fn resume(
+        &mut self,
+        mut target: Target,
+        seen: &Checkpoint,
+        pass: Option<u64>,
+        amendment: Option<Amendment>,
+    ) -> Result<(Claim, Amended), Fault> {
         let (epoch, checkpoint) = self.claim(&mut target, seen).await?;
-        let writer = Writer::join(&self.database, target, epoch, &checkpoint).await?;
-        let stale = checkpoint.stale_tables(pass, writer.mapping.feeders().into_values().collect());
-        let mut claim = Claim { writer, epoch, checkpoint };
-        claim.empty(stale).await?;
-        Ok(claim)
+        let (database, is_alterable) = (&self.database, self.database.is_alterable(&mut target).await?);
+        let is_plain = amendment.is_none() && checkpoint.plan.is_none();
+        let writer =
+            Writer::join(database, target, epoch, &checkpoint, &if is_plain { Scope::Live } else { Scope::NONE })
+                .await?;
+        let mut claim = Claim { writer, epoch, checkpoint, is_alterable };
+        let mut amended = Ok(Vec::new());
+        if claim.checkpoint.plan.is_some() {
+            amended = Ok(claim.carry_out_plan().await?);
+            claim.rejoin(database, &Scope::NONE).await?;
+        }
+        if let Some(amendment) = amendment {
+            match (claim.amend(database, amendment).await, &mut amended) {
+                (Ok(lines), Ok(all)) => all.extend(lines.into_iter().chain(claim.carry_out_plan().await?)),
+                (refused, _) => amended = refused,
+            }
+        }
+        if !is_plain {
+            claim.rejoin(database, &Scope::Live).await?;
+        }
+        if claim.checkpoint.stage == Stage::Loading
+            && is_alterable
+            && pass.is_none()
+            && !claim.checkpoint.seal.copies_once
+        {
+            claim.defer_unfinished().await?;
+        } else if claim.checkpoint.stage == Stage::Loading {
+            claim
+                .empty(claim.checkpoint.stale_tables(pass, claim.writer.mapping.feeders().into_values().collect()))
+                .await?;
+        }
+        Ok((claim, amended))
     }
 
     /// Makes the tables of a new target. Also returns what the target leaves out.
@@ -91,7 +126,8 @@ impl Claimant {
         target.prepare(&mapping.catalog).await?;
         target.join(epoch, &mapping.catalog).await?;
         let notes = [plan.notes, std::mem::take(&mut mapping.notes)].concat();
-        let mut claim = Claim { writer: Writer { target, mapping }, epoch, checkpoint };
+        let is_alterable = self.database.is_alterable(&mut target).await?;
+        let mut claim = Claim { writer: Writer::new(target, mapping), epoch, checkpoint, is_alterable };
         claim.commit(&claim.checkpoint.replace_catalog(lineage, catalog, seal)).await?;
         Ok((claim, notes))
     }
@@ -131,7 +167,12 @@ impl Claim {
         Ok(())
     }
 
-    async fn commit(&mut self, edits: &[Edit]) -> Result<(), Fault> {
+    async fn rejoin(&mut self, database: &TargetDatabase, scope: &Scope) -> Result<(), Fault> {
+        self.writer = Writer::join(database, database.open().await?, self.epoch, &self.checkpoint, scope).await?;
+        Ok(())
+    }
+
+    pub async fn commit(&mut self, edits: &[Edit]) -> Result<(), Fault> {
         self.writer.target.commit(edits).await?;
         self.checkpoint.update(edits);
         Ok(())

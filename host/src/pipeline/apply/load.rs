@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::tenure::Tenure;
-use super::writer::Writer;
+use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Checkpoint, Chunk, Stage, edit};
 use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
 use crate::pipeline::needs;
@@ -16,28 +16,36 @@ use crate::pipeline::pool::Pool;
 use crate::pipeline::setback::{Setback, crashed, out_of_step};
 use crate::sandbox::model::TableId;
 
+/// A transaction can hold only so many locks.
+pub const TABLES_EMPTIED_AT_ONCE: usize = 50;
+
 /// Returns when no more chunks are needed, and so closes the writers' connections.
-pub async fn receive(tenure: &Arc<Tenure>, link: &Link) -> Result<(), Setback> {
+pub async fn receive_first(tenure: &Arc<Tenure>, link: &Link) -> Result<(), Setback> {
     if tenure.checkpoint(Checkpoint::is_all_copied) {
         return Ok(());
     }
-    let writers = Pool::new(tenure.workers);
-    let mut lanes = JoinSet::new();
+    let mut ledger = tenure.ledger.subscribe();
+    tokio::select! {
+        failure = receive(tenure, link, Scope::Live, tenure.workers) => failure.map(drop),
+        _ = ledger.wait_for(|ledger| ledger.checkpoint.stage > Stage::Loading) => Ok(()),
+    }
+}
+
+/// Only once for each link.
+pub async fn receive(tenure: &Arc<Tenure>, link: &Link, scope: Scope, workers: usize) -> Result<Infallible, Setback> {
+    let (writers, scope, mut lanes) = (Pool::new(workers), Arc::new(scope), JoinSet::new());
     for id in LOAD_LANES {
         let (answers, parts) = messages::lane::<_, ChunkPart>(link, id);
         let parts = parts.up_to(needs::max_batch_bytes(&tenure.database.memory));
-        lanes.spawn(serve_lane(tenure.clone(), writers.clone(), (answers, parts)).in_current_span());
+        lanes.spawn(serve_lane(tenure.clone(), writers.clone(), scope.clone(), (answers, parts)).in_current_span());
     }
-    let mut ledger = tenure.ledger.subscribe();
-    tokio::select! {
-        Some(ended) = lanes.join_next() => ended.map_err(crashed)?.map(drop),
-        _ = ledger.wait_for(|ledger| ledger.checkpoint.stage > Stage::Loading) => Ok(()),
-    }
+    lanes.join_next().await.expect("there are lanes").map_err(crashed)?
 }
 
 async fn serve_lane(
     tenure: Arc<Tenure>,
     writers: Arc<Pool<Writer>>,
+    scope: Arc<Scope>,
     (mut answers, mut parts): (Outbox<Committed>, Inbox<ChunkPart>),
 ) -> Result<Infallible, Setback> {
     loop {
@@ -48,7 +56,7 @@ async fn serve_lane(
             return Err(out_of_step().into());
         }
         let mut turn = writers.turn().await;
-        let mut writer = writers.take(&mut turn, tenure.join()).await?;
+        let mut writer = writers.take(&mut turn, tenure.join(&scope)).await?;
         while let Some(rows) = parts.recv_rows().await? {
             let count = u64::from(rows.count);
             writer.write_rows(table, rows).await?;

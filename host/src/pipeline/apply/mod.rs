@@ -1,13 +1,20 @@
 //! The half of a pipeline that writes to the target. It serves one link at a time, and goes on applying what it has
 //! spooled while it has none.
 
+mod amend;
 mod claim;
+mod errands;
 mod indexes;
+mod live;
 mod load;
 mod replay;
+mod revision;
 mod session;
+mod settle;
+mod staging;
 mod stream;
 mod tenure;
+mod view;
 mod writer;
 
 use std::sync::Arc;

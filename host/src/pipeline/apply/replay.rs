@@ -1,10 +1,12 @@
 //! Leaves out the changes that the target already has.
 
-use sqlflow_batch::drop_changes_before;
+use std::ops::Range;
+
+use sqlflow_batch::keep_changes;
 use sqlflow_control::status::Fault;
 
 use crate::pipeline::catalog::malformed;
-use crate::sandbox::model::{Changes, Rows, TableChanges, TableId, Transaction};
+use crate::sandbox::model::{ChangeBatch, Changes, Position, Rows, TableChanges, TableId, Transaction};
 
 /// `has_through` gives the order up to which the target has a table's changes. None means that nothing is left.
 pub fn without_replays(
@@ -24,7 +26,7 @@ pub fn without_replays(
             let mut kept = Vec::with_capacity(tables.len());
             for changes in tables.into_iter().filter(|changes| is_new(&changes.table)) {
                 let replayed = &transactions[..replayed(changes.table)];
-                kept.extend(from_change(replayed.iter().map(|transaction| transaction.changes).sum(), changes)?);
+                kept.extend(numbered(count(replayed)..u32::MAX, changes)?);
             }
             (!kept.is_empty()).then_some(Changes::Rows(kept))
         }
@@ -37,11 +39,29 @@ pub fn without_replays(
     })
 }
 
-fn from_change(first: u32, changes: TableChanges) -> Result<Option<TableChanges>, Fault> {
-    if first == 0 {
+/// The part of a batch that `stop` covers.
+pub fn up_to(ChangeBatch { transactions, changes, .. }: &ChangeBatch, stop: &Position) -> Result<ChangeBatch, Fault> {
+    let transactions = &transactions[..transactions.partition_point(|it| it.order.key() <= stop.order.key())];
+    let changes = match changes {
+        _ if transactions.is_empty() => Changes::Heartbeat,
+        Changes::Rows(tables) => {
+            let kept = tables.iter().map(|table| numbered(0..count(transactions), table.clone()));
+            Changes::Rows(kept.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+        }
+        other => other.clone(),
+    };
+    Ok(ChangeBatch { transactions: transactions.to_vec(), changes, end: Some(stop.clone()) })
+}
+
+fn count(transactions: &[Transaction]) -> u32 {
+    transactions.iter().map(|transaction| transaction.changes).sum()
+}
+
+fn numbered(wanted: Range<u32>, changes: TableChanges) -> Result<Option<TableChanges>, Fault> {
+    if wanted == (0..u32::MAX) {
         return Ok(Some(changes));
     }
-    let (arrow, count) = drop_changes_before(changes.rows.arrow, first).map_err(malformed)?;
+    let (arrow, count) = keep_changes(changes.rows.arrow, wanted).map_err(malformed)?;
     Ok((count > 0).then_some(TableChanges { rows: Rows { count: count as u32, arrow }, ..changes }))
 }
 

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use sqlflow_control::status::Fault;
@@ -14,15 +15,17 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
-use super::claim::{Claim, Claimant};
+use super::claim::{Amended, Claim, Claimant};
 use super::tenure::Tenure;
-use super::{indexes, load, stream};
+use super::writer::Scope;
+use super::{errands, indexes, live, load};
 use crate::pipeline::checkpoint::{Checkpoint, Stage, edit};
 use crate::pipeline::database::TargetDatabase;
-use crate::pipeline::folder::Side;
+use crate::pipeline::folder::{Side, spool_name};
 use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
 use crate::pipeline::setback::{Setback, crashed, out_of_step, spool_fault};
 use crate::pipeline::{needs, record};
+use crate::sandbox::model::Counter;
 
 /// Commits within this time share a report.
 const REPORT_INTERVAL: Duration = Duration::from_millis(20);
@@ -53,7 +56,12 @@ impl Sessions {
         let (mut notices, mut commands) = messages::lane(&link, CONTROL_LANE);
         let Err(setback) = self.run(&link, &mut notices, &mut commands).await;
         match setback {
+            // A finished copy holds no connection.
+            Setback::Outage(_) if self.applier.as_ref().is_some_and(Applier::is_finished_copy) => {
+                self.stop_applier().await
+            }
             Setback::Outage(why) => tracing::debug!("{why}"),
+            Setback::Again => {}
             Setback::Fault(fault) => {
                 self.stop_applier().await;
                 // Capture hangs up, once it has read this. Otherwise it could take the fault for an outage.
@@ -70,11 +78,12 @@ impl Sessions {
         notices: &mut Outbox<Notice>,
         commands: &mut Inbox<Command>,
     ) -> Result<Infallible, Setback> {
-        self.meet(notices, commands).await?;
+        let amended = self.meet(notices, commands).await?;
         let Applier { tenure, task } = self.applier.as_mut().expect("the meeting ends with a claim");
         let checkpoint = Box::new(tenure.checkpoint(Checkpoint::clone));
         let (berth, spool_tail) = (self.dock.berth(tenure.spool.clone()), tenure.spool.tail());
-        notices.send(Notice::Claimed { checkpoint, spool_tail, ticket: berth.ticket, writers: tenure.workers }).await?;
+        let (ticket, writers, is_alterable) = (berth.ticket, tenure.workers, tenure.is_alterable);
+        notices.send(Notice::Claimed { checkpoint, spool_tail, ticket, writers, is_alterable, amended }).await?;
 
         let notices = Mutex::new(notices);
         let (receipts, records) = link.lane(STREAM_LANE);
@@ -82,14 +91,15 @@ impl Sessions {
         tokio::select! {
             fault = task => Err(fault.unwrap_or_else(crashed).into()),
             Err(error) = berth.receive((receipts, records)) => Err(error.into()),
-            Err(setback) = load::receive(tenure, link) => Err(setback),
+            Err(setback) = load::receive_first(tenure, link) => Err(setback),
+            failure = errands::serve(tenure, link) => failure,
             failure = report(tenure, &notices) => failure,
             failure = follow_commands(tenure, commands, &notices) => failure,
         }
     }
 
     /// Follows the capture side's commands until the target is claimed.
-    async fn meet(&mut self, notices: &mut Outbox<Notice>, commands: &mut Inbox<Command>) -> Result<(), Setback> {
+    async fn meet(&mut self, notices: &mut Outbox<Notice>, commands: &mut Inbox<Command>) -> Result<Amended, Setback> {
         if self.lock.is_none() {
             let database = &self.claimant.database;
             needs::reserve_for_stream(Side::Apply, &database.memory)?;
@@ -98,13 +108,15 @@ impl Sessions {
         let mut prepared = None;
         loop {
             match commands.recv().await? {
-                Command::Open { lineage, .. } if self.applier.as_ref().is_some_and(|it| it.may_go_on(&lineage)) => {
-                    return Ok(());
+                Command::Open { lineage, amendment: None, .. }
+                    if self.applier.as_ref().is_some_and(|it| it.may_go_on(&lineage)) =>
+                {
+                    return Ok(Ok(Vec::new()));
                 }
                 Command::Probe => {
                     notices.send(Notice::Done(self.claimant.database.open().await.map(|_| Vec::new()))).await?;
                 }
-                Command::Open { lineage, pass, standpoint } => {
+                Command::Open { lineage, pass, standpoint, amendment } => {
                     self.claimant.standpoint = standpoint;
                     self.stop_applier().await;
                     let (target, seen) = self.claimant.look().await?;
@@ -112,44 +124,49 @@ impl Sessions {
                         && seen.lineage.as_ref() == Some(&lineage)
                         && seen.stage != Stage::Preparing
                     {
-                        let claim = self.claimant.resume(target, &seen, pass).await?;
+                        let (claim, amended) = self.claimant.resume(target, &seen, pass, amendment).await?;
                         self.applier = Some(self.start_applier(claim, &lineage).await?);
-                        return Ok(());
+                        return Ok(amended);
                     }
                     notices.send(Notice::Unclaimed(Box::new(seen))).await?;
                 }
                 Command::Prepare { lineage, catalog, seal } => {
                     self.reserve_for_load()?;
                     let (claim, notes) = self.claimant.prepare(&lineage, &catalog, &seal).await?;
-                    prepared = Some(claim);
-                    notices.send(Notice::Prepared(notes)).await?;
+                    let is_alterable = prepared.insert(claim).is_alterable;
+                    notices.send(Notice::Prepared { notes, is_alterable }).await?;
                 }
                 Command::Begin(position) => {
                     self.claimant.begin(prepared.take().ok_or_else(out_of_step)?, position).await?;
                 }
-                Command::Hurry(_) | Command::Reopen | Command::Cutover(_) => return Err(out_of_step().into()),
+                Command::Hurry(_) | Command::Report | Command::Reopen | Command::Cutover(_) => {
+                    return Err(out_of_step().into());
+                }
             }
         }
     }
 
     async fn start_applier(&mut self, claim: Claim, lineage: &str) -> Result<Applier, Fault> {
-        let Claim { mut writer, epoch, checkpoint } = claim;
+        let Claim { mut writer, epoch, checkpoint, is_alterable } = claim;
         let workers = if checkpoint.stage == Stage::Loading { self.reserve_for_load()? } else { 1 };
         let database = self.claimant.database.clone();
         let start = record::point(&checkpoint.applied.position);
-        let spool = database.folder().open_spool(Side::Apply, lineage, start.clone(), &self.tasks).await?;
+        let spool = database
+            .folder()
+            .open_spool(Side::Apply, &spool_name(lineage, &checkpoint.seal), start.clone(), &self.tasks)
+            .await?;
         if spool.tail().order < start.order || spool.read_after(&start).map_err(spool_fault)?.is_none() {
             spool.restart_at(&start).map_err(spool_fault)?;
         }
         let records = spool.read_after(&start).map_err(spool_fault)?.expect("the spool now reaches back to there");
 
-        let tenure = Arc::new(Tenure::new(database, epoch, workers, spool, checkpoint));
+        let tenure = Arc::new(Tenure::new(database, epoch, is_alterable, workers, spool, checkpoint));
         let shared = tenure.clone();
         let work = async move {
             let Err(fault) = async {
                 indexes::build_all(&shared, &mut writer).await?;
                 needs::reserve_for_stream(Side::Apply, &shared.database.memory)?;
-                stream::apply(&shared, writer, records).await
+                live::apply(&shared, writer, records).await
             }
             .await;
             fault
@@ -172,9 +189,19 @@ impl Sessions {
 }
 
 impl Applier {
+    fn is_finished_copy(&self) -> bool {
+        self.tenure.checkpoint(|checkpoint| checkpoint.seal.copies_once && checkpoint.is_cut_over)
+    }
+
     /// While chunks are still to come, one from the last link may yet commit, so only a new claim tells which did.
+    /// A spool that ends before the checkpoint would have capture read what the source may have forgotten.
     fn may_go_on(&self, lineage: &Option<String>) -> bool {
-        !self.task.is_finished() && self.tenure.checkpoint(|it| it.lineage == *lineage && it.is_all_copied())
+        let Applier { tenure, task } = self;
+        let tail = tenure.spool.tail().order;
+        !(task.is_finished() || tenure.is_amid_pass.load(Ordering::Relaxed))
+            && tenure.checkpoint(|it| {
+                it.lineage == *lineage && it.is_all_copied() && it.applied.position.order.key() <= tail
+            })
     }
 }
 
@@ -205,27 +232,28 @@ async fn follow_commands(
     notices: &Mutex<&mut Outbox<Notice>>,
 ) -> Result<Infallible, Setback> {
     loop {
-        let counters = match commands.recv().await? {
+        let outcome = match commands.recv().await? {
             Command::Hurry(order) => {
-                tenure.ledger.send_modify(|ledger| ledger.awaited = order);
+                tenure.ledger.send_modify(|ledger| ledger.awaited = ledger.awaited.max(order));
                 continue;
             }
-            Command::Reopen => None,
-            Command::Cutover(counters) => Some(counters),
+            Command::Report => Ok(Vec::new()),
+            Command::Reopen => set_cutover(tenure, None).await,
+            Command::Cutover(counters) => set_cutover(tenure, Some(counters)).await,
             _ => return Err(out_of_step().into()),
         };
-        let outcome = async {
-            let (mut writer, is_cut_over) = (tenure.join().await?, counters.is_some());
-            let done = match counters {
-                Some(counters) => writer.target.cutover(&writer.mapping.counters(counters)).await?,
-                None => Vec::new(),
-            };
-            tenure.commit(&mut writer, &[edit::cutover(is_cut_over)]).await.map(|()| done)
-        };
-        let outcome = outcome.await;
         // Capture must not take the answer together with an earlier standing.
         let mut notices = notices.lock().await;
         notices.send(Notice::Standing(tenure.standing())).await?;
         notices.send(Notice::Done(outcome)).await?;
     }
+}
+
+async fn set_cutover(tenure: &Tenure, counters: Option<Vec<Counter>>) -> Result<Vec<String>, Fault> {
+    let (mut writer, is_cut_over) = (tenure.join(&Scope::Live).await?, counters.is_some());
+    let done = match counters {
+        Some(counters) => writer.target.cutover(&writer.mapping.counters(counters)).await?,
+        None => Vec::new(),
+    };
+    tenure.commit(&mut writer, &[edit::cutover(is_cut_over)]).await.map(|()| done)
 }

@@ -1,43 +1,123 @@
 //! An instance that may write in an epoch, which takes rows as the source gives them.
 
+use std::collections::BTreeSet;
+
 use sqlflow_control::status::Fault;
 
-use crate::pipeline::checkpoint::Checkpoint;
+use crate::pipeline::asides::{Aside, Sieve};
+use crate::pipeline::catalog::subset;
+use crate::pipeline::checkpoint::{Checkpoint, Method};
 use crate::pipeline::database::TargetDatabase;
 use crate::pipeline::mapping::Mapping;
 use crate::pipeline::shaping::Seal;
-use crate::sandbox::model::{Catalog, Changes, Rows, TableId, Transaction};
+use crate::sandbox::model::{Catalog, Changes, Rows, Table, TableId, Transaction};
 use crate::sandbox::{Role, Target};
 
 pub struct Writer {
     pub target: Target,
+    /// Of all tables, whatever the scope.
     pub mapping: Mapping,
+    asides: Vec<Aside>,
+}
+
+/// The tables that a writer may write to. Pending ones may not be on the target yet, or not in their present shape.
+#[derive(Clone)]
+pub enum Scope {
+    Live,
+    Only(BTreeSet<TableId>),
+    /// With their staging tables in their place, where they have one.
+    Loading(BTreeSet<TableId>),
+}
+
+impl Scope {
+    /// Enough to alter tables and to commit.
+    pub const NONE: Scope = Scope::Only(BTreeSet::new());
 }
 
 impl TargetDatabase {
     pub async fn mapping(&self, target: &mut Target, catalog: &Catalog, seal: &Seal) -> Result<Mapping, Fault> {
-        Mapping::new(target, &self.dialect().await?, &self.spec, catalog, seal).await
+        Mapping::new(target, &self.dialect().await?, &self.spec, (catalog, seal), |_| false).await
+    }
+
+    pub async fn present_mapping(&self, target: &mut Target, checkpoint: &Checkpoint) -> Result<Mapping, Fault> {
+        let is_reshaped = |id| checkpoint.pending.get(&id).is_some_and(|pending| pending.is_reshaped);
+        Mapping::new(target, &self.dialect().await?, &self.spec, (&checkpoint.catalog(), &checkpoint.seal), is_reshaped)
+            .await
     }
 }
 
 impl Writer {
+    pub fn new(target: Target, mapping: Mapping) -> Writer {
+        Writer { target, mapping, asides: Vec::new() }
+    }
+
     pub async fn join(
         database: &TargetDatabase,
         mut target: Target,
         epoch: u64,
         checkpoint: &Checkpoint,
+        scope: &Scope,
     ) -> Result<Writer, Fault> {
-        let mapping = database.mapping(&mut target, &checkpoint.catalog(), &checkpoint.seal).await?;
-        target.join(epoch, &mapping.catalog).await?;
-        Ok(Writer { target, mapping })
+        let mapping = database.present_mapping(&mut target, checkpoint).await?;
+        let mut writer = Writer { target, mapping, asides: checkpoint.asides.clone() };
+        let catalog = writer.catalog_of(database, checkpoint, scope).await?;
+        writer.target.join(epoch, &catalog).await.map(|()| writer)
     }
 
-    pub async fn write_rows(&mut self, table: TableId, rows: Rows) -> Result<(), Fault> {
-        self.target.write_rows(self.mapping.destination(table), &self.mapping.rows(table, rows)?).await
+    pub async fn catalog_of(
+        &mut self,
+        database: &TargetDatabase,
+        checkpoint: &Checkpoint,
+        scope: &Scope,
+    ) -> Result<Catalog, Fault> {
+        let all = &self.mapping.catalog;
+        let is_staged = |id| checkpoint.pending.get(&id).is_some_and(|pending| pending.method == Method::Stage);
+        match scope {
+            Scope::Live => Ok(subset(all, |id| !checkpoint.pending.contains_key(&id))),
+            Scope::Only(tables) => Ok(subset(all, |id| tables.contains(&id))),
+            Scope::Loading(tables) => {
+                let mut catalog = subset(all, |id| tables.contains(&id) && !is_staged(id));
+                let staged = Vec::from_iter(all.tables.iter().filter(|it| tables.contains(&it.id) && is_staged(it.id)));
+                catalog.tables.extend(database.staging_tables(&mut self.target, all, &staged).await?);
+                Ok(catalog)
+            }
+        }
     }
 
-    pub async fn apply(&mut self, transactions: &[Transaction], changes: Changes) -> Result<(), Fault> {
-        self.target.apply(transactions, &self.mapping.changes(changes)?).await
+    pub async fn write_rows(&mut self, table: TableId, mut rows: Rows) -> Result<(), Fault> {
+        let destination = self.mapping.destination(table);
+        if let Some(sieve) = self.sieve(self.mapping.unmapped(table)) {
+            rows = sieve.rows(rows)?;
+        }
+        rows = self.mapping.rows(table, rows)?;
+        if let Some(sieve) = self.sieve(self.mapping.table(destination).ok()) {
+            rows = sieve.rows(rows)?;
+        }
+        self.target.write_rows(destination, &rows).await
+    }
+
+    /// A row may have been refused on either side of the mapping, and so under either name.
+    pub async fn apply(&mut self, transactions: &[Transaction], mut changes: Changes) -> Result<(), Fault> {
+        self.sift(&mut changes, |id| self.mapping.unmapped(id))?;
+        changes = self.mapping.changes(changes)?;
+        self.sift(&mut changes, |id| self.mapping.table(id).ok())?;
+        self.target.apply(transactions, &changes).await
+    }
+
+    fn sift<'a>(&'a self, changes: &mut Changes, table: impl Fn(TableId) -> Option<&'a Table>) -> Result<(), Fault> {
+        let Changes::Rows(parts) = changes else { return Ok(()) };
+        for part in parts.iter_mut().filter(|_| !self.asides.is_empty()) {
+            if let Some(sieve) = self.sieve(table(part.table)) {
+                part.rows =
+                    sieve.changes(Rows { count: part.rows.count, arrow: std::mem::take(&mut part.rows.arrow) })?;
+            }
+        }
+        parts.retain(|part| part.rows.count > 0);
+        Ok(())
+    }
+
+    fn sieve<'a>(&'a self, table: Option<&'a Table>) -> Option<Sieve<'a>> {
+        Some(Sieve::new(&self.asides, table?))
     }
 }
 

@@ -1,54 +1,58 @@
 //! The tasks that serve one target.
 
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
+use sqlflow_control::api::agent::Achievement;
 use sqlflow_control::status::Fault;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
+use super::errand::{Reply, Request, Requests};
 use super::monitor::Monitor;
-use super::runner::{Runner, Way};
+use super::runner::{Amending, Runner, Way};
 use super::trunk::Trunk;
 use super::{Answer, Mode, Route};
 use crate::pipeline::Apply;
+use crate::pipeline::messages::Amendment;
 use crate::pipeline::setback::crashed;
 
 pub struct Branch {
     pub monitor: Arc<Monitor>,
-    way: Arc<Way>,
-    cutovers: mpsc::Sender<oneshot::Sender<Answer>>,
+    supervisor: Arc<Supervisor>,
+    requests: mpsc::Sender<(Request, Reply)>,
+    amendments: mpsc::Sender<Amending>,
     main_task: AbortOnDropHandle<()>,
+}
+
+/// Starts the target's runner anew for each amendment, even if it has failed.
+struct Supervisor {
+    trunk: Arc<Trunk>,
+    monitor: Arc<Monitor>,
+    route: Route,
+    way: Mutex<Option<Arc<Way>>>,
+    requests: Arc<Requests>,
     tasks: TaskTracker,
 }
 
 impl Branch {
     pub fn start(trunk: Arc<Trunk>, monitor: Arc<Monitor>, route: Route) -> Branch {
-        let (site, pipeline, mode) = (trunk.source.site.clone(), trunk.source.pipeline.clone(), trunk.mode);
-        let ((cutovers, cutover_requests), tasks) = (mpsc::channel(1), TaskTracker::new());
-        let span = tracing::info_span!(parent: None, "capture", %pipeline, target = monitor.target);
-        let way = Arc::new(match route {
-            Route::Local(target) => Way::Local(Apply::start(site, pipeline, target, trunk.dock.clone())),
-            Route::Relay(peer) => Way::Relay(peer),
-            Route::Halted(fault) => Way::Halted(fault),
+        let span =
+            tracing::info_span!(parent: None, "capture", pipeline = %trunk.source.pipeline, target = monitor.target);
+        let ((requests, requested), (amendments, amended)) = (mpsc::channel(1), mpsc::channel(1));
+        let (way, tasks) = Default::default();
+        let supervisor = Arc::new(Supervisor {
+            trunk,
+            monitor: monitor.clone(),
+            route,
+            way,
+            requests: Arc::new(requested.into()),
+            tasks,
         });
-        let runner = Runner::new(trunk, monitor.clone(), way.clone(), tasks.clone(), cutover_requests);
-        let running = AbortOnDropHandle::new(tasks.spawn(runner.run().instrument(span.clone())));
-
-        let (shared_monitor, shared_way) = (monitor.clone(), way.clone());
-        let until_failure = async move {
-            let Err(fault) = running.await.unwrap_or_else(|panic| Err(crashed(panic)));
-            shared_way.stop().await;
-            if mode == Mode::Service {
-                tracing::error!(code = fault.code, "failed: {fault}");
-            }
-            shared_monitor.fail(fault);
-        };
-        let main_task = AbortOnDropHandle::new(tasks.spawn(until_failure.instrument(span)));
-        Branch { monitor, way, cutovers, main_task, tasks }
+        let main_task =
+            AbortOnDropHandle::new(supervisor.tasks.spawn(supervisor.clone().run(amended).instrument(span)));
+        Branch { monitor, supervisor, requests, amendments, main_task }
     }
 
     /// Waits for a fault that no restart would mend.
@@ -57,30 +61,88 @@ impl Branch {
         fault
     }
 
-    pub async fn cut_over(&self) -> Answer {
-        // It has readied its target by itself.
-        if self.monitor.view().copies_once {
-            return self.monitor.loaded().await.map(|()| Vec::new());
-        }
-        let (reply, answer) = oneshot::channel();
-        self.cutovers.send(reply).await.ok();
-        match answer.await {
-            Ok(answer) => answer,
-            Err(_) => {
-                let message = "the pipeline stopped or lost its link during the cutover";
-                let interrupted =
-                    Fault::transient("cutover-interrupted", message).with_advice("Run the cutover again.");
-                // A fault of the pipeline's own says more, and shows within a moment.
-                Err(timeout(Duration::from_secs(1), self.failure()).await.unwrap_or(interrupted))
+    /// It is asked again on each new link, until it is answered or the target has failed.
+    pub async fn request(&self, request: Request) -> Result<Achievement, Fault> {
+        let ask = async {
+            loop {
+                let (reply, answer) = oneshot::channel();
+                self.requests.send((request.clone(), reply)).await.ok();
+                if let Ok(answer) = answer.await {
+                    return answer;
+                }
             }
+        };
+        tokio::select! {
+            biased;
+            answer = ask => answer,
+            fault = self.monitor.stopped() => Err(fault),
         }
+    }
+
+    pub async fn amend(&self, amendment: Amendment) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        self.amendments.send(Amending { amendment, reply: Some(reply) }).await.ok();
+        answer.await.unwrap_or_else(|_| {
+            let interrupted = || {
+                Fault::transient("interrupted", "the pipeline was stopped, or given another order, before it answered")
+            };
+            Err(self.monitor.view().fault.clone().unwrap_or_else(interrupted))
+        })
     }
 
     /// Returns once nothing more is sent to its database or written to its spools.
     pub async fn stop(&self) {
         self.main_task.abort();
-        self.tasks.close();
-        self.tasks.wait().await;
-        self.way.stop().await;
+        self.supervisor.tasks.close();
+        self.supervisor.tasks.wait().await;
+        self.supervisor.stop_way().await;
+    }
+}
+
+impl Supervisor {
+    async fn run(self: Arc<Self>, mut amendments: mpsc::Receiver<Amending>) {
+        let mut amending = None;
+        loop {
+            let (trunk, source) = (self.trunk.clone(), &self.trunk.source);
+            let way = Arc::new(match self.route.clone() {
+                Route::Local(target) => {
+                    Way::Local(Apply::start(source.site.clone(), source.pipeline.clone(), target, trunk.dock.clone()))
+                }
+                Route::Relay(peer) => Way::Relay(peer),
+                Route::Halted(fault) => Way::Halted(fault),
+            });
+            *self.way.lock().expect("no panic under the lock") = Some(way.clone());
+            let runner =
+                Runner::new(trunk, self.monitor.clone(), way, self.tasks.clone(), self.requests.clone(), amending);
+            let mut running = AbortOnDropHandle::new(self.tasks.spawn(runner.run().in_current_span()));
+            amending = tokio::select! {
+                outcome = &mut running => {
+                    let Err(fault) = outcome.unwrap_or_else(|panic| Err(crashed(panic)));
+                    self.stop_way().await;
+                    if self.trunk.mode == Mode::Service {
+                        tracing::error!(code = fault.code, "failed: {fault}");
+                    }
+                    self.monitor.fail(fault);
+                    amendments.recv().await
+                }
+                next = amendments.recv() => {
+                    running.abort();
+                    running.await.ok();
+                    self.stop_way().await;
+                    next
+                }
+            };
+            if amending.is_none() {
+                return;
+            }
+            self.monitor.start_over();
+        }
+    }
+
+    async fn stop_way(&self) {
+        let way = self.way.lock().expect("no panic under the lock").clone();
+        if let Some(way) = way {
+            way.stop().await;
+        }
     }
 }

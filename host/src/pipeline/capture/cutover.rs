@@ -1,50 +1,23 @@
-//! The steps of a cutover, over the link that is up.
+//! The steps of a cutover.
 
-use std::convert::Infallible;
+use std::time::Duration;
 
-use sqlflow_control::status::{EventKind, Fault, FaultClass};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use sqlflow_control::status::{EventKind, Fault, FaultClass, LastVerify};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
 
-use super::Answer;
-use super::monitor::Monitor;
-use crate::pipeline::checkpoint::Checkpoint;
-use crate::pipeline::database::SourceDatabase;
-use crate::pipeline::messages::{Command, Outbox};
-use crate::pipeline::setback::{Setback, out_of_step};
+use super::errand::Errands;
+use crate::pipeline::messages::{Command, Standing};
+use crate::pipeline::setback::Setback;
 use crate::pipeline::shaping::Censor;
 use crate::sandbox::model::{Catalog, Counter};
 
-pub struct Cutover<'a> {
-    pub source: &'a SourceDatabase,
-    pub checkpoint: &'a Checkpoint,
-    pub monitor: &'a Monitor,
-    pub commands: &'a Mutex<Outbox<Command>>,
-    /// The apply side's, one for each command.
-    pub answers: mpsc::Receiver<Answer>,
-}
+/// The source counts as stopped if it commits nothing to the pipeline's tables for this long.
+const QUIET_FOR: Duration = Duration::from_secs(1);
 
-impl Cutover<'_> {
-    pub async fn serve(
-        mut self,
-        requests: &mut mpsc::Receiver<oneshot::Sender<Answer>>,
-    ) -> Result<Infallible, Setback> {
-        while let Some(mut reply) = requests.recv().await {
-            // A request that was given up must not take effect later.
-            if reply.is_closed() {
-                continue;
-            }
-            let answer = match self.run(&mut reply).await {
-                Ok(lines) => Ok(lines),
-                Err(Setback::Fault(fault)) => Err(fault),
-                Err(outage) => return Err(outage),
-            };
-            reply.send(answer).ok();
-        }
-        std::future::pending().await
-    }
-
+impl Errands<'_> {
     /// Readies the target of a copy that has no stream, as soon as it is whole.
-    pub async fn finish_copy(mut self) -> Result<Vec<String>, Setback> {
+    pub async fn finish_copy(&mut self) -> Result<Vec<String>, Setback> {
         self.monitor.until(|view| view.standing.as_ref().is_some_and(|standing| standing.is_whole).then_some(())).await;
         if self.checkpoint.is_cut_over {
             return Ok(vec!["The target already has its copy. To copy again, reset the pipeline.".to_owned()]);
@@ -56,7 +29,7 @@ impl Cutover<'_> {
             }
             Err(fault) => return Err(fault.into()),
         };
-        Ok(self.ask(Command::Cutover(counters)).await?.into_iter().chain(note).collect())
+        Ok(self.command(Command::Cutover(counters)).await?.into_iter().chain(note).collect())
     }
 
     /// With the catalog as it is now.
@@ -68,22 +41,49 @@ impl Cutover<'_> {
         Ok((catalog, counters))
     }
 
-    async fn run(&mut self, reply: &mut oneshot::Sender<Answer>) -> Result<Vec<String>, Setback> {
-        self.ask(Command::Reopen).await?;
-        tokio::select! {
-            caught_up = self.monitor.caught_up() => drop(caught_up?),
+    pub async fn cut_over<T>(&mut self, force: bool, reply: &mut oneshot::Sender<T>) -> Result<Vec<String>, Setback> {
+        self.command(Command::Reopen).await?;
+        let watch_source = async {
+            let first = self.caught_up().await?;
+            sleep(QUIET_FOR).await;
+            Ok::<_, Setback>((first, self.caught_up().await?))
+        };
+        let (first, last) = tokio::select! {
+            standings = watch_source => standings?,
             () = reply.closed() => return Ok(Vec::new()),
+        };
+        let dangers = dangers(&first, &last);
+        if !(dangers.is_empty() || force) {
+            return Err(Fault::needs_operator("not-safe", format!("it is not safe to switch: {}", dangers.join("; ")))
+                .with_advice(
+                    "Stop the writers, and mend rows with `verify --repair`. `--force` goes ahead as things are.",
+                )
+                .into());
         }
         let (catalog, counters) = self.counters().await?;
-        let mut lines = self.ask(Command::Cutover(counters)).await?;
+        let mut lines = self.command(Command::Cutover(counters)).await?;
         lines.extend(self.redefined_tables(&catalog));
+        lines.push(match &last.verified {
+            None => "The target has never been verified.".to_owned(),
+            Some(verified @ LastVerify { changes_applied, .. }) => {
+                format!(
+                    "The last verify: {verified}, with {} changes since.",
+                    last.applied.changes.saturating_sub(*changes_applied)
+                )
+            }
+        });
+        lines.extend(dangers.iter().map(|danger| format!("Forced, though {danger}.")));
         self.monitor.record(EventKind::Cutover, "the target is ready for writes");
         Ok(lines)
     }
 
-    async fn ask(&mut self, command: Command) -> Result<Vec<String>, Setback> {
-        self.commands.lock().await.send(command).await?;
-        Ok(self.answers.recv().await.ok_or_else(out_of_step)??)
+    /// It gives way to a table that has to be loaded, which only this task can do.
+    async fn caught_up(&self) -> Result<Standing, Setback> {
+        tokio::select! {
+            caught_up = self.monitor.caught_up() => drop(caught_up?),
+            () = self.monitor.until(|view| view.has_pending_tables().then_some(())) => return Err(Setback::Again),
+        }
+        self.monitor.view().standing.clone().ok_or(Setback::Again)
     }
 
     fn redefined_tables(&self, now: &Catalog) -> Option<String> {
@@ -100,4 +100,17 @@ impl Cutover<'_> {
             )
         })
     }
+}
+
+/// From two looks at a target that had caught up.
+fn dangers(first: &Standing, last: &Standing) -> Vec<String> {
+    let changes = last.applied.changes - first.applied.changes;
+    let differing = last.verified.as_ref().filter(|verified| verified.differing_rows > 0);
+    let dangers = [
+        (changes > 0 || last.last_committed_at != first.last_committed_at)
+            .then(|| format!("the source is still written to ({changes} changes while this watched)")),
+        (last.rows_aside > 0).then(|| format!("{} rows are set aside", last.rows_aside)),
+        differing.map(|verified| format!("in the last verify, {verified}")),
+    ];
+    dangers.into_iter().flatten().collect()
 }

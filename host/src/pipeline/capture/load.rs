@@ -4,7 +4,7 @@
 //! enough, and only then share one. Rows that keep their order make the target's index builds about twice as fast.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -17,15 +17,17 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::monitor::Monitor;
-use crate::pipeline::checkpoint::{Checkpoint, Chunk};
+use crate::pipeline::checkpoint::Chunk;
 use crate::pipeline::database::SourceDatabase;
+use crate::pipeline::errands::Chunks;
+use crate::pipeline::folder::Split;
 use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
 use crate::pipeline::needs::MIN_CHUNKS_RECEIVED;
 use crate::pipeline::pool::{Pool, Turn};
 use crate::pipeline::setback::{Setback, crashed};
 use crate::pipeline::shaping::Censor;
 use crate::sandbox::Source;
-use crate::sandbox::model::{Snapshot, Table};
+use crate::sandbox::model::{Catalog, Snapshot, Table, TableId};
 
 /// The most of one strand that can wait in the apply agent's memory: its lane's credit.
 const LANE_KIB: usize = 4 << 10;
@@ -39,36 +41,51 @@ type Lane = (Outbox<ChunkPart>, Inbox<Committed>);
 /// One snapshot, with its tables cut into chunks. While it is kept, a load resumes chunk by chunk.
 pub struct Pass {
     pub id: u64,
-    snapshot: Snapshot,
+    pub snapshot: Snapshot,
     /// The largest first, so that their indexes are built while the others load.
-    tables: Vec<(Table, Vec<String>)>,
+    tables: Vec<(Table, Split)>,
+    /// No chunk is begun after this, so that the source can clean up its old rows.
+    deadline: Option<Instant>,
+    /// The tables that were read as of a later order than the snapshot's.
+    later: Mutex<BTreeMap<TableId, u128>>,
     /// Reading failed, perhaps because the snapshot is gone.
     is_spoiled: AtomicBool,
     /// The snapshot lives as long as this instance.
-    _holder: Mutex<Source>,
+    pub holder: tokio::sync::Mutex<Source>,
 }
 
 impl Pass {
-    pub async fn new(mut holder: Source, snapshot: Snapshot, tables: Vec<Table>) -> Result<Arc<Pass>, Fault> {
-        let mut cut = Vec::new();
+    /// Cuts the tables that are not yet in `splits`, and adds them.
+    pub async fn new(
+        mut holder: Source,
+        snapshot: Snapshot,
+        tables: Vec<Table>,
+        splits: &mut BTreeMap<TableId, Split>,
+        max_age: Option<Duration>,
+    ) -> Result<Arc<Pass>, Fault> {
+        let (id, mut cut) = (rand::random(), Vec::new());
         for table in tables.into_iter().filter(|table| !table.partitioned) {
-            let chunks = holder.split(&table).await?;
-            if chunks.is_empty() {
+            let split = match splits.get(&table.id) {
+                Some(split) => split.clone(),
+                None => Split { pass: id, chunks: holder.split(&table).await? },
+            };
+            if split.chunks.is_empty() {
                 return Err(Fault::needs_operator(
                     "malformed-batch",
                     format!("source: table {} has no chunks", table.name),
                 ));
             }
-            cut.push((table, chunks));
+            splits.extend((split.chunks.len() > 1).then(|| (table.id, split.clone())));
+            cut.push((table, split));
         }
-        cut.sort_by_key(|(table, chunks)| Reverse((chunks.len(), table.estimated_rows)));
-        Ok(Arc::new(Pass {
-            id: rand::random(),
-            snapshot,
-            tables: cut,
-            is_spoiled: false.into(),
-            _holder: holder.into(),
-        }))
+        cut.sort_by_key(|(table, split)| Reverse((split.chunks.len(), table.estimated_rows)));
+        let (deadline, (later, is_spoiled)) =
+            (max_age.and_then(|age| Instant::now().checked_add(age)), Default::default());
+        Ok(Arc::new(Pass { id, snapshot, tables: cut, deadline, later, is_spoiled, holder: holder.into() }))
+    }
+
+    pub fn later_order(&self, table: TableId) -> Option<u128> {
+        self.later.lock().expect("no panic under the lock").get(&table).copied()
     }
 
     pub fn is_spoiled(&self) -> bool {
@@ -95,34 +112,45 @@ pub struct Load {
     uncommitted: Semaphore,
     pace: Pace,
     is_cramped: bool,
+    has_begun: AtomicBool,
 }
 
 impl Load {
-    /// Of the chunks that `checkpoint` lacks.
+    /// Of the chunks that are not `loaded`.
     pub fn new(
         database: SourceDatabase,
         monitor: Arc<Monitor>,
         pass: Arc<Pass>,
-        checkpoint: &Checkpoint,
+        catalog: &Catalog,
+        loaded: &Chunks,
         crew: Crew,
     ) -> Result<Load, Fault> {
-        let censor = Censor::new(&database, &checkpoint.catalog())?;
-        let waiting = pass.tables.iter().map(|(table, chunks)| {
-            let count = if checkpoint.is_copied(table.id) { 0 } else { chunks.len() as u32 };
-            (0..count)
-                .filter(|number| checkpoint.chunks.get(&table.id).is_none_or(|it| !it.contains_key(number)))
-                .collect()
+        let censor = Censor::new(&database, catalog)?;
+        let waiting = pass.tables.iter().map(|(table, split)| {
+            let is_missing = |number: &u32| loaded.get(&table.id).is_none_or(|it| !it.contains_key(number));
+            (0..split.chunks.len() as u32).filter(is_missing).collect()
         });
         let waiting = Mutex::new(waiting.collect());
         let Crew { readers, writers, is_cramped } = crew;
         let readers = Pool::new(if is_cramped { 1 } else { readers.min(writers.max(MIN_CHUNKS_RECEIVED)) });
         let (uncommitted, pace) = (Semaphore::new(writers * UNCOMMITTED_KIB), Pace::default());
         pace.set(database.spec.load_rate.map(|rate| rate.bytes_per_second));
-        Ok(Load { database, censor, monitor, pass, waiting, readers, uncommitted, pace, is_cramped })
+        Ok(Load {
+            database,
+            censor,
+            monitor,
+            pass,
+            waiting,
+            readers,
+            uncommitted,
+            pace,
+            is_cramped,
+            has_begun: false.into(),
+        })
     }
 
-    /// Returns once the target has committed every chunk.
-    pub async fn send(self, link: &Link) -> Result<(), Setback> {
+    /// Returns once the target has committed every chunk that was begun, with the tables that the deadline has cut short.
+    pub async fn send(self, link: &Link) -> Result<Vec<TableId>, Setback> {
         let load = Arc::new(self);
         let (mut unused_lanes, mut free_lanes) = (LOAD_LANES, Vec::new());
         let mut untouched = 0..load.pass.tables.len();
@@ -143,7 +171,7 @@ impl Load {
                 let fullest = || (0..waiting.len()).filter(has_chunks).max_by_key(|place| waiting[*place].len());
                 untouched.find(has_chunks).or_else(fullest)
             };
-            let Some(place) = next else { break };
+            let Some(place) = next.filter(|_| !load.is_over()) else { break };
             // A lane that was used before comes first, since each holds a compressor's memory.
             let lane = free_lanes.pop().or_else(|| unused_lanes.next().map(|id| messages::lane(link, id)));
             strands.spawn(load.clone().send_strand(turn, lane.expect("one is free"), place).in_current_span());
@@ -151,14 +179,27 @@ impl Load {
         while let Some(sent) = strands.join_next().await {
             sent.map_err(crashed)??;
         }
-        Ok(())
+        let waiting = load.waiting();
+        Ok(load
+            .pass
+            .tables
+            .iter()
+            .zip(&*waiting)
+            .filter(|(_, chunks)| !chunks.is_empty())
+            .map(|((table, _), _)| table.id)
+            .collect())
+    }
+
+    /// Every pass gets somewhere, however short its time.
+    fn is_over(&self) -> bool {
+        self.has_begun.load(Ordering::Relaxed) && self.pass.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 
     async fn send_strand(self: Arc<Self>, mut turn: Turn, mut lane: Lane, place: usize) -> Result<Lane, Setback> {
         let (parts, answers) = &mut lane;
         let mut reader = self.readers.take(&mut turn, self.database.open()).await?;
         let (mut unanswered, mut bytes) = (0, 0);
-        let next_chunk = || self.waiting()[place].pop_front();
+        let next_chunk = || if self.is_over() { None } else { self.waiting()[place].pop_front() };
         while let Some(number) = next_chunk() {
             bytes += self.send_chunk(&mut reader, parts, place, number).await?;
             unanswered += 1;
@@ -188,13 +229,17 @@ impl Load {
         place: usize,
         number: u32,
     ) -> Result<usize, Setback> {
-        let Pass { id, snapshot, tables, is_spoiled, .. } = &*self.pass;
+        self.has_begun.store(true, Ordering::Relaxed);
+        let Pass { snapshot, tables, is_spoiled, later, .. } = &*self.pass;
         let spoil = |_: &Fault| is_spoiled.store(true, Ordering::Relaxed);
-        let (table, chunks) = &tables[place];
+        let (table, Split { pass, chunks }) = &tables[place];
 
         let mut reading_since = Instant::now();
         let at = reader.open_chunk(snapshot, table, &chunks[number as usize]).await.inspect_err(spoil)?;
-        let chunk = Chunk { pass: *id, at, of: chunks.len() as u32, rows: 0 };
+        if at != snapshot.position.order {
+            later.lock().expect("no panic under the lock").insert(table.id, at.key());
+        }
+        let chunk = Chunk { pass: *pass, at, of: chunks.len() as u32, rows: 0 };
         parts.send(ChunkPart::Start { table: table.id, number, chunk }).await?;
         let mut bytes = 0;
         while let Some(rows) = reader.next_rows().await.inspect_err(spoil)? {

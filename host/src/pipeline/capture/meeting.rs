@@ -1,16 +1,17 @@
 //! How every link begins: capture learns where the target stands, and prepares both databases if it is new.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlflow_control::status::{Fault, FaultClass};
+use sqlflow_control::status::{EventKind, Fault, FaultClass};
 use sqlflow_relay::spool::Point;
 use sqlflow_relay::transfer::Ticket;
 
-use super::Mode;
 use super::load::Pass;
 use super::recovery::RELOAD_ALONE;
 use super::runner::Runner;
+use super::{Answer, Mode};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::require_ready;
 use crate::pipeline::folder::{Origin, Side};
@@ -35,6 +36,7 @@ pub struct Claimed {
     pub spool_tail: Point,
     pub ticket: Ticket,
     pub writers: usize,
+    pub is_alterable: bool,
 }
 
 impl Runner {
@@ -47,11 +49,14 @@ impl Runner {
         loop {
             let siblings = self.trunk.siblings(&self.monitor).iter().map(|other| other.target.clone()).collect();
             let standpoint = Standpoint { term: self.source.term, siblings };
-            commands.send(Command::Open { lineage, pass: self.pass.as_ref().map(|pass| pass.id), standpoint }).await?;
+            let (pass, amendment) =
+                (self.pass.as_ref().map(|pass| pass.id), self.amending.as_ref().map(|it| it.amendment.clone()));
+            commands.send(Command::Open { lineage, pass, standpoint, amendment }).await?;
             let checkpoint = match notices.news().await? {
-                Notice::Claimed { checkpoint, spool_tail, ticket, writers } => {
+                Notice::Claimed { checkpoint, spool_tail, ticket, writers, is_alterable, amended } => {
+                    self.conclude_amendment(amended)?;
                     vouch(&self.source, self.origin.as_ref(), &checkpoint).await?;
-                    return Ok(Claimed { checkpoint, spool_tail, ticket, writers });
+                    return Ok(Claimed { checkpoint, spool_tail, ticket, writers, is_alterable });
                 }
                 Notice::Unclaimed(checkpoint) => checkpoint,
                 _ => return Err(out_of_step().into()),
@@ -73,10 +78,23 @@ impl Runner {
         }
     }
 
+    /// An operator's is answered. Any other is the pipeline's own, which cannot go on without it.
+    fn conclude_amendment(&mut self, amended: Answer) -> Result<(), Fault> {
+        let Some(reply) = self.amending.take().and_then(|amending| amending.reply) else {
+            let lines = amended?;
+            lines.iter().for_each(|line| self.monitor.record(EventKind::SchemaChanged, line));
+            self.trunk.note(lines.iter().map(|line| format!("Following the source: {line}.")).collect());
+            return Ok(());
+        };
+        reply.send(amended).ok();
+        Ok(())
+    }
+
     /// A namesake that reads another source must not fence out the target's rightful writer. Other faults can wait:
     /// a running copy of this pipeline causes some, and they are met again when the stream opens.
     async fn require_same_source(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
-        Seal::of(&self.source)?.require_same_as(&checkpoint.seal)?;
+        self.source.history = checkpoint.seal.history.clone().into();
+        Seal::succeeding(&self.source, &checkpoint.seal, &checkpoint.catalog())?;
         vouch(&self.source, self.origin.as_ref(), checkpoint).await?;
         if checkpoint.seal.copies_once {
             return Ok(());
@@ -94,14 +112,15 @@ impl Runner {
         commands: &mut Outbox<Command>,
         notices: &mut Inbox<Notice>,
     ) -> Result<(String, Arc<Pass>), Setback> {
-        if self.trunk.mode == Mode::Cutover {
+        if self.trunk.mode == Mode::Errand {
             let fault = Fault::needs_operator("not-loaded", "this pipeline has not loaded its target");
             return Err(fault.with_advice("Run it with `sqlflow run` first.").into());
         }
         needs::reserve_for_load(Side::Capture, &self.source.memory, &self.source.site)?;
+        self.source.history = Arc::default();
         let mut source = self.source.open().await?;
         let catalog = source.discover().await?;
-        shape(&catalog, &self.source.spec.shaping())?;
+        shape(&catalog, &self.source.spec.shaping(), &self.source.history)?;
         let (known_lineage, plan) = self.preview(&mut source, &catalog, earlier_lineage).await?;
         require_ready("source", &plan)?;
 
@@ -109,7 +128,9 @@ impl Runner {
             Origin { lineage: self.trunk.settle_lineage(known_lineage)?, catalog, seal: Seal::of(&self.source)? };
         let Origin { lineage, catalog, seal } = origin.clone();
         commands.send(Command::Prepare { lineage, catalog, seal }).await?;
-        let Notice::Prepared(target_notes) = notices.news().await? else { return Err(out_of_step().into()) };
+        let Notice::Prepared { notes: target_notes, is_alterable } = notices.news().await? else {
+            return Err(out_of_step().into());
+        };
         self.save_origin(origin.clone())?;
         let Origin { lineage, catalog, seal } = origin;
 
@@ -140,7 +161,15 @@ impl Runner {
             start.order = Order { major: u64::MAX, minor: u64::MAX };
         }
         commands.send(Command::Begin(start)).await?;
-        Ok((lineage, Pass::new(source, snapshot, catalog.tables).await?))
+        let (max_age, mut splits) =
+            ((is_alterable && !seal.copies_once).then(|| self.source.site.snapshot_age()), BTreeMap::new());
+        let pass = Pass::new(source, snapshot, catalog.tables, &mut splits, max_age).await?;
+        self.trunk
+            .folder()
+            .target(&self.monitor.target)
+            .save_splits(&splits)
+            .map(|()| (lineage, pass))
+            .map_err(Setback::from)
     }
 
     /// Also gives the lineage under which the source may already be set up.

@@ -3,26 +3,32 @@
 //! Each target has a [`Branch`] that starts, fails and restarts by itself. What they share is the [`Trunk`].
 
 mod branch;
+mod comparison;
 mod cutover;
+mod errand;
 mod feed;
+mod goals;
 mod lag;
 mod load;
 mod meeting;
 mod monitor;
+mod pending;
 mod progress;
 mod rates;
 mod reader;
 mod recovery;
+mod revising;
 mod roster;
 mod runner;
 mod trunk;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::future::{join_all, try_join_all};
-use sqlflow_control::api::agent::Goal;
+use sqlflow_control::api::agent::{Achievement, Goal};
 use sqlflow_control::spec::TargetSpec;
 use sqlflow_control::status::{Fault, Progress};
 use sqlflow_relay::identity::{Fingerprint, Identity};
@@ -39,6 +45,7 @@ use crate::log_files::Brokers;
 /// Lines for the operator.
 type Answer = Result<Vec<String>, Fault>;
 
+#[derive(Clone)]
 pub enum Route {
     /// The target is applied in this process.
     Local(TargetSpec),
@@ -47,6 +54,7 @@ pub enum Route {
     Halted(Fault),
 }
 
+#[derive(Clone)]
 pub struct Peer {
     pub identity: Identity,
     pub key: Fingerprint,
@@ -65,7 +73,7 @@ pub enum Mode {
     /// The same once it is under way. Before that, a fault is most likely a mistake, and someone is there to mend it.
     Command,
     /// As `Command`, but refuses a target that has not begun to load.
-    Cutover,
+    Errand,
 }
 
 pub struct Capture {
@@ -110,6 +118,11 @@ impl Capture {
         self.trunk.targets.borrow().iter().map(|(name, monitor)| (name.clone(), monitor.progress())).collect()
     }
 
+    /// Fails if another process has the pipeline.
+    pub fn occupy(&self) -> Result<(), Fault> {
+        self.trunk.occupy()
+    }
+
     pub fn lineage(&self) -> Option<String> {
         self.trunk.lineage()
     }
@@ -123,37 +136,29 @@ impl Capture {
         self.trunk.take_notes()
     }
 
-    /// Waits until the `chosen` targets are there or one has failed. A cutover returns what it did.
-    pub async fn reach(&self, goal: Goal, chosen: impl Fn(&str) -> bool) -> Answer {
-        if goal == Goal::Cutover && self.trunk.source.spec.copies_once() {
-            let message =
-                "with capture = \"none\", the target cannot catch up: it lacks what was written after its copy";
-            return Err(Fault::needs_operator("no-stream", message).with_advice(
-                "A finished copy is ready for writes as it is. For a newer one, reset the pipeline and run it again.",
-            ));
+    /// Waits until the `chosen` targets are there or one has failed.
+    pub async fn reach(&self, goal: Goal, chosen: impl Fn(&str) -> bool) -> Result<Achievement, Fault> {
+        if matches!(goal, Goal::Cutover { .. }) && self.trunk.source.spec.copies_once() {
+            return Err(goals::no_stream());
         }
         let all: Vec<_> = self.branches().values().cloned().collect();
         let branches: Vec<_> = all.iter().filter(|branch| chosen(&branch.monitor.target)).collect();
-        let is_whole_pipeline = branches.len() == all.len();
-        let reach = async |branch: &Branch| match goal {
-            Goal::Started => branch.monitor.started().await.map(|()| Vec::new()),
-            Goal::Loaded => branch.monitor.loaded().await.map(|()| Vec::new()),
-            Goal::CaughtUp => {
-                let head = branch.monitor.caught_up().await?;
-                // The source is told before a command ends, unless another target may hold its log back.
-                if is_whole_pipeline {
-                    branch.monitor.released(head).await?;
-                }
-                Ok(Vec::new())
-            }
-            Goal::Cutover => branch.cut_over().await,
-        };
-        let mut waits = Vec::new();
+        let (is_whole_pipeline, mut waits) = (branches.len() == all.len(), Vec::new());
         for branch in branches {
-            waits.push(async { reach(branch).await.map_err(|fault| branch_fault(branch, fault, all.len())) });
+            waits.push(async {
+                branch
+                    .reach(goal.clone(), is_whole_pipeline)
+                    .await
+                    .map_err(|fault| branch_fault(branch, fault, all.len()))
+            });
         }
-        let lines = try_join_all(waits).await?.concat();
-        Ok(if goal == Goal::Started { self.take_notes() } else { lines })
+        let (notes, verifications): (Vec<_>, Vec<_>) =
+            try_join_all(waits).await?.into_iter().map(|it| (it.notes, it.verifications)).unzip();
+        let notes = if goal == Goal::Started { self.take_notes() } else { notes.concat() };
+        if goal == Goal::Skip && notes.is_empty() {
+            return Err(Fault::needs_operator("no-refused-row", "the pipeline has caught up, and no row is refused"));
+        }
+        Ok(Achievement { notes, verifications: verifications.concat() })
     }
 
     /// Waits for a fault that no restart would mend.

@@ -17,7 +17,7 @@ use super::lag::Lag;
 use super::rates::Rates;
 use crate::pipeline::messages::Standing;
 use crate::pipeline::{Site, SourceDatabase};
-use crate::sandbox::model::LogUsage;
+use crate::sandbox::model::{LogUsage, Position};
 
 pub struct Monitor {
     site: Arc<Site>,
@@ -68,6 +68,12 @@ pub struct View {
     pub copies_once: bool,
     /// The order up to which the source was told to forget.
     pub released: u128,
+    /// Where the target was last known to stand.
+    pub retained: Option<Position>,
+    /// How often its catalog was revised in this run.
+    pub revisions: u64,
+    /// The columns that wait for a rule.
+    pub held_columns: Vec<String>,
 }
 
 /// Questions to the reader about where the source's log ends now. They are counted, so that no answer is too old.
@@ -81,7 +87,12 @@ pub struct Head {
 impl View {
     pub fn is_loaded(&self) -> bool {
         let last = if self.copies_once { Phase::Finished } else { Phase::UnderWay };
-        self.phase == last && self.standing.as_ref().is_some_and(|standing| standing.is_whole)
+        self.phase == last
+            && self.standing.as_ref().is_some_and(|it| it.is_whole && !it.has_pending && !it.has_unlinked_tables)
+    }
+
+    pub fn has_pending_tables(&self) -> bool {
+        self.phase == Phase::UnderWay && self.standing.as_ref().is_some_and(|it| it.is_streaming && it.has_pending)
     }
 
     /// What keeps the pipeline from going on until an operator acts.
@@ -149,6 +160,26 @@ impl Monitor {
         self.update(|view| (view.phase, view.fault, view.link_outage) = (Phase::Failed, Some(fault), None));
     }
 
+    pub fn start_over(&self) {
+        self.update(|view| {
+            (view.phase, view.fault, view.restart_at, view.standing, view.has_met) =
+                (Phase::Starting, None, None, None, false)
+        });
+    }
+
+    /// Nothing that was known of orders need hold afterwards, since a failover changes them.
+    pub fn note_revision(&self) {
+        self.update(|view| {
+            (view.standing, view.retained, view.awaited, view.released, view.lag) = (None, None, 0, 0, Lag::default());
+            (view.head.order, view.revisions) = (0, view.revisions + 1);
+        });
+    }
+
+    /// Waits for a fault that has ended its runner.
+    pub async fn stopped(&self) -> Fault {
+        self.until(|view| view.fault.clone().filter(|_| view.phase == Phase::Failed)).await
+    }
+
     pub async fn until<T>(&self, check: impl FnMut(&View) -> Option<T>) -> T {
         crate::watching::until(&self.view, check).await
     }
@@ -176,14 +207,30 @@ impl Monitor {
         if self.view().copies_once {
             return self.loaded().await.map(|()| 0);
         }
+        loop {
+            let revisions = self.view().revisions;
+            let question = self.ask_for_head();
+            let answer = |view: &View| (view.head.answered >= question).then_some(view.head.order);
+            let head = self.until_unless_failed(answer).await?;
+            self.update(|view| view.awaited = view.awaited.max(if view.revisions == revisions { head } else { 0 }));
+            let is_there = |view: &View| (view.is_loaded() && view.applied_order() >= head).then_some(true);
+            if self
+                .until_unless_failed(|view| if view.revisions == revisions { is_there(view) } else { Some(false) })
+                .await?
+            {
+                return Ok(head);
+            }
+        }
+    }
+
+    /// The stream then reaches it even if writes have stopped. Returns the question's number.
+    pub fn ask_for_head(&self) -> u64 {
         let mut question = 0;
         self.update(|view| {
             view.head.asked += 1;
             question = view.head.asked;
         });
-        let head = self.until_unless_failed(|view| (view.head.answered >= question).then_some(view.head.order)).await?;
-        self.hurry(head);
-        self.until_unless_failed(|view| (view.is_loaded() && view.applied_order() >= head).then_some(head)).await
+        question
     }
 
     pub fn hurry(&self, order: u128) {

@@ -1,13 +1,14 @@
 //! From what is known of a pipeline to the figures that an operator sees.
 
 use std::sync::atomic::Ordering;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use sqlflow_control::status::{Bottleneck, Metrics, PipelineState, Progress};
 use sqlflow_relay::spool::Spool;
 
 use super::monitor::{Monitor, Phase, View};
 use crate::pipeline::messages::Standing;
+use crate::pipeline::retention;
 
 /// With less lag than this, nothing is holding the pipeline back.
 const CAUGHT_UP_SECONDS: f64 = 1.0;
@@ -19,7 +20,9 @@ impl Monitor {
         let state = match view.phase {
             _ if failure.is_some() => PipelineState::Failed,
             Phase::Starting => PipelineState::Starting,
-            Phase::UnderWay if view.is_loaded() => PipelineState::Streaming,
+            Phase::UnderWay if view.standing.as_ref().is_none_or(|standing| standing.is_whole) => {
+                PipelineState::Streaming
+            }
             Phase::UnderWay => PipelineState::Loading,
             Phase::Finished => PipelineState::Finished,
             Phase::Restarting => PipelineState::Restarting,
@@ -35,6 +38,9 @@ impl Monitor {
             waiting: waiting(&view),
             next_restart_seconds: wait.map(|wait| wait.as_secs_f64().ceil() as u64),
             has_own_reader: view.has_own_reader,
+            warnings: view.warnings(),
+            loading_tables: view.standing.as_ref().map(|standing| standing.pending.clone()).unwrap_or_default(),
+            last_verify: view.standing.as_ref().and_then(|standing| standing.verified.clone()),
         }
     }
 
@@ -99,5 +105,26 @@ fn waiting(view: &View) -> Option<String> {
     match view.spool.as_ref().and_then(Spool::shortage) {
         Some(shortage) => Some(format!("capture waits, since its spool {shortage}")),
         None => apply,
+    }
+}
+
+impl View {
+    pub fn log_warning(&self) -> Option<String> {
+        let lag = self.lag.seconds(SystemTime::now()).map(Duration::from_secs_f64);
+        retention::warning(&self.log?, lag)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let held = (!self.held_columns.is_empty()).then(|| {
+            format!(
+                "new columns are held back until `allow_columns`, `mask` or `drop_columns` names them: {}",
+                self.held_columns.join(", ")
+            )
+        });
+        let aside = self.standing.as_ref().map(|standing| standing.rows_aside).filter(|rows| *rows > 0);
+        let aside = aside.map(|rows| {
+            format!("{rows} rows are set aside; once the target takes them, `verify --repair` brings them back")
+        });
+        [self.log_warning(), held, aside].into_iter().flatten().collect()
     }
 }

@@ -1,21 +1,21 @@
 //! The capture loop: from the source's log into the spools, however slow the targets are.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sqlflow_control::status::Fault;
+use sqlflow_control::status::{EventKind, Fault};
 use sqlflow_relay::spool::{OpenTransaction, Point, Record};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::monitor::Monitor;
+use super::revising::Revised;
 use super::roster::{Footing, Shift};
 use crate::log_files::BROKER_LOST;
 use crate::pipeline::record;
 use crate::pipeline::shaping::Censor;
-use crate::sandbox::model::{Catalog, ChangeBatch, Changes, Position};
+use crate::sandbox::model::{Catalog, ChangeBatch, Changes, Position, Revision};
 use crate::sandbox::{Role, Source};
 
 /// The longest that a release, or a question about the log's end, waits for its turn.
@@ -37,8 +37,8 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 /// All of a pipeline's targets, whether or not they run.
 pub type Targets = watch::Sender<BTreeMap<String, Arc<Monitor>>>;
 
-/// Goes on from `tail`, which is a transaction boundary.
-pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: Targets) -> Result<Infallible, Fault> {
+/// Goes on from `tail`, which is a transaction boundary, until the catalog is revised.
+pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: Targets) -> Result<Revised, Fault> {
     let mut lost_at = None::<Instant>;
     loop {
         let mut source = footing.source.open().await?;
@@ -55,6 +55,7 @@ pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: 
             tail,
             run: rand::random(),
             released: 0,
+            answers: Vec::new(),
             appended_at: now,
             measure_due: now,
         };
@@ -66,7 +67,15 @@ pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: 
             {
                 tracing::warn!("{}", fault.message);
             }
-            outcome => outcome?,
+            Ok(None) => {}
+            Ok(Some(revision)) => {
+                return Ok(Revised {
+                    from: reader.tail.order,
+                    catalog: reader.footing.catalog,
+                    revision: revision.into(),
+                });
+            }
+            Err(fault) => return Err(fault),
         }
         (footing, tail) = (reader.footing, reader.tail.boundary());
     }
@@ -83,19 +92,31 @@ struct Reader<'a> {
     tail: Point,
     run: u64,
     released: u128,
+    /// Questions about the log's end, each with its answer. These wait until the stream has had its turn to find a revision.
+    answers: Vec<(Arc<Monitor>, u64, u128)>,
     appended_at: Instant,
     measure_due: Instant,
 }
 
 impl Reader<'_> {
-    /// Returns when the instance is to be renewed.
-    async fn run(&mut self) -> Result<(), Fault> {
+    /// None means that the instance is to be renewed.
+    async fn run(&mut self) -> Result<Option<Revision>, Fault> {
         let (mut heartbeat, mut changed_at, opened_bytes) = (None, Instant::now(), self.source.memory_bytes());
         loop {
             self.shift.gather(&self.footing, &self.tail, &self.tail);
             self.tend_source().await?;
             let wait = if changed_at.elapsed() > IDLE_AFTER { IDLE_WAIT } else { WAIT };
-            match self.source.next_changes(wait.as_millis() as u32).await? {
+            let batch =
+                self.source.next_changes(if self.answers.is_empty() { wait.as_millis() as u32 } else { 0 }).await?;
+            if batch.is_none()
+                && let Some(revision) = self.source.next_revision().await?
+            {
+                return Ok(Some(revision));
+            }
+            for (monitor, question, order) in self.answers.drain(..) {
+                monitor.update(|view| (view.head.answered, view.head.order) = (question, order));
+            }
+            match batch {
                 Some(batch) if batch.changes != Changes::Heartbeat => {
                     (heartbeat, changed_at) = (None, Instant::now());
                     self.append(batch).await?;
@@ -110,7 +131,7 @@ impl Reader<'_> {
             }
             let is_idle_and_swollen = changed_at.elapsed() > RENEWAL_AFTER && self.source.has_swollen(opened_bytes);
             if self.tail.open.is_none() && (is_idle_and_swollen || self.source.has_outgrown_its_share(opened_bytes)) {
-                return Ok(());
+                return Ok(None);
             }
         }
     }
@@ -126,20 +147,23 @@ impl Reader<'_> {
         }
         let monitors = self.shift.monitors();
         let heads: Vec<_> = monitors.iter().map(|monitor| monitor.view().head).collect();
-        if heads.iter().any(|head| head.answered < head.asked) {
+        if self.answers.is_empty() && heads.iter().any(|head| head.answered < head.asked) {
             let order = self.source.head().await?.key();
-            for (monitor, head) in monitors.iter().zip(heads) {
-                monitor.update(|view| (view.head.answered, view.head.order) = (head.asked, order));
-            }
+            self.answers.extend(monitors.iter().zip(heads).map(|(monitor, head)| (monitor.clone(), head.asked, order)));
         }
         if Instant::now() >= self.measure_due { self.measure_log(&monitors).await } else { Ok(()) }
     }
 
-    /// None while any target that may have begun is unheard of.
+    /// None while any target that may have begun is unheard of, or has yet to follow a failover.
     fn flushed_everywhere(&self) -> Option<Position> {
+        let log = record::position(&self.tail).ok()?.source;
         let flushed = |monitor: &Arc<Monitor>| {
             let view = monitor.view();
-            (!view.is_unbegun).then(|| view.standing.as_ref().map(|standing| standing.applied.position.clone()))
+            // A reader opens where its spool ends, which a repeated transaction can leave behind the target.
+            let is_spooled =
+                |flushed: &Position| view.spool.as_ref().is_none_or(|spool| spool.tail().order >= flushed.order.key());
+            let flushed = view.standing.as_ref().map(|standing| standing.applied.position.clone());
+            (!view.is_unbegun).then(|| flushed.filter(|it| it.source == log && is_spooled(it)))
         };
         self.targets.borrow().values().filter_map(flushed).min_by_key(|it| it.as_ref().map(|it| it.order.key()))?
     }
@@ -147,9 +171,12 @@ impl Reader<'_> {
     async fn measure_log(&mut self, monitors: &[Arc<Monitor>]) -> Result<(), Fault> {
         let mut wait = None;
         for monitor in monitors {
-            let Some(applied) = monitor.view().standing.as_ref().map(|it| it.applied.position.order) else { continue };
-            let log = self.source.measure_log(applied).await?;
+            let Some(applied) = monitor.view().retained.as_ref().map(|position| position.order) else { continue };
+            let (log, was_warned) = (self.source.measure_log(applied).await?, monitor.view().log_warning().is_some());
             monitor.update(|view| view.log = log);
+            if let Some(warning) = monitor.view().log_warning().filter(|_| !was_warned) {
+                monitor.record(EventKind::Warning, warning);
+            }
             let is_behind = log.is_some_and(|log| log.has_backlog || log.behind_bytes > BEHIND_BYTES);
             wait = Some(if is_behind { 4 * WAIT } else { wait.unwrap_or(MEASURE_INTERVAL) });
         }

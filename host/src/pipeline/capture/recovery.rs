@@ -42,6 +42,7 @@ impl Recovery {
             (self.redials, self.steady_at) = (0, Instant::now());
         }
         match setback {
+            Setback::Again => {}
             Setback::Outage(why) => {
                 runner.note_outage(why);
                 self.keep_spooling(runner, Duration::ZERO).await?;
@@ -49,9 +50,11 @@ impl Recovery {
                 timeout(delay, runner.trunk.link_restored.notified()).await.ok();
                 self.redials += 1;
             }
-            Setback::Fault(fault) if fault.code == OUT_OF_MEMORY && runner.pass.is_some() && !runner.is_cramped => {
+            Setback::Fault(fault)
+                if fault.code == OUT_OF_MEMORY && runner.pass.is_some() && !runner.temper.is_cramped =>
+            {
                 tracing::warn!("the load goes on with one chunk at a time: {}", fault.message);
-                runner.is_cramped = true;
+                runner.temper.is_cramped = true;
                 self.keep_spooling(runner, Duration::ZERO).await?;
             }
             Setback::Fault(fault) => self.restart_after(runner, fault).await?,

@@ -18,8 +18,9 @@ use tracing::Instrument;
 
 use super::monitor::Monitor;
 use super::reader;
-use crate::pipeline::SourceDatabase;
+use super::revising::Revised;
 use crate::pipeline::setback::{crashed, spool_fault};
+use crate::pipeline::{SourceDatabase, record};
 use crate::sandbox::model::Catalog;
 
 /// How long a new seat waits for the main reader to come by, which it does within a heartbeat if they are close.
@@ -59,28 +60,35 @@ pub struct Footing {
     pub catalog: Arc<Catalog>,
 }
 
+/// Why a seat's spool is filled no further.
+#[derive(Clone)]
+pub enum Halt {
+    Fault(Fault),
+    Revised(Revised),
+}
+
 struct Seat {
     footing: Footing,
     spool: Spool,
     monitor: Arc<Monitor>,
     reader: Option<ReaderId>,
     patient_until: Instant,
-    failure: oneshot::Sender<Fault>,
+    halt: oneshot::Sender<Halt>,
 }
 
 impl Roster {
-    /// Has `spool` filled until the seat is left, or until the fault that the receiver gets.
+    /// Has `spool` filled until the seat is left, or until the halt that the receiver gets.
     pub fn take_seat(
         &self,
         footing: Footing,
         spool: Spool,
         monitor: Arc<Monitor>,
-    ) -> (SeatId, oneshot::Receiver<Fault>) {
-        let (id, (failure, failed)) = (SeatId(rand::random()), oneshot::channel());
-        let seat = Seat { footing, spool, monitor, reader: None, patient_until: Instant::now() + PATIENCE, failure };
+    ) -> (SeatId, oneshot::Receiver<Halt>) {
+        let (id, (halt, halted)) = (SeatId(rand::random()), oneshot::channel());
+        let seat = Seat { footing, spool, monitor, reader: None, patient_until: Instant::now() + PATIENCE, halt };
         self.state().seats.insert(id, seat);
         self.changed.notify_one();
-        (id, failed)
+        (id, halted)
     }
 
     /// Nothing is appended to its spool afterwards.
@@ -88,10 +96,10 @@ impl Roster {
         self.vacate(&mut self.state(), id, None);
     }
 
-    fn vacate(&self, state: &mut State, id: SeatId, fault: Option<Fault>) {
+    fn vacate(&self, state: &mut State, id: SeatId, halt: Option<Halt>) {
         let Some(seat) = state.seats.remove(&id) else { return };
         seat.monitor.update(|view| (view.is_reading, view.has_own_reader) = (false, false));
-        fault.map(|fault| seat.failure.send(fault));
+        halt.map(|halt| seat.halt.send(halt));
         self.changed.notify_one();
     }
 
@@ -118,11 +126,11 @@ impl Roster {
             let shift = Shift { roster: self.clone(), id };
             let read = reader::read(shift.clone(), seat.footing.clone(), seat.spool.tail().boundary(), targets.clone());
             let reading = AbortOnDropHandle::new(tasks.spawn(read.in_current_span()));
-            let until_failure = async move {
-                let Err(fault) = reading.await.unwrap_or_else(|panic| Err(crashed(panic)));
-                shift.fail(&fault);
+            let until_halt = async move {
+                let outcome = reading.await.unwrap_or_else(|panic| Err(crashed(panic)));
+                shift.halt(&outcome.map_or_else(Halt::Fault, Halt::Revised));
             };
-            readers.insert(id, AbortOnDropHandle::new(tasks.spawn(until_failure)));
+            readers.insert(id, AbortOnDropHandle::new(tasks.spawn(until_halt)));
         }
         readers.retain(|id, _| seats.values().any(|seat| seat.reader == Some(*id)));
         seats.values().any(|seat| seat.reader.is_none())
@@ -170,7 +178,9 @@ impl Seat {
                 .map(|table| (table.id, (table.version, &table.stamp)))
                 .collect::<BTreeMap<_, _>>()
         });
-        self.footing.lineage == other.lineage && own == others
+        self.footing.lineage == other.lineage
+            && own == others
+            && self.footing.source.history.shapes_like(&other.source.history)
     }
 }
 
@@ -203,7 +213,11 @@ impl Shift {
         for seat in state.seats.values_mut().filter(|seat| seat.reader != Some(self.id)) {
             let tail = seat.spool.tail();
             let is_free = seat.reader.is_none() || (tail.open.is_none() && seat.spool.is_roomy());
-            if is_free && (from.order..=to.order).contains(&tail.order) && seat.knows_as_much_as(footing) {
+            if is_free
+                && (from.order..=to.order).contains(&tail.order)
+                && seat.knows_as_much_as(footing)
+                && record::is_of_one_log(&tail, from)
+            {
                 seat.give_to(self.id);
                 seat.note_reading();
                 self.roster.changed.notify_one();
@@ -236,14 +250,14 @@ impl Shift {
                 Err(error) => failures.push((*id, spool_fault(error))),
             }
         }
-        failures.into_iter().for_each(|(id, fault)| self.roster.vacate(&mut state, id, Some(fault)));
+        failures.into_iter().for_each(|(id, fault)| self.roster.vacate(&mut state, id, Some(Halt::Fault(fault))));
         shortage
     }
 
-    fn fail(&self, fault: &Fault) {
+    fn halt(&self, halt: &Halt) {
         let mut state = self.roster.state();
         let ids: Vec<_> = self.seats(&mut state).map(|(id, _)| *id).collect();
-        ids.into_iter().for_each(|id| self.roster.vacate(&mut state, id, Some(fault.clone())));
+        ids.into_iter().for_each(|id| self.roster.vacate(&mut state, id, Some(halt.clone())));
     }
 
     fn seats<'a>(&self, state: &'a mut State) -> impl Iterator<Item = (&'a SeatId, &'a mut Seat)> {

@@ -1,5 +1,6 @@
 //! Runs one target over one link after another.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,24 +13,30 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::cutover::Cutover;
+use super::errand::{Errands, Requests};
 use super::feed::Feed;
 use super::load::{Crew, Load, Pass};
 use super::meeting::Claimed;
 use super::monitor::{Monitor, Phase};
+use super::pending::Temper;
 use super::recovery::Recovery;
+use super::revising::Revised;
 use super::trunk::Trunk;
 use super::{Answer, Peer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
+use crate::pipeline::errands::Asker;
 use crate::pipeline::folder::{Origin, Side};
-use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
-use crate::pipeline::setback::{Setback, bug, out_of_step};
+use crate::pipeline::messages::{
+    self, Amendment, CONTROL_LANE, Command, ERRAND_LANE, Inbox, Notice, Outbox, STREAM_LANE, Standing,
+};
+use crate::pipeline::setback::{SCHEMA_CHANGED, Setback, bug, out_of_step};
 use crate::pipeline::shaping::Seal;
 use crate::pipeline::{Apply, needs};
 
 /// After a new pairing, one agent may have the new keys a moment before the other.
 const PINNING_WAIT: Duration = Duration::from_secs(5);
+const REQUEST_INTERVAL: Duration = Duration::from_millis(250);
 const COMPANY_WAIT: Duration = Duration::from_secs(3);
 
 pub enum Way {
@@ -46,6 +53,13 @@ impl Way {
     }
 }
 
+/// It goes with each `Open` until the target has answered.
+pub struct Amending {
+    pub amendment: Amendment,
+    /// To the operator who has asked for it.
+    pub reply: Option<oneshot::Sender<Answer>>,
+}
+
 pub struct Runner {
     pub trunk: Arc<Trunk>,
     pub source: SourceDatabase,
@@ -54,11 +68,11 @@ pub struct Runner {
     /// As it is in the target's folder.
     pub origin: Option<Origin>,
     pub pass: Option<Arc<Pass>>,
-    /// The load ran out of memory, and now takes one chunk at a time.
-    pub is_cramped: bool,
+    pub temper: Temper,
+    pub amending: Option<Amending>,
     pub is_outage_recorded: bool,
     way: Arc<Way>,
-    cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
+    requests: Arc<Requests>,
 }
 
 impl Runner {
@@ -67,7 +81,8 @@ impl Runner {
         monitor: Arc<Monitor>,
         way: Arc<Way>,
         tasks: TaskTracker,
-        cutovers: mpsc::Receiver<oneshot::Sender<Answer>>,
+        requests: Arc<Requests>,
+        amending: Option<Amending>,
     ) -> Runner {
         let source = trunk.source.another();
         let feed = Feed::new(source.clone(), monitor.clone(), trunk.roster.clone(), tasks);
@@ -78,10 +93,11 @@ impl Runner {
             feed,
             origin: None,
             pass: None,
-            is_cramped: false,
+            temper: Temper::default(),
+            amending,
             is_outage_recorded: false,
             way,
-            cutovers,
+            requests,
         }
     }
 
@@ -90,19 +106,27 @@ impl Runner {
         needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
         self.trunk.occupy()?;
         self.origin = self.trunk.folder().target(&self.monitor.target).origin()?;
+        self.source.history = self.origin.as_ref().map(|origin| origin.seal.history.clone()).unwrap_or_default().into();
         let mut recovery = Recovery::new(&self);
         loop {
             let began = Instant::now();
             let setback = match (self.run_link().await, &*self.way) {
                 (Ok(()), _) => {
-                    self.way.stop().await;
-                    return std::future::pending().await;
+                    self.await_request().await;
+                    Setback::Again
                 }
                 (Err(Setback::Outage(_)), Way::Local(_)) => bug("the apply side has stopped").into(),
                 (Err(setback), _) => setback,
             };
             self.monitor.update(|view| view.has_met = false);
             recovery.after(&mut self, setback, began.elapsed()).await?;
+        }
+    }
+
+    /// A finished copy holds no connection until someone asks for more.
+    async fn await_request(&self) {
+        while self.requests.lock().await.is_empty() {
+            sleep(REQUEST_INTERVAL).await;
         }
     }
 
@@ -153,32 +177,44 @@ impl Runner {
         self.monitor.update(|view| view.link_outage = None);
         let (mut commands, mut notices) = messages::lane(&link, CONTROL_LANE);
         let lineage = self.origin.as_ref().map(|known| known.lineage.clone());
-        let Claimed { checkpoint, spool_tail, ticket, writers } =
+        let Claimed { checkpoint, spool_tail, ticket, writers, is_alterable } =
             self.meet(lineage, &mut commands, &mut notices).await?;
+        let origin = self.follow(&checkpoint)?;
+        let spool =
+            if origin.seal.copies_once { None } else { Some(self.feed.supply(origin.clone(), &spool_tail).await?) };
 
-        Seal::of(&self.source)?.require_same_as(&checkpoint.seal)?;
-        let (lineage, seal) = (checkpoint.lineage.clone().ok_or_else(out_of_step)?, checkpoint.seal.clone());
-        let origin = Origin { lineage, catalog: checkpoint.catalog(), seal };
-        self.save_origin(origin.clone())?;
-        let spool = if origin.seal.copies_once { None } else { Some(self.feed.supply(origin, &spool_tail).await?) };
-
-        let Runner { trunk, source, feed, pass, is_cramped, monitor, cutovers, .. } = self;
+        let Runner { trunk, source, feed, pass, temper, monitor, requests, amending, .. } = self;
         let is_copying = checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied();
         let readers = is_copying.then(|| needs::reserve_for_load(Side::Capture, &source.memory, &source.site));
-        let crew = readers.transpose()?.map(|readers| Crew { readers, writers, is_cramped: *is_cramped });
-        let (cutover_outcomes, outcomes) = mpsc::channel(1);
+        let crew = readers.transpose()?.map(|readers| Crew { readers, writers, is_cramped: temper.is_cramped });
         let load = async {
             get_under_way(trunk, &checkpoint, monitor).await?;
-            send_missing_rows(source, pass, crew, &checkpoint, &link, monitor).await
+            send_missing_rows(source, pass, crew, is_alterable, &checkpoint, &link, monitor).await
         };
-        let commands = Mutex::new(commands);
-        let cutover = Cutover { source, checkpoint: &checkpoint, monitor, commands: &commands, answers: outcomes };
+        let (commands, (outcomes, answers), (asks, replies)) =
+            (Mutex::new(commands), mpsc::channel(1), messages::lane(&link, ERRAND_LANE));
+        let asker = Asker(asks, replies.up_to(needs::max_batch_bytes(&source.memory)));
+        let (checkpoint, commands) = (Checkpoint::clone(&checkpoint), &commands);
+        let mut errands = Errands {
+            source,
+            monitor,
+            link: &link,
+            checkpoint,
+            is_alterable,
+            has_used_lanes: is_copying,
+            temper,
+            asker,
+            commands,
+            answers,
+        };
         let after_load = async {
             let Some(spool) = &spool else {
-                trunk.note(cutover.finish_copy().await?);
-                monitor.record(EventKind::Finished, "the copy is whole");
-                monitor.update(|view| view.phase = Phase::Finished);
-                return Ok(());
+                if monitor.view().phase != Phase::Finished {
+                    trunk.note(errands.finish_copy().await?);
+                    monitor.record(EventKind::Finished, "the copy is whole");
+                    monitor.update(|view| view.phase = Phase::Finished);
+                }
+                return errands.serve_waiting(requests).await;
             };
             let ship = async {
                 wait_for_company(trunk, monitor).await;
@@ -186,16 +222,43 @@ impl Runner {
             };
             tokio::select! {
                 Err(error) = ship => Err(error.into()),
-                fault = source_failure(feed, spool, monitor) => Err(fault.into()),
-                Err(setback) = pass_on_hurry(monitor, &commands) => Err(setback),
-                Err(setback) = cutover.serve(cutovers) => Err(setback),
+                revised = end_of_stream(feed, spool, monitor) => {
+                    *amending = Some(Amending { amendment: revised?.amendment(source, &origin)?, reply: None });
+                    Err(Setback::Again)
+                }
+                Err(setback) = pass_on_hurry(monitor, commands) => Err(setback),
+                Err(setback) = errands.serve(requests) => Err(setback),
             }
         };
-        tokio::select! {
-            Err(setback) = follow_target(&mut notices, trunk, monitor, cutover_outcomes) => Err(setback),
+        let outcome = tokio::select! {
+            Err(setback) = follow_target(&mut notices, trunk, monitor, outcomes) => Err(setback),
             Err(setback) = load => Err(setback),
             outcome = after_load => outcome,
+        };
+        if self.amending.is_some() {
+            self.monitor.note_revision();
         }
+        outcome
+    }
+
+    /// Takes up the catalog and the history that the target has, once they agree with the pipeline's rules.
+    fn follow(&mut self, checkpoint: &Checkpoint) -> Result<Origin, Setback> {
+        let (lineage, seal) = (checkpoint.lineage.clone().ok_or_else(out_of_step)?, checkpoint.seal.clone());
+        let origin = Origin { lineage, catalog: checkpoint.catalog(), seal };
+        self.source.history = origin.seal.history.clone().into();
+        if let Some(seal) = Seal::succeeding(&self.source, &origin.seal, &origin.catalog)? {
+            self.amending = Some(Amending { amendment: Amendment::Reseal(seal), reply: None });
+            self.monitor.note_revision();
+            return Err(Setback::Again);
+        }
+        let held = origin
+            .seal
+            .history
+            .held()
+            .filter_map(|(id, column)| Some(format!("{}.{column}", checkpoint.tables.get(&id)?.label())));
+        self.monitor.update(|view| view.held_columns = held.collect());
+        self.save_origin(origin.clone())?;
+        Ok(origin)
     }
 }
 
@@ -222,7 +285,7 @@ async fn follow_target(
     notices: &mut Inbox<Notice>,
     trunk: &Trunk,
     monitor: &Monitor,
-    cutover_outcomes: mpsc::Sender<Answer>,
+    outcomes: mpsc::Sender<Answer>,
 ) -> Result<Infallible, Setback> {
     loop {
         match notices.news().await? {
@@ -234,20 +297,27 @@ async fn follow_target(
                 }
                 monitor.update(|view| {
                     view.lag.apply(standing.applied.position.order.key(), standing.last_committed_at);
+                    view.retained = Some(standing.applied.position.clone());
                     view.standing = Some(standing);
                 });
             }
             Notice::Notes(notes) => trunk.note(notes),
-            Notice::Done(outcome) => cutover_outcomes.try_send(outcome).map_err(|_| out_of_step())?,
+            Notice::Done(outcome) => outcomes.try_send(outcome).map_err(|_| out_of_step())?,
             _ => return Err(out_of_step().into()),
         }
     }
 }
 
-/// A source may be gone for good, so what was read from it reaches the target before its fault ends the link.
-async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fault {
-    let fault = feed.failure().await;
-    let captured = spool.tail().order;
+/// What was read reaches the target first. A revision follows it, and after a fault the source may be gone for good.
+async fn end_of_stream(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Result<Revised, Fault> {
+    let (halt, captured) = (feed.halt().await, spool.tail().order);
+    let Err(fault) = &halt else {
+        monitor.update(|view| view.is_reading = true);
+        monitor.hurry(captured);
+        let is_there = |it: &Standing| (it.is_streaming && it.applied.position.order.key() >= captured).then_some(());
+        monitor.until(|view| view.standing.as_ref().and_then(is_there)).await;
+        return halt;
+    };
     let delivered = monitor.until(|view| {
         let standing = view.standing.as_ref()?;
         Some(!standing.is_whole || standing.is_held || view.applied_order() >= captured)
@@ -257,13 +327,16 @@ async fn source_failure(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Fa
         monitor.hurry(captured);
         monitor.until_unless_failed(|view| (view.applied_order() >= captured).then_some(())).await.ok();
     }
-    fault
+    halt
 }
 
 /// Waits until the source has shown that there is no gap.
 async fn get_under_way(trunk: &Trunk, checkpoint: &Checkpoint, monitor: &Monitor) -> Result<(), Fault> {
     monitor.until(|view| ((view.is_reading || view.copies_once) && view.standing.is_some()).then_some(())).await;
     trunk.settle_lineage(checkpoint.lineage.clone())?;
+    if monitor.view().phase == Phase::Finished {
+        return Ok(());
+    }
     if monitor.view().phase != Phase::UnderWay {
         match checkpoint.stage {
             Stage::Whole { .. } if checkpoint.seal.copies_once => {}
@@ -279,6 +352,7 @@ async fn send_missing_rows(
     source: &SourceDatabase,
     kept_pass: &mut Option<Arc<Pass>>,
     crew: Option<Crew>,
+    is_alterable: bool,
     checkpoint: &Checkpoint,
     link: &Link,
     monitor: &Arc<Monitor>,
@@ -290,10 +364,24 @@ async fn send_missing_rows(
                 let mut holder = source.open().await?;
                 let snapshot = holder.new_snapshot().await?;
                 let tables = checkpoint.leaves().filter(|table| !checkpoint.is_copied(table.id)).cloned().collect();
-                kept_pass.insert(Pass::new(holder, snapshot, tables).await?)
+                kept_pass.insert(Pass::new(holder, snapshot, tables, &mut BTreeMap::new(), None).await?)
             }
         };
-        Load::new(source.clone(), monitor.clone(), pass.clone(), checkpoint, crew)?.send(link).await?;
+        let load =
+            Load::new(source.clone(), monitor.clone(), pass.clone(), &checkpoint.catalog(), &checkpoint.chunks, crew)?;
+        let is_cut_short = match load.send(link).await {
+            Err(Setback::Fault(fault))
+                if fault.code == SCHEMA_CHANGED && is_alterable && !checkpoint.seal.copies_once =>
+            {
+                true
+            }
+            unfinished => !unfinished?.is_empty(),
+        };
+        // With no pass to go on from, the target leaves the rest for later snapshots.
+        if is_cut_short {
+            *kept_pass = None;
+            return Err(Setback::Again);
+        }
     }
     *kept_pass = None;
     Ok(needs::reserve_for_stream(Side::Capture, &source.memory)?)

@@ -17,13 +17,22 @@
 //! | `catalog` | The source's catalog, without its tables |
 //! | `seal` | The [`Seal`] of its rows, unless that is the default |
 //! | `table/ID` | One of its tables |
-//! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until the load is whole |
+//! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until its load is whole |
+//! | `pending/ID` | Why and how that table is [`Pending`] |
+//! | `remnants` | The [`Remnants`] of what the source has dropped |
+//! | `aside` | The rows that are set [`Aside`] |
+//! | `verified` | The last comparison |
+//! | `plan`, `steps-done` | A [`Plan`] that is being carried out, and how far |
+
+mod pending;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use sqlflow_control::status::Fault;
+use sqlflow_control::status::{Fault, LastVerify};
 
+pub use self::pending::{Method, Pending, Plan, Remnants, spare_name, spread};
+use super::asides::Aside;
 use super::shaping::Seal;
 use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
 use crate::sandbox::{Role, Target};
@@ -53,7 +62,7 @@ pub struct Applied {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
-    /// Names the snapshot. Chunks of two snapshots never add up to a table.
+    /// Names the snapshot in which the table was cut. Chunks of two cuts never add up to a table.
     pub pass: u64,
     pub at: Order,
     /// How many chunks the table has.
@@ -75,6 +84,13 @@ pub struct Checkpoint {
     outline: Catalog,
     pub tables: BTreeMap<TableId, Table>,
     pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
+    pub pending: BTreeMap<TableId, Pending>,
+    pub remnants: Remnants,
+    pub asides: Vec<Aside>,
+    pub verified: Option<LastVerify>,
+    #[serde(skip)]
+    pub plan: Option<Box<Plan>>,
+    pub steps_done: usize,
     /// It is not stored. A plugin could have made up all the rest.
     pub is_from_plugin: bool,
 }
@@ -104,6 +120,12 @@ impl Checkpoint {
             outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
             tables: BTreeMap::new(),
             chunks: BTreeMap::new(),
+            pending: BTreeMap::new(),
+            remnants: Remnants::default(),
+            asides: Vec::new(),
+            verified: None,
+            plan: None,
+            steps_done: 0,
             is_from_plugin: false,
         };
         for (key, value) in &entries {
@@ -151,6 +173,13 @@ impl Checkpoint {
             }
             // A table's chunks are only ever removed all together.
             (["chunk", id, _], None) => drop(self.chunks.remove(&parse(id)?)),
+            (["pending", id], Some(json)) => drop(self.pending.insert(parse(id)?, parse(json)?)),
+            (["pending", id], None) => drop(self.pending.remove(&parse(id)?)),
+            (["remnants"], Some(json)) => self.remnants = parse(json)?,
+            (["aside"], Some(json)) => self.asides = parse(json)?,
+            (["verified"], Some(json)) => self.verified = parse(json)?,
+            (["plan"], json) => self.plan = parse(json.unwrap_or("null"))?,
+            (["steps-done"], json) => self.steps_done = parse(json.unwrap_or("0"))?,
             _ => return None,
         }
         Some(())
@@ -165,14 +194,17 @@ impl Checkpoint {
         self.tables.values().filter(|table| !table.partitioned)
     }
 
-    pub fn is_copied(&self, table: TableId) -> bool {
-        let is_complete =
-            |chunks: &BTreeMap<u32, Chunk>| chunks.values().all(|chunk| chunk.of as usize == chunks.len());
-        self.stage > Stage::Loading || self.chunks.get(&table).is_some_and(is_complete)
+    pub fn has_all_chunks(&self, table: TableId) -> bool {
+        self.chunks.get(&table).is_some_and(|chunks| chunks.values().all(|chunk| chunk.of as usize == chunks.len()))
     }
 
+    pub fn is_copied(&self, table: TableId) -> bool {
+        !self.pending.contains_key(&table) && (self.stage > Stage::Loading || self.has_all_chunks(table))
+    }
+
+    /// Whether the first load has all that it is to bring.
     pub fn is_all_copied(&self) -> bool {
-        self.leaves().all(|table| self.is_copied(table.id))
+        self.leaves().all(|table| self.is_copied(table.id) || self.pending.contains_key(&table.id))
     }
 
     /// The tables whose rows must go, since `pass` cannot finish them. A finished table goes too if it must have the same
@@ -187,17 +219,17 @@ impl Checkpoint {
         let links: Vec<_> = cascades.chain(merged.iter().flat_map(|group| group.array_windows().copied())).collect();
         let mut unfinished: BTreeSet<_> =
             self.leaves().map(|table| table.id).filter(|id| !self.is_copied(*id)).collect();
-        while let Some(link) = links.iter().find(|[one, other]| unfinished.contains(one) != unfinished.contains(other))
-        {
-            unfinished.extend(link);
-        }
+        spread(&mut unfinished, &links);
         let is_of_another =
             |id: &TableId| self.chunks.get(id).is_some_and(|it| it.values().any(|it| Some(it.pass) != pass));
         unfinished.into_iter().filter(is_of_another).collect()
     }
 
-    /// Changes up to this order came with the table's load.
+    /// Changes up to this order came with the table's load, or will.
     pub fn loaded_at(&self, table: TableId) -> u128 {
+        if self.pending.contains_key(&table) {
+            return u128::MAX;
+        }
         self.chunks.get(&table).and_then(|chunks| chunks.values().next()).map_or(0, |chunk| chunk.at.key())
     }
 
@@ -212,7 +244,14 @@ impl Checkpoint {
     pub fn replace_catalog(&self, lineage: &str, catalog: &Catalog, seal: &Seal) -> Vec<Edit> {
         let outline = Catalog { tables: Vec::new(), ..catalog.clone() };
         let mut edits: BTreeMap<_, _> = self.tables.keys().map(|id| (format!("table/{id}"), None)).collect();
-        edits.extend(catalog.tables.iter().map(edit::table));
+        for table in &catalog.tables {
+            let (key, value) = edit::table(table);
+            if self.tables.get(&table.id) == Some(table) {
+                edits.remove(&key)
+            } else {
+                edits.insert(key, value)
+            };
+        }
         edits.extend([edit::set("lineage", &lineage), edit::set("catalog", &outline)]);
         edits.extend([if *seal == Seal::default() { ("seal".to_owned(), None) } else { edit::set("seal", seal) }]);
         edits.into_iter().collect()
@@ -250,6 +289,36 @@ pub mod edit {
 
     pub fn chunk(table: TableId, number: u32, chunk: &Chunk) -> Edit {
         set(&format!("chunk/{table}/{number}"), chunk)
+    }
+
+    pub fn pending(table: TableId, pending: Option<&Pending>) -> Edit {
+        let key = format!("pending/{table}");
+        pending.map_or((key.clone(), None), |pending| set(&key, pending))
+    }
+
+    pub fn remnants(remnants: &Remnants) -> Edit {
+        set("remnants", remnants)
+    }
+
+    pub fn asides(asides: &[Aside]) -> Edit {
+        set("aside", &asides)
+    }
+
+    pub fn verified(verified: &LastVerify) -> Edit {
+        set("verified", verified)
+    }
+
+    pub fn plan(plan: Option<&Plan>) -> Edit {
+        plan.map_or(("plan".to_owned(), None), |plan| set("plan", plan))
+    }
+
+    pub fn steps_done(steps: usize) -> Edit {
+        set("steps-done", &steps)
+    }
+
+    /// Of each key only the last, since a target need not keep them in order.
+    pub fn net(edits: impl IntoIterator<Item = Edit>) -> Vec<Edit> {
+        BTreeMap::from_iter(edits).into_iter().collect()
     }
 
     pub(super) fn set(key: &str, value: &impl Serialize) -> Edit {

@@ -8,7 +8,7 @@ use sqlflow_control::status::Fault;
 use super::fit::Misfit;
 use super::{Link, Mapping, Route};
 use crate::pipeline::catalog::{malformed, unknown_table};
-use crate::sandbox::model::{Cascade, Changes, Counter, Oddity, Rows, TableChanges, TableId};
+use crate::sandbox::model::{Cascade, Changes, Counter, Oddity, Rows, Table, TableChanges, TableId};
 
 impl Mapping {
     pub fn rows(&self, table: TableId, Rows { count, arrow }: Rows) -> Result<Rows, Fault> {
@@ -18,11 +18,28 @@ impl Mapping {
         Ok(Rows { count, arrow: rows.recast(columns).map_err(malformed)? })
     }
 
+    /// A row of which only the cells that are not NULL count.
+    pub fn fill(&self, table: TableId, Rows { count, arrow }: Rows) -> Result<Rows, Fault> {
+        let Some(route) = self.routes.get(&table) else { return Ok(Rows { count, arrow }) };
+        let rows = RowsReader::decode(arrow, &route.source.cell_types()).map_err(malformed)?;
+        let columns = route.recast(&rows, |row, column| Some(rows.get(row, column)).filter(|it| *it != Value::Null))?;
+        Ok(Rows { count, arrow: rows.recast(columns).map_err(malformed)? })
+    }
+
+    /// A partition among `tables` whose rows share a table on the target with those of another that is not.
+    pub fn partly_truncated(&self, tables: &[TableId]) -> Option<&Table> {
+        let stays = |(id, route): (&TableId, &Route), destination| {
+            route.destination == destination && !route.source.partitioned && !tables.contains(id)
+        };
+        let mut routes = tables.iter().filter_map(|id| self.routes.get(id)).filter(|route| !route.source.partitioned);
+        routes.find(|route| self.routes.iter().any(|other| stays(other, route.destination))).map(|route| &route.source)
+    }
+
     pub fn changes(&self, changes: Changes) -> Result<Changes, Fault> {
         Ok(match changes {
             _ if self.routes.is_empty() => changes,
             Changes::Rows(tables) => Changes::Rows(self.changed_rows(tables)?),
-            Changes::Truncate(tables) => Changes::Truncate(self.truncated(&tables)?),
+            Changes::Truncate(tables) => Changes::Truncate(self.truncated(&tables)),
             Changes::Cascade(cascade) => Changes::Cascade(self.cascade(cascade)?),
             other => other,
         })
@@ -64,27 +81,9 @@ impl Mapping {
         joined.collect()
     }
 
-    fn truncated(&self, tables: &[TableId]) -> Result<Vec<TableId>, Fault> {
-        let mut destinations = Vec::new();
-        for (destination, feeders) in self.feeders() {
-            match feeders.iter().filter(|id| tables.contains(id)).collect::<Vec<_>>()[..] {
-                [] => {}
-                ref emptied if emptied.len() == feeders.len() => destinations.push(destination),
-                [partition, ..] => {
-                    let route = &self.routes[partition];
-                    return Err(Fault::needs_operator(
-                        "unsupported-change",
-                        format!(
-                            "the partition {} was truncated, and the target's {} does not know which rows came from it",
-                            route.source.label(),
-                            route.destination_label
-                        ),
-                    )
-                    .with_advice("Load again: `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\"."));
-                }
-            }
-        }
-        Ok(destinations)
+    fn truncated(&self, tables: &[TableId]) -> Vec<TableId> {
+        let emptied = self.feeders().into_iter().filter(|(_, feeders)| feeders.iter().any(|id| tables.contains(id)));
+        emptied.map(|(destination, _)| destination).collect()
     }
 
     fn cascade(&self, mut cascade: Cascade) -> Result<Cascade, Fault> {

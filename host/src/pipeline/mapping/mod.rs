@@ -12,13 +12,14 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use sqlflow_control::spec::{Mask, Retype, TargetSpec, Unfit};
 use sqlflow_control::status::Fault;
 
 pub use self::fit::Pair;
-use super::catalog::{Families, bad_rule};
-use super::setback::bug;
-use super::shaping::{Seal, Shaped, shape};
+use super::catalog::{Families, bad_rule, unknown_table};
+use super::setback::{bug, out_of_step};
+use super::shaping::{Seal, Shaped};
 use crate::sandbox::Target;
 use crate::sandbox::model::{Catalog, Column, Domain, LogicalType, Oddity, Table, TableId};
 
@@ -60,48 +61,69 @@ struct Draft<'a> {
     cascading: BTreeSet<(TableId, usize)>,
 }
 
+/// What the capture side needs in order to map rows as the apply side does.
+#[derive(Serialize, Deserialize)]
+pub struct Blueprint {
+    dialect: String,
+    /// `types` and `unfit`, as JSON.
+    rules: String,
+    /// None if the target adopts no table.
+    adopted: Option<Catalog>,
+}
+
 impl Mapping {
+    /// The tables that are `anew` are designed as if the target did not have them, where it can tell.
     pub async fn new(
         target: &mut Target,
         dialect: &str,
         spec: &TargetSpec,
+        (catalog, seal): (&Catalog, &Seal),
+        anew: impl Fn(TableId) -> bool,
+    ) -> Result<Mapping, Fault> {
+        let draft = Draft::new(catalog, seal, &spec.types, &spec.unfit)?;
+        let (wanted, destinations) = draft.wanted(dialect)?;
+        if destinations.is_empty() {
+            return draft.finish(dialect, (wanted, destinations), None);
+        }
+        let mut adopted = target.adopt(&wanted).await?;
+        if wanted.tables.iter().any(|table| anew(table.id))
+            && let Some(designed) = target.design(&wanted).await?
+        {
+            let tables = adopted.tables.iter_mut().zip(designed.tables);
+            tables.filter(|(table, _)| anew(table.id)).for_each(|(table, designed)| *table = designed);
+        }
+        draft.finish(dialect, (wanted, destinations), Some(adopted))
+    }
+
+    pub fn blueprint(&self, dialect: String, spec: &TargetSpec) -> Blueprint {
+        let plain = |table: &Table| Table { native: String::new(), stamp: String::new(), ..table.clone() };
+        let adopted = || Catalog {
+            native: String::new(),
+            tables: self.catalog.tables.iter().map(plain).collect(),
+            ..self.catalog.clone()
+        };
+        let rules = serde_json::to_string(&(&spec.types, &spec.unfit)).expect("plain data");
+        Blueprint { dialect, rules, adopted: (!self.routes.is_empty()).then(adopted) }
+    }
+
+    pub fn from_blueprint(
+        Blueprint { dialect, rules, adopted }: Blueprint,
         catalog: &Catalog,
         seal: &Seal,
     ) -> Result<Mapping, Fault> {
-        let sources = Families::new(catalog);
-        let draft = Draft {
-            shaped: shape(catalog, &seal.rules()?)?,
-            retypes: sources.rules("types", &spec.types)?,
-            unfit: sources.rules("unfit", &spec.unfit)?,
-            cascading: sources.cascading_columns(),
-            sources,
-        };
-        let (wanted, destinations) = draft.wanted(dialect)?;
-        if destinations.is_empty() {
-            return Ok(Mapping { catalog: wanted, routes: BTreeMap::new(), notes: Vec::new() });
-        }
-        let mut adopted = target.adopt(&wanted).await?;
-        let outline = |catalog: &Catalog| catalog.tables.iter().map(|it| (it.id, it.columns.len())).collect::<Vec<_>>();
-        if outline(&adopted) != outline(&wanted) {
-            return Err(bug("target: the connector adopted other tables or columns than it was given"));
-        }
-        // A cascade compares as the source does.
-        let columns = adopted
-            .tables
-            .iter_mut()
-            .zip(&wanted.tables)
-            .flat_map(|(it, wanted)| it.columns.iter_mut().zip(&wanted.columns));
-        for (column, wanted) in columns.filter(|(_, wanted)| !wanted.is_compared_exactly()) {
-            column.domain = Some(Domain { ignores: wanted.domain().ignores, ..column.domain() });
-        }
-        let tables: BTreeMap<_, _> = wanted.tables.iter().zip(&adopted.tables).map(|pair| (pair.0.id, pair)).collect();
-        let mut routes = BTreeMap::new();
-        for table in draft.shaped.catalog.tables.iter().filter(|table| destinations.contains_key(&table.id)) {
-            let (wanted, adopted) = tables[&destinations[&table.id]];
-            routes.insert(table.id, draft.route(table, wanted, adopted, catalog.dialect == dialect)?);
-        }
-        let mapping = Mapping { notes: report::left_out(catalog, &wanted, &destinations), catalog: adopted, routes };
-        Fault::not_ready("target", &mapping.problems()).map_or(Ok(mapping), Err)
+        let (types, unfit) = serde_json::from_str(&rules).map_err(|_| out_of_step())?;
+        let draft = Draft::new(catalog, seal, &types, &unfit)?;
+        draft.finish(&dialect, draft.wanted(&dialect)?, adopted)
+    }
+
+    /// A table as the target has it.
+    pub fn table(&self, id: TableId) -> Result<&Table, Fault> {
+        self.catalog.tables.iter().find(|table| table.id == id).ok_or_else(|| unknown_table(id))
+    }
+
+    /// A table that the target has adopted, as its rows leave the source.
+    pub fn unmapped(&self, id: TableId) -> Option<&Table> {
+        self.routes.get(&id).map(|route| &route.source)
     }
 
     pub fn adopts(&self, table: TableId) -> bool {
@@ -124,7 +146,56 @@ impl Mapping {
     }
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
+    fn new(
+        catalog: &'a Catalog,
+        seal: &'a Seal,
+        types: &'a BTreeMap<String, Retype>,
+        unfit: &'a BTreeMap<String, Unfit>,
+    ) -> Result<Self, Fault> {
+        let sources = Families::with(catalog, &seal.history);
+        Ok(Draft {
+            shaped: seal.shape(catalog)?,
+            retypes: sources.rules("types", types)?,
+            unfit: sources.rules("unfit", unfit)?,
+            cascading: sources.cascading_columns(),
+            sources,
+        })
+    }
+
+    fn finish(
+        &self,
+        dialect: &str,
+        (wanted, destinations): (Catalog, BTreeMap<TableId, TableId>),
+        adopted: Option<Catalog>,
+    ) -> Result<Mapping, Fault> {
+        let catalog = self.sources.catalog;
+        let Some(mut adopted) = adopted else {
+            return Ok(Mapping { catalog: wanted, routes: BTreeMap::new(), notes: Vec::new() });
+        };
+        let outline = |catalog: &Catalog| catalog.tables.iter().map(|it| (it.id, it.columns.len())).collect::<Vec<_>>();
+        if outline(&adopted) != outline(&wanted) {
+            return Err(bug("target: the connector adopted other tables or columns than it was given"));
+        }
+        // A cascade compares as the source does.
+        let columns = adopted
+            .tables
+            .iter_mut()
+            .zip(&wanted.tables)
+            .flat_map(|(it, wanted)| it.columns.iter_mut().zip(&wanted.columns));
+        for (column, wanted) in columns.filter(|(_, wanted)| !wanted.is_compared_exactly()) {
+            column.domain = Some(Domain { ignores: wanted.domain().ignores, ..column.domain() });
+        }
+        let tables: BTreeMap<_, _> = wanted.tables.iter().zip(&adopted.tables).map(|pair| (pair.0.id, pair)).collect();
+        let mut routes = BTreeMap::new();
+        for table in self.shaped.catalog.tables.iter().filter(|table| destinations.contains_key(&table.id)) {
+            let (wanted, adopted) = tables[&destinations[&table.id]];
+            routes.insert(table.id, self.route(table, wanted, adopted, catalog.dialect == dialect)?);
+        }
+        let mapping = Mapping { notes: report::left_out(catalog, &wanted, &destinations), catalog: adopted, routes };
+        Fault::not_ready("target", &mapping.problems()).map_or(Ok(mapping), Err)
+    }
+
     /// The catalog to ask the target for, and where each table goes that it is to adopt.
     fn wanted(&self, dialect: &str) -> Result<(Catalog, BTreeMap<TableId, TableId>), Fault> {
         let (shaped, is_foreign) = (&self.shaped.catalog, self.shaped.catalog.dialect != dialect);

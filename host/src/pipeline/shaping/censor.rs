@@ -34,7 +34,7 @@ impl Censor {
     }
 
     fn with_key(source: &SourceDatabase, catalog: &Catalog, key: Option<Key>) -> Result<Censor, Fault> {
-        let (shaped, families) = (shape(catalog, &source.spec.shaping())?, Families::new(catalog));
+        let (shaped, families) = (shape(catalog, &source.spec.shaping(), &source.history)?, Families::new(catalog));
         let hiding = catalog.tables.iter().filter(|table| {
             let origins = &shaped.origins[&table.id];
             origins.len() < table.columns.len() || origins.iter().any(|origin| origin.mask.is_some())
@@ -81,6 +81,11 @@ impl Censor {
             let place = families.table(*id).and_then(|table| self.shaped.place(*id, table.place(name)?));
             place.is_some_and(|place| self.shaped.origins[id][place].mask.is_none())
         });
+    }
+
+    /// Those of a table's rows as they leave.
+    pub fn cell_types(&self, table: TableId) -> Option<Vec<CellType>> {
+        self.shaped.catalog.tables.iter().find(|it| it.id == table).map(|it| it.cell_types())
     }
 
     fn types_of(&self, table: TableId) -> Result<Option<&[CellType]>, Fault> {

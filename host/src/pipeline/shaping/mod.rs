@@ -4,6 +4,7 @@
 //! shaped catalog out from those two. Only capture has the secret, and it shapes each batch as it is read.
 
 mod censor;
+mod history;
 mod seal;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,12 +14,14 @@ use sqlflow_control::spec::{Mask, Shaping};
 use sqlflow_control::status::Fault;
 
 pub use self::censor::Censor;
+pub use self::history::History;
 pub use self::seal::Seal;
 use super::catalog::{Families, bad_rule};
 use crate::sandbox::model::{Catalog, Column, Domain, ForeignKey, Index, LogicalType, Table, TableId};
 
 const HASH_CHARS: usize = 32;
 
+#[derive(PartialEq)]
 pub struct Shaped {
     /// A table that is changed in any way has no `native`, which would have its old names.
     pub catalog: Catalog,
@@ -33,10 +36,12 @@ pub struct Origin {
     pub mask: Option<Mask>,
 }
 
-pub fn shape(catalog: &Catalog, rules: &Shaping) -> Result<Shaped, Fault> {
-    let families = Families::new(catalog);
+pub fn shape(catalog: &Catalog, rules: &Shaping, history: &History) -> Result<Shaped, Fault> {
+    let families = Families::with(catalog, history);
+    let held: BTreeSet<_> = history.held().collect();
     let dropped = rules.drop_columns.iter().map(|text| families.columns("drop_columns", text));
-    let dropped: BTreeSet<_> = dropped.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+    let dropped: BTreeSet<_> =
+        dropped.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().chain(held.clone()).collect();
     let (masks, names) =
         (families.rules("mask", &rules.mask)?, families.rules("rename_columns", &rules.rename_columns)?);
     let hiding =
@@ -50,6 +55,18 @@ pub fn shape(catalog: &Catalog, rules: &Shaping) -> Result<Shaped, Fault> {
         for (place, column) in source.columns.iter().enumerate() {
             let (id, label) = ((family, &*column.name), format!("{}.{}", source.label(), column.name));
             let mask = masks.get(&id).copied();
+            if held.contains(&id)
+                && (source.key.contains(&(place as u16))
+                    || source.columns.iter().all(|it| held.contains(&(family, &*it.name))))
+            {
+                let fault = Fault::needs_operator(
+                    "column-held",
+                    format!("{label} is new and may hold hidden values, but its table cannot do without it"),
+                );
+                return Err(fault.with_advice(
+                    "Add it to `allow_columns`, give it the mask \"hash\", or put the table in `exclude_tables`.",
+                ));
+            }
             if source.key.contains(&(place as u16))
                 && (dropped.contains(&id) || mask.is_some_and(|it| *it != Mask::Hash))
             {
@@ -75,7 +92,7 @@ pub fn shape(catalog: &Catalog, rules: &Shaping) -> Result<Shaped, Fault> {
         origins.insert(source.id, kept);
         tables.push(table);
     }
-    rename_tables(catalog, rules, &mut tables)?;
+    rename_tables(catalog, rules, history, &mut tables)?;
     let mut shaped = Shaped { catalog: Catalog { tables, ..catalog.clone() }, origins };
     shaped.follow_columns(&families)?;
     Ok(shaped)
@@ -191,7 +208,7 @@ fn masked(column: &Column, mask: Option<&Mask>) -> Result<Column, &'static str> 
     Ok(Column { name: String::new(), logical_type, native_type: String::new(), nullable, domain: Some(domain) })
 }
 
-fn rename_tables(catalog: &Catalog, rules: &Shaping, tables: &mut [Table]) -> Result<(), Fault> {
+fn rename_tables(catalog: &Catalog, rules: &Shaping, history: &History, tables: &mut [Table]) -> Result<(), Fault> {
     for (key, renames, parts) in
         [("rename_schemas", &rules.rename_schemas, 1), ("rename_tables", &rules.rename_tables, 2)]
     {
@@ -205,7 +222,10 @@ fn rename_tables(catalog: &Catalog, rules: &Shaping, tables: &mut [Table]) -> Re
             })?;
             let renamed_before = renamed.len();
             for (source, table) in catalog.tables.iter().zip(&mut *tables) {
-                if !pattern.matches(&[&*source.schema, &source.name][..parts]) {
+                let was_named = |(schema, name): &(String, String)| parts == 2 && pattern.matches(&[schema, name]);
+                if !(pattern.matches(&[&*source.schema, &source.name][..parts])
+                    || history.names(source.id).any(was_named))
+                {
                     continue;
                 }
                 if !renamed.insert(source.id) {
@@ -217,7 +237,9 @@ fn rename_tables(catalog: &Catalog, rules: &Shaping, tables: &mut [Table]) -> Re
                     _ => table.name = new.concat(),
                 }
             }
-            if renamed.len() == renamed_before {
+            let is_remembered =
+                || history.former_tables().iter().any(|(schema, name)| pattern.matches(&[&**schema, name][..parts]));
+            if renamed.len() == renamed_before && !is_remembered() {
                 return Err(bad_rule(key, text, "matches nothing that is replicated")
                     .with_advice("Names are matched with their case."));
             }

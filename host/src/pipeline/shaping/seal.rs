@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 use sqlflow_control::spec::Shaping;
 use sqlflow_control::status::Fault;
 
+use super::{History, Shaped, shape};
 use crate::pipeline::SourceDatabase;
 use crate::pipeline::database::read_secret;
+use crate::sandbox::model::Catalog;
 
 /// The seal would let a shorter one be guessed.
 const MIN_SECRET_BYTES: usize = 16;
@@ -18,6 +20,8 @@ pub struct Seal {
     rules: Option<String>,
     key_digest: Option<String>,
     pub copies_once: bool,
+    #[serde(default)]
+    pub history: History,
 }
 
 impl Seal {
@@ -25,7 +29,7 @@ impl Seal {
     pub fn keyless(source: &SourceDatabase) -> Seal {
         let rules = Some(source.spec.shaping()).filter(|rules| *rules != Shaping::default());
         let rules = rules.map(|rules| serde_json::to_string(&rules).expect("plain data"));
-        Seal { rules, key_digest: None, copies_once: source.spec.copies_once() }
+        Seal { rules, key_digest: None, copies_once: source.spec.copies_once(), history: History::default() }
     }
 
     pub fn of(source: &SourceDatabase) -> Result<Seal, Fault> {
@@ -34,17 +38,40 @@ impl Seal {
         Ok(Seal { key_digest, ..Seal::keyless(source) })
     }
 
+    pub fn with(self, history: History) -> Seal {
+        Seal { history, ..self }
+    }
+
     pub fn rules(&self) -> Result<Shaping, Fault> {
         let rules = self.rules.as_deref().map(serde_json::from_str).transpose();
         rules.map(Option::unwrap_or_default).map_err(|_| crate::pipeline::out_of_step())
     }
 
-    pub fn require_same_as(&self, loaded: &Seal) -> Result<(), Fault> {
+    pub fn shape(&self, catalog: &Catalog) -> Result<Shaped, Fault> {
+        shape(catalog, &self.rules()?, &self.history)
+    }
+
+    /// The seal that is to follow `loaded`, if rules are spelt anew, or let go of columns that were held back.
+    pub fn succeeding(source: &SourceDatabase, loaded: &Seal, catalog: &Catalog) -> Result<Option<Seal>, Fault> {
+        let mut next = Seal::of(source)?.with(loaded.history.clone());
+        next.require_same_as(loaded, catalog)?;
+        next.history.release(catalog, &source.spec)?;
+        if next == *loaded {
+            return Ok(None);
+        }
+        next.history.revisions += 1;
+        Ok(Some(next))
+    }
+
+    /// Other rules will do if they give the same rows.
+    pub fn require_same_as(&self, loaded: &Seal, catalog: &Catalog) -> Result<(), Fault> {
         let (what, cure) = if self.copies_once != loaded.copies_once {
             ("`capture` has changed to or from \"none\"", "Change it back")
-        } else if self.rules != loaded.rules {
+        } else if self.rules != loaded.rules
+            && shape(catalog, &self.rules()?, &loaded.history).ok() != Some(loaded.shape(catalog)?)
+        {
             ("masks, dropped columns or new names have changed", "Change them back")
-        } else if self.key_digest.is_some() && self.key_digest != loaded.key_digest {
+        } else if self.key_digest.as_ref().zip(loaded.key_digest.as_ref()).is_some_and(|(own, loaded)| own != loaded) {
             ("the secret of hashed columns has changed", "Restore it in the secrets folder")
         } else {
             return Ok(());

@@ -60,7 +60,7 @@ impl Rig {
         let mut target = self.target.open().await?;
         let mapping = self.target.mapping(&mut target, &self.catalog, &Seal::default()).await?;
         target.join(self.epoch, &mapping.catalog).await?;
-        Ok(Writer { target, mapping })
+        Ok(Writer::new(target, mapping))
     }
 
     /// Starts as a pipeline does after a crash, and gives the checkpoint.

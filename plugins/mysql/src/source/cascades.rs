@@ -41,6 +41,7 @@ impl<'a, 'c> Cascades<'a, 'c> {
             Some(Pending { key, action, matches, replacements, touched: HashSet::default() })
         };
         let keys = scope.cascades.iter().filter(|key| has_any && key.parent == parent.id);
+        let keys = keys.filter(|key| scope.tables.get(&key.child).is_some_and(|child| !scope.is_void(child)));
         Self { parent, is_update: operation == Operation::Update, pending: keys.filter_map(pending).collect() }
     }
 

@@ -8,7 +8,9 @@ use sqlflow_sdk::{Batcher, Changes, Fault, Result, Table, TableId};
 use super::binlog::{Cell, Event, Kind, Layout, RELOAD_ADVICE, RowsEvent, TableMap};
 use super::cascades::Cascades;
 use super::mark::Mark;
-use super::scope::{Scope, Watched, schema_changed};
+use super::revision::Cause;
+use super::scope::{Scope, Watched};
+use super::statement::Effect;
 use super::{statement, values};
 use crate::form::Form;
 
@@ -28,11 +30,12 @@ impl Decoder {
         self.has_begun_rows = false;
     }
 
-    pub fn take(&mut self, scope: &Scope, event: &Event, batcher: &mut Batcher<Mark>) -> Result<()> {
+    /// Gives what calls for a revision, if the event does.
+    pub fn take(&mut self, scope: &Scope, event: &Event, batcher: &mut Batcher<Mark>) -> Result<Option<Cause>> {
         match event.kind {
             Kind::TableMap => self.map(scope, &event.body),
             Kind::Rows(kind) => {
-                let Some(id) = self.mapped.get(&RowsEvent::table_id(&event.body)?) else { return Ok(()) };
+                let Some(id) = self.mapped.get(&RowsEvent::table_id(&event.body)?) else { return Ok(None) };
                 let watched = &scope.tables[id];
                 if kind.has_partial_json {
                     let message = format!("table {}: the log has only the changed parts of a JSON value", watched.name);
@@ -41,25 +44,27 @@ impl Decoder {
                 }
                 self.has_begun_rows = true;
                 let rows = RowsEvent::parse(&event.body, kind)?;
-                add_rows(scope, watched, &self.layouts[id].1, &rows, kind.operation, batcher)
+                add_rows(scope, watched, &self.layouts[id].1, &rows, kind.operation, batcher).map(|()| None)
             }
             _ => match event.query()?.map(|query| statement::effect(scope, &query)).transpose()?.flatten() {
-                Some(emptied) => batcher.interject(Changes::Truncate(vec![emptied])),
-                None => Ok(()),
+                Some(Effect::Empties(table)) => batcher.interject(Changes::Truncate(vec![table])).map(|()| None),
+                Some(Effect::Defines(changes)) => Ok(Some(Cause::Statement(changes))),
+                None => Ok(None),
             },
         }
     }
 
-    fn map(&mut self, scope: &Scope, body: &Bytes) -> Result<()> {
+    fn map(&mut self, scope: &Scope, body: &Bytes) -> Result<Option<Cause>> {
         let map = TableMap::parse(body)?;
-        let Some(watched) = scope.find(&map.database, &map.table) else { return Ok(()) };
+        let Some(watched) = scope.find(&map.database, &map.table).filter(|it| !scope.is_void(it)) else {
+            return Ok(None);
+        };
         if self.layouts.get(&watched.id).is_none_or(|(known, _)| known != body) {
-            let changed = || schema_changed(format!("table {} has other columns in the log", watched.name));
-            let layout = map.layout(&watched.native)?.ok_or_else(changed)?;
+            let Some(layout) = map.layout(&watched.native)? else { return Ok(Some(Cause::Misread(watched.id))) };
             self.layouts.insert(watched.id, (Bytes::copy_from_slice(body), layout));
         }
         self.mapped.insert(map.id, watched.id);
-        Ok(())
+        Ok(None)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use sqlflow_sdk::names::table_ids;
-use sqlflow_sdk::{Catalog, Domain, Fault, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
+use sqlflow_sdk::{Catalog, Domain, FaultClass, ForeignKey, Index, Result, Table, TableId, TablePatterns};
 
 use super::definition::{Definition, Reference};
 use super::spellings;
@@ -27,6 +27,7 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, is_streame
     let mut native = NativeCatalog {
         is_mariadb: connection.server.is_mariadb,
         database_instance: native::database_instance(connection)?,
+        patterns: patterns.spelling(),
         ..NativeCatalog::default()
     };
     for [name, kind, rows] in connection.table::<3>(TABLES)?.into_iter().filter(|[name, ..]| name != STORE) {
@@ -43,14 +44,6 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, is_streame
         .require_all_match(&estimates.keys().chain(excluded).map(|name| (&*database, &**name)).collect::<Vec<_>>())?;
     let ids = table_ids(estimates.keys());
     estimates.retain(|name, _| patterns.matches(&database, name));
-    if estimates.is_empty() && native.problems.is_empty() {
-        return Err(Fault::needs_operator(
-            "no-such-table",
-            format!("the database {database} has no table to replicate"),
-        )
-        .advise("Check the database in the source's URL, and that the user has SELECT on its tables."));
-    }
-
     let columns = columns::read(connection, None)?;
     let (definitions, cascading) = Default::default();
     let mut survey = Survey { connection, columns, ids, definitions, cascading, native, left_out, is_streamed };

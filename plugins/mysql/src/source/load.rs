@@ -1,15 +1,17 @@
 //! Reads the rows of a chunk.
 
 use sqlflow_sdk::batch::{BATCH_BYTES, RowsBuilder};
-use sqlflow_sdk::{CaptureMode, Order, Result, Rows, Sample, Snapshot, Socket, Table};
+use sqlflow_sdk::{CaptureMode, Fault, Order, Result, Rows, Sample, Snapshot, Socket, Table};
 
 use super::binlog::listing;
 use super::snapshot::SAVEPOINT;
 use super::{split, values};
+use crate::columns::{self, CatalogColumn};
 use crate::form::Form;
+use crate::labels;
 use crate::native::{self, NativeTable};
 use crate::sql::{identifier, list};
-use crate::wire::{BinaryRows, Connection};
+use crate::wire::{BinaryRows, Connection, error_number};
 
 pub struct ChunkReader {
     /// One of the snapshot's. A table that has no snapshots is read on the instance's own connection, under a lock.
@@ -34,7 +36,10 @@ impl ChunkReader {
                 own.run(&format!("LOCK TABLES {} READ", identifier(&table.name)))?;
                 (None, listing::head(own)?.order())
             };
-        let query = Query::start(borrowed.as_mut().unwrap_or(own), table, &format!("WHERE {condition}"))?;
+        let connection = borrowed.as_mut().unwrap_or(own);
+        lock_unchanged(connection, &table).map_err(|fault| explain(fault, &table))?;
+        let query =
+            Query::start(connection, table.clone(), &format!("WHERE {condition}")).map_err(|it| explain(it, &table))?;
         Ok((Self { borrowed, query: Some(query) }, order))
     }
 
@@ -52,6 +57,30 @@ impl ChunkReader {
             }
         }
         Ok(rows)
+    }
+}
+
+/// A snapshot has the old rows, but the present definition.
+fn lock_unchanged(connection: &mut Connection, table: &Table) -> Result<()> {
+    connection.run(&format!("SELECT 1 FROM {} LIMIT 0", identifier(&table.name)))?;
+    let now = columns::read(connection, Some(&table.name))?.remove(&table.name).unwrap_or_default();
+    let is_same = |(_, old): (usize, &CatalogColumn)| {
+        now.iter().any(|new| new.name == old.name && (new.form == old.form || labels::may_be_garbled(new)))
+    };
+    let is_unchanged = native::decode::<NativeTable>(&table.native)?.carried().all(is_same);
+    if is_unchanged { Ok(()) } else { Err(Fault::changed_during_load(table)) }
+}
+
+/// No such table, no such column, or a table that is newer than the snapshot.
+pub fn is_of_change(fault: &Fault) -> bool {
+    matches!(error_number(fault), Some(1146 | 1054 | 1412))
+}
+
+pub fn explain(fault: Fault, table: &Table) -> Fault {
+    match error_number(&fault) {
+        Some(1412) => Fault { code: "table-rewritten".into(), ..fault },
+        _ if is_of_change(&fault) => Fault::changed_during_load(table),
+        _ => fault,
     }
 }
 

@@ -9,6 +9,7 @@ use super::binlog::{Gtids, Kind, Log, Place, RELOAD_ADVICE, listing, purged};
 use crate::native;
 use crate::wire::Connection;
 
+#[derive(Clone)]
 pub struct Mark {
     pub source: String,
     pub place: Place,
@@ -34,13 +35,10 @@ pub fn identity(connection: &mut Connection) -> Result<String> {
 }
 
 impl Mark {
-    /// Refuses another server's position.
-    pub fn of(connection: &mut Connection, position: &Position) -> Result<Self> {
-        let source = identity(connection)?;
-        if source != position.source {
-            return Err(different_server(format!("this is {source}, and the target follows {}", position.source)));
-        }
-        let (file_stamp, gtids) = native::decode(&String::from_utf8_lossy(&position.resume))?;
+    pub fn of(position: &Position) -> Result<Self> {
+        let source = position.source.clone();
+        let (file_stamp, gtids) = native::decode(&String::from_utf8_lossy(&position.resume))
+            .map_err(|_| different_server(format!("the target follows {source}")))?;
         let place = Place { file: position.order.major as u32, offset: position.order.minor };
         Ok(Self { source, place, file_stamp, gtids })
     }
@@ -82,7 +80,7 @@ impl Mark {
     }
 }
 
-fn different_server(why: String) -> Fault {
+pub fn different_server(why: String) -> Fault {
     Fault::needs_operator("different-server", format!("the source is not the one that was replicated: {why}"))
         .advise(format!("Correct the URL if it is wrong. {RELOAD_ADVICE}"))
 }

@@ -1,13 +1,16 @@
 //! The source role. It makes nothing on the server, so there is nothing to release or to tear down.
 
+mod alteration;
 mod binlog;
 mod cascades;
 mod decoder;
 mod definition;
 mod discover;
+mod failover;
 mod load;
 mod mark;
 mod readiness;
+mod revision;
 mod scope;
 mod snapshot;
 mod spellings;
@@ -20,12 +23,15 @@ use std::time::Duration;
 
 use sqlflow_sdk::*;
 
-use crate::native::{self, NativeTable};
+use crate::native::{self, NativeCatalog, NativeTable};
 use crate::sql::literal;
 use crate::wire::{Connection, Settings};
+#[cfg(feature = "fuzz")]
+pub use binlog::fuzz;
 use binlog::{Log, Place, listing};
 use load::ChunkReader;
 use mark::Mark;
+use revision::Cause;
 use scope::Scope;
 use stream::Stream;
 
@@ -65,8 +71,13 @@ impl MysqlSource {
         Ok(snapshot)
     }
 
+    /// After a failover, the mark is where this server's log goes on from `start`.
     fn resumed(&mut self, start: &Position) -> Result<(Log, Mark)> {
-        let mark = Mark::of(&mut self.connection, start)?;
+        let mut mark = Mark::of(start)?;
+        if mark.source != mark::identity(&mut self.connection)? {
+            mark =
+                failover::relocate(&mut self.connection, |server| Log::open(server, &self.settings, self.mode), &mark)?;
+        }
         let mut log = self.log()?;
         mark.resume(&mut self.connection, &mut log).map(|()| (log, mark))
     }
@@ -74,7 +85,16 @@ impl MysqlSource {
 
 impl Source for MysqlSource {
     fn discover(&mut self) -> Result<Catalog> {
-        discover::catalog(&mut self.connection, &self.patterns, self.mode != CaptureMode::None)
+        let catalog = discover::catalog(&mut self.connection, &self.patterns, self.mode != CaptureMode::None)?;
+        if catalog.tables.is_empty() && native::decode::<NativeCatalog>(&catalog.native)?.problems.is_empty() {
+            let database: String = self.connection.value("SELECT database()")?;
+            return Err(Fault::needs_operator(
+                "no-such-table",
+                format!("the database {database} has no table to replicate"),
+            )
+            .advise("Check the database in the source's URL, and that the user has SELECT on its tables."));
+        }
+        Ok(catalog)
     }
 
     fn log_folder(&mut self) -> Result<String> {
@@ -134,7 +154,7 @@ impl Source for MysqlSource {
     }
 
     fn split(&mut self, table: Table) -> Result<Vec<String>> {
-        split::conditions(&mut self.connection, &table)
+        split::conditions(&mut self.connection, &table).map_err(|fault| load::explain(fault, &table))
     }
 
     fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<Order> {
@@ -150,12 +170,21 @@ impl Source for MysqlSource {
     fn open_stream(&mut self, catalog: Catalog, start: Position, _: bool) -> Result<()> {
         let (log, mark) = self.resumed(&start)?;
         let scope = Scope::new(&mut self.connection, catalog, self.patterns.clone())?;
-        self.stream = Some(Stream::new(log, mark, scope));
+        let cause = match scope.has_same_patterns() {
+            _ if mark.source != start.source => Some(Cause::Failover),
+            false => Some(Cause::Patterns),
+            true => None,
+        };
+        self.stream = Some(Stream::new(log, mark, scope, cause));
         Ok(())
     }
 
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {
         self.stream.as_mut().expect("the host opens the stream first").next(&mut self.connection, wait)
+    }
+
+    fn next_revision(&mut self) -> Result<Option<Revision>> {
+        self.stream.as_ref().expect("the host opens the stream first").revision(&mut self.connection)
     }
 
     fn measure_log(&mut self, applied: Order) -> Result<Option<LogUsage>> {
@@ -165,7 +194,8 @@ impl Source for MysqlSource {
         };
         let behind_bytes = files.into_iter().filter(|(file, _)| u64::from(*file) >= applied.major).map(after).sum();
         let has_backlog = self.stream.as_ref().is_some_and(Stream::has_backlog);
-        Ok(Some(LogUsage { held_bytes: 0, behind_bytes, has_backlog }))
+        let limit_seconds = Some(self.connection.value("SELECT @@binlog_expire_logs_seconds")?).filter(|it| *it > 0);
+        Ok(Some(LogUsage { held_bytes: 0, behind_bytes, has_backlog, limit_bytes: None, limit_seconds }))
     }
 
     fn release(&mut self, _: Position) -> Result<()> {

@@ -3,17 +3,23 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use sqlflow_sdk::{Catalog, Fault, Result, Table, TableId, TablePatterns};
+use serde::{Deserialize, Serialize};
+use sqlflow_sdk::{Catalog, Result, Table, TableId, TablePatterns};
 
+use super::binlog::Place;
 use crate::form::Form;
 use crate::native::{self, CascadingKey, NativeCatalog, NativeTable, STORE};
 use crate::wire::Connection;
 
 pub struct Scope {
-    database: String,
+    pub database: String,
     /// As under `lower_case_table_names`.
     ignores_case: bool,
-    patterns: TablePatterns,
+    pub patterns: TablePatterns,
+    pub catalog: Catalog,
+    /// Where the transaction that is being read ends.
+    pub now: Place,
+    spelling: String,
     by_name: HashMap<String, TableId>,
     pub tables: HashMap<TableId, Watched>,
     pub cascades: Vec<CascadingKey>,
@@ -27,28 +33,67 @@ pub struct Watched {
     pub table: Option<Table>,
     /// For each column that rows carry, its place in the log and its form.
     pub carried: Vec<(usize, Form)>,
+    pub past: Option<Past>,
+}
+
+/// A table's stamp, while the stream is behind the moment at which its definition was read.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Past {
+    /// The file and the offset.
+    pub until: (u32, u64),
+    /// Until then the log's word on the table is passed over, since it is loaded from a later snapshot.
+    pub is_void: bool,
+}
+
+impl Past {
+    pub fn covers(&self, place: Place) -> bool {
+        (place.file, place.offset) <= self.until
+    }
 }
 
 impl Scope {
     pub fn new(connection: &mut Connection, catalog: Catalog, patterns: TablePatterns) -> Result<Self> {
         let [database, lower_case] = connection.row("SELECT database(), @@lower_case_table_names")?;
-        let NativeCatalog { cascades, outside_parents, .. } = native::decode(&catalog.native)?;
-        let (by_name, tables) = Default::default();
-        let mut scope = Self { database, ignores_case: lower_case != "0", patterns, by_name, tables, cascades };
-        outside_parents.into_iter().for_each(|(id, name, native)| scope.watch(id, name, native, None));
-        for table in catalog.tables {
-            scope.watch(table.id, table.name.clone(), native::decode(&table.native)?, Some(table));
+        let NativeCatalog { cascades, outside_parents, patterns: spelling, .. } = native::decode(&catalog.native)?;
+        let ((now, by_name, tables), ignores_case, own) =
+            (Default::default(), lower_case != "0", catalog.tables.clone());
+        let mut scope = Self { database, ignores_case, patterns, catalog, now, spelling, by_name, tables, cascades };
+        outside_parents.into_iter().try_for_each(|(id, name, native)| scope.watch(id, name, native, None))?;
+        for table in own {
+            scope.watch(table.id, table.name.clone(), native::decode(&table.native)?, Some(table))?;
         }
         Ok(scope)
     }
 
-    fn watch(&mut self, id: TableId, name: String, native: NativeTable, table: Option<Table>) {
+    fn watch(&mut self, id: TableId, name: String, native: NativeTable, table: Option<Table>) -> Result<()> {
         let carried = native.carried().map(|(at, column)| (at, column.form.clone().unwrap_or(Form::Bytes))).collect();
+        let past = table.as_ref().filter(|it| !it.stamp.is_empty()).map(|it| native::decode(&it.stamp)).transpose()?;
         self.by_name.insert(self.folded(&name).into_owned(), id);
-        self.tables.insert(id, Watched { id, name, native, table, carried });
+        self.tables.insert(id, Watched { id, name, native, table, carried, past });
+        Ok(())
     }
 
-    fn folded<'a>(&self, name: &'a str) -> Cow<'a, str> {
+    pub fn has_same_patterns(&self) -> bool {
+        self.spelling == self.patterns.spelling()
+    }
+
+    /// Whether the log's word on it is passed over. So it is with a parent that only such tables cascade from.
+    pub fn is_void(&self, watched: &Watched) -> bool {
+        if watched.table.is_some() {
+            return watched.past.is_some_and(|past| past.is_void && past.covers(self.now));
+        }
+        let children = self.cascades.iter().filter(|key| key.parent == watched.id);
+        children.filter_map(|key| self.tables.get(&key.child)).all(|child| child.table.is_some() && self.is_void(child))
+    }
+
+    /// Clears the stamps that the stream has passed, so that targets can share a reader again.
+    pub fn take_passed(&mut self, place: Place) -> Vec<(TableId, String)> {
+        let passed = self.catalog.tables.iter_mut().filter(|table| !table.stamp.is_empty());
+        let passed = passed.filter(|table| self.tables[&table.id].past.is_some_and(|past| !past.covers(place)));
+        passed.map(|table| (table.id, std::mem::take(&mut table.stamp))).map(|(id, _)| (id, String::new())).collect()
+    }
+
+    pub fn folded<'a>(&self, name: &'a str) -> Cow<'a, str> {
         if self.ignores_case { name.to_lowercase().into() } else { name.into() }
     }
 
@@ -69,11 +114,4 @@ impl Scope {
     pub fn has_foreign_names(&self) -> bool {
         !(self.database.is_ascii() && self.by_name.keys().all(|name| name.is_ascii()))
     }
-}
-
-pub fn schema_changed(what: impl std::fmt::Display) -> Fault {
-    let fault = Fault::schema_changed(what);
-    let advice =
-        format!("{} A new table can instead be put in `exclude_tables`.", fault.advice.as_deref().unwrap_or_default());
-    fault.advise(advice)
 }

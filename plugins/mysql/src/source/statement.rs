@@ -1,9 +1,11 @@
-//! What a statement in the log means for the watched tables. Whatever is not known to be harmless stops the stream.
+//! What a statement in the log means for the watched tables. A change that is neither harmless nor understood has its
+//! table loaded again.
 
 use sqlflow_sdk::{Fault, Result, TableId};
 
+use super::alteration::{self, ColumnChange};
 use super::binlog::{Query, RELOAD_ADVICE};
-use super::scope::{Scope, Watched, schema_changed};
+use super::scope::{Scope, Watched};
 use crate::tokens::{Kind, Lexer, Token, after, following, items, skip};
 
 /// They change no rows, unless they are about a table.
@@ -30,14 +32,13 @@ const HARMLESS_VERBS: [&str; 20] = [
     "START",
 ];
 /// How the parts of an `ALTER TABLE` begin that leave the rows and their types alone.
-const HARMLESS_PARTS: [&str; 23] = [
+const HARMLESS_PARTS: [&str; 22] = [
     "ADD INDEX",
     "ADD KEY",
     "ADD UNIQUE",
     "ADD FULLTEXT",
     "ADD SPATIAL",
     "ADD CHECK",
-    "ADD PARTITION",
     "ALTER",
     "DROP CHECK",
     "DISABLE KEYS",
@@ -49,7 +50,7 @@ const HARMLESS_PARTS: [&str; 23] = [
     "CHECK PARTITION",
     "OPTIMIZE PARTITION",
     "REBUILD PARTITION",
-    "REORGANIZE PARTITION",
+    "DROP PARTITION",
     "COALESCE PARTITION",
     "REMOVE PARTITIONING",
     "PARTITION BY",
@@ -68,14 +69,29 @@ const HARMLESS_OPTIONS: [&str; 10] = [
     "COLLATE",
 ];
 
-/// Returns the table that it empties, if any.
-pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<TableId>> {
+pub enum Effect {
+    Empties(TableId),
+    Defines(Vec<Change>),
+}
+
+/// A name is that of a table in the pipeline's database, and None that of one in another.
+pub enum Change {
+    Create(String),
+    Drop(TableId),
+    Rename(Option<String>, Option<String>),
+    /// With none, it only has new partitions.
+    Columns(TableId, Vec<ColumnChange>),
+    /// With the statement.
+    Rewrite(TableId, String),
+}
+
+pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<Effect>> {
     let words: Vec<_> = Lexer::new(&query.sql, query.has_backslash_escapes).collect();
     let statement = Statement { scope, query };
     let words = after(&words, "SET STATEMENT").and_then(|settings| following(settings, "FOR")).unwrap_or(&words);
     if let Some(rest) = after(words, "TRUNCATE") {
         let watched = statement.watched(skip(rest, &["TABLE"]))?;
-        return Ok(watched.filter(|watched| watched.table.is_some()).map(|watched| watched.id));
+        return Ok(watched.filter(|watched| watched.table.is_some()).map(|watched| Effect::Empties(watched.id)));
     }
     // Its TRUNCATE would look just like the real table's. Only a session that does not log rows logs this.
     let temporary = after(words, "CREATE").and_then(|rest| after(skip(rest, &["OR REPLACE"]), "TEMPORARY TABLE"));
@@ -83,8 +99,9 @@ pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<TableId>> {
     {
         return Err(statement_logged(format!("the log has a temporary table that is named like {}", hidden.name)));
     }
-    if statement.changes_schema(words)? {
-        return Err(schema_changed(statement.shown()));
+    let changes = statement.changes(words)?;
+    if !changes.is_empty() {
+        return Ok(Some(Effect::Defines(changes)));
     }
     let is_harmless = words.first().is_none_or(|verb| HARMLESS_VERBS.iter().any(|harmless| verb.is(harmless)));
     // A trigger, a view or a function could carry any write in this database to a replicated table.
@@ -141,71 +158,116 @@ impl<'s> Statement<'s> {
         };
         let is_garbled = [name.database, name.table].iter().any(|part| part.contains(char::REPLACEMENT_CHARACTER));
         if is_garbled && self.scope.has_foreign_names() {
-            return Err(schema_changed(format!("a statement that is not in UTF-8: {}", self.shown())));
+            return Err(Fault::schema_changed(format!("a statement that is not in UTF-8: {}", self.shown())));
         }
         Ok(name)
     }
 
     fn watched(&self, words: &[Token<'_>]) -> Result<Option<&'s Watched>> {
-        self.name(words).map(|name| self.scope.find(name.database, name.table))
+        self.name(words).map(|name| self.scope.find(name.database, name.table).filter(|it| !self.scope.is_void(it)))
     }
 
-    fn matters(&self, words: &[Token<'_>]) -> Result<bool> {
+    fn own_name(&self, words: &[Token<'_>]) -> Result<Option<String>> {
+        self.name(words).map(|name| self.scope.is_database(name.database).then(|| self.scope.folded(name.table).into()))
+    }
+
+    /// Whether a table that gets this name is to be loaded.
+    fn is_wanted(&self, words: &[Token<'_>]) -> Result<bool> {
         let TableName { database, table, .. } = self.name(words)?;
-        Ok(self.scope.find(database, table).is_some() || self.scope.selects(database, table))
+        Ok(self.scope.find(database, table).map_or(self.scope.selects(database, table), |it| !self.scope.is_void(it)))
     }
 
-    fn changes_schema(&self, words: &[Token<'_>]) -> Result<bool> {
-        let Some((verb, rest)) = words.split_first() else { return Ok(false) };
+    fn rewrite(&self, table: &Watched) -> Change {
+        Change::Rewrite(table.id, format!("of `{}`", self.shown().split_whitespace().collect::<Vec<_>>().join(" ")))
+    }
+
+    fn renaming(&self, old: &[Token<'_>], new: &[Token<'_>]) -> Result<Change> {
+        Ok(Change::Rename(self.own_name(old)?, self.own_name(new)?))
+    }
+
+    fn changes(&self, words: &[Token<'_>]) -> Result<Vec<Change>> {
+        let Some((verb, rest)) = words.split_first() else { return Ok(Vec::new()) };
         let object = skip(rest, &["OR REPLACE", "ONLINE", "IGNORE"]);
         let named = |kinds: [&str; 2]| {
             kinds.iter().find_map(|kind| after(object, kind)).map(|names| skip(names, &["IF NOT EXISTS", "IF EXISTS"]))
         };
         if let Some([database, ..]) = named(["DATABASE", "SCHEMA"]) {
-            return Ok(
-                (verb.is("DROP") || after(rest, "OR REPLACE").is_some()) && self.scope.is_database(&database.text)
-            );
+            let is_dropped =
+                (verb.is("DROP") || after(rest, "OR REPLACE").is_some()) && self.scope.is_database(&database.text);
+            return if is_dropped { Err(Fault::schema_changed(self.shown())) } else { Ok(Vec::new()) };
         }
         if let Some(index) = named(["INDEX", "INDEX"]).filter(|_| verb.is("DROP")) {
             let table = self.watched(following(index, "ON").unwrap_or_default())?;
-            return Ok(table.is_some_and(|table| self.is_needed(table, index)));
+            return Ok(Vec::from_iter(table.filter(|table| self.is_needed(table, index)).map(|it| self.rewrite(it))));
         }
-        let Some(names) = named(["TABLE", "TABLES"]) else { return Ok(false) };
+        let (Some(names), mut changes) = (named(["TABLE", "TABLES"]), Vec::new()) else { return Ok(Vec::new()) };
         if verb.is("CREATE") {
-            let is_there = after(object, "TABLE IF NOT EXISTS").is_some() && self.watched(names)?.is_some();
-            Ok(!is_there && self.matters(names)?)
+            let present = self.watched(names)?;
+            if self.is_wanted(names)? && !(present.is_some() && after(object, "TABLE IF NOT EXISTS").is_some()) {
+                changes.extend(present.map(|table| Change::Drop(table.id)));
+                changes.extend(self.own_name(names)?.map(Change::Create));
+            }
         } else if verb.is("DROP") {
-            items(names).try_fold(false, |any, name| Ok(any || self.watched(name)?.is_some()))
+            for name in items(names) {
+                changes.extend(self.watched(name)?.map(|table| Change::Drop(table.id)));
+            }
         } else if verb.is("RENAME") {
-            let matters = |pair| {
-                Ok::<_, Fault>(
-                    self.watched(pair)?.is_some() || self.matters(following(pair, "TO").unwrap_or_default())?,
-                )
-            };
-            items(names).try_fold(false, |any, pair| Ok(any || matters(pair)?))
+            let mut matters = false;
+            for old in items(names) {
+                let new = following(old, "TO").unwrap_or_default();
+                matters |= self.watched(old)?.is_some() || self.is_wanted(new)?;
+                changes.push(self.renaming(old, new)?);
+            }
+            changes.retain(|_| matters);
         } else if verb.is("ALTER") {
-            self.alters(names, rest.iter().take(2).any(|word| word.is("IGNORE")))
-        } else {
-            Ok(false)
+            return self.alters(names, rest.iter().take(2).any(|word| word.is("IGNORE")));
         }
+        Ok(changes)
     }
 
     /// `ALTER IGNORE` deletes the rows that a new unique index would refuse.
-    fn alters(&self, words: &[Token<'_>], may_delete: bool) -> Result<bool> {
+    fn alters(&self, words: &[Token<'_>], may_delete: bool) -> Result<Vec<Change>> {
         let parts = match skip(self.name(words)?.rest, &["NOWAIT"]) {
             [wait, _, parts @ ..] if wait.is("WAIT") => parts,
             parts => parts,
         };
-        if let Some(table) = self.watched(words)? {
-            return Ok(may_delete || !items(parts).all(|part| self.is_harmless(table, part)));
-        }
-        // Another table may take a selected name, or trade rows with a partition.
-        items(parts).try_fold(false, |any, part| {
+        let (table, mut others, mut columns) =
+            (self.watched(words)?, Vec::new(), Some(Vec::new()).filter(|_| !may_delete));
+        let mut has_new_partitions = false;
+        for part in items(parts) {
             let renamed = after(part, "RENAME")
                 .filter(|new| ["COLUMN", "INDEX", "KEY"].iter().all(|it| after(new, it).is_none()));
-            let other = renamed.map(|new| skip(new, &["TO", "AS", "="])).or(following(part, "TABLE"));
-            Ok(any || other.map_or(Ok(false), |name| self.matters(name))?)
-        })
+            if let Some(new) = renamed.map(|new| skip(new, &["TO", "AS", "="])) {
+                if table.is_some() || self.is_wanted(new)? {
+                    others.push(self.renaming(words, new)?);
+                }
+                continue;
+            }
+            // A table may trade rows with a partition, become one, or be made of one.
+            if let Some(other) = following(part, "TABLE").filter(|_| part.iter().any(|word| word.is("PARTITION"))) {
+                match self.watched(other)? {
+                    Some(other) => others.push(self.rewrite(other)),
+                    None if self.is_wanted(other)? => others.extend(self.own_name(other)?.map(Change::Create)),
+                    None => {}
+                }
+            }
+            let is_partitioning = ["ADD PARTITION", "REORGANIZE PARTITION"].iter().any(|it| after(part, it).is_some());
+            has_new_partitions |= is_partitioning;
+            // Their lists of partitions have commas of their own.
+            if is_partitioning || after(part, "DROP PARTITION").is_some() {
+                break;
+            }
+            if table.is_some_and(|table| !self.is_harmless(table, part)) {
+                let parsed = alteration::parse(&self.query.sql, part);
+                columns = columns.zip(parsed).map(|(earlier, more)| earlier.into_iter().chain(more).collect());
+            }
+        }
+        let own = table.and_then(|table| match columns {
+            Some(columns) if columns.is_empty() && !has_new_partitions => None,
+            Some(columns) => Some(Change::Columns(table.id, columns)),
+            None => Some(self.rewrite(table)),
+        });
+        Ok(own.into_iter().chain(others).collect())
     }
 
     fn is_harmless(&self, table: &Watched, part: &[Token<'_>]) -> bool {

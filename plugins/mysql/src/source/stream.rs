@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use sqlflow_sdk::{Batcher, ChangeBatch, Fault, Result};
+use sqlflow_sdk::{Batcher, Boundary, ChangeBatch, Changes, Fault, Position, Result, Revision};
 
 use super::binlog::{Event, Gtids, Kind, LOG_PURGED, Log, Step, Transactions, purged};
 use super::decoder::Decoder;
 use super::mark::Mark;
+use super::revision::{self, Cause};
 use super::scope::Scope;
 use crate::wire::Connection;
 
@@ -20,12 +21,27 @@ pub struct Stream {
     batcher: Batcher<Mark>,
     /// It waits until the transactions before it have been handed over.
     fault: Option<Fault>,
+    /// The last boundary that was handed over.
+    handed: Position,
+    /// A statement that is to be followed once its transaction has been read.
+    statement: Option<Cause>,
+    /// Why the stream has ended, and where the next begins.
+    end: Option<(Cause, Position)>,
 }
 
 impl Stream {
-    pub fn new(log: Log, start: Mark, scope: Scope) -> Self {
-        let (transactions, batcher) = (Transactions::new(log), Batcher::new(start));
-        Self { transactions, scope, decoder: Decoder::default(), batcher, fault: None }
+    /// With a `cause`, it only gives that revision.
+    pub fn new(log: Log, start: Mark, scope: Scope, cause: Option<Cause>) -> Self {
+        let (handed, (decoder, fault, statement)) = (start.position(), Default::default());
+        let (transactions, batcher, end) =
+            (Transactions::new(log), Batcher::new(start), cause.zip(Some(handed.clone())));
+        Self { transactions, scope, decoder, batcher, fault, handed, statement, end }
+    }
+
+    pub fn revision(&self, connection: &mut Connection) -> Result<Option<Revision>> {
+        let revise =
+            |(cause, position): &(_, Position)| revision::revise(connection, &self.scope, cause, position.clone());
+        self.end.as_ref().map(revise).transpose()
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -33,7 +49,7 @@ impl Stream {
     }
 
     pub fn next(&mut self, connection: &mut Connection, wait: Duration) -> Result<Option<ChangeBatch>> {
-        if self.fault.is_none() && !self.batcher.has_ready() {
+        if self.fault.is_none() && self.end.is_none() && !self.batcher.has_ready() {
             match self.read(connection, Instant::now() + wait) {
                 Err(fault) if self.decoder.has_begun_rows => return Err(fault),
                 Err(fault) => {
@@ -44,18 +60,24 @@ impl Stream {
             }
             if !self.batcher.in_transaction() {
                 self.batcher.seal()?;
+                let stamps = self.scope.take_passed(self.batcher.boundary.place);
+                if !stamps.is_empty() {
+                    self.batcher.interject(Changes::Restamp(stamps))?;
+                }
             }
         }
-        match self.batcher.take_ready() {
-            None => self.fault.take().map_or(Ok(None), Err),
-            batch => Ok(batch),
-        }
+        let Some(batch) = self.batcher.take_ready().filter(|_| !matches!(self.end, Some((Cause::Misread(_), _))))
+        else {
+            return self.fault.take().map_or(Ok(None), Err);
+        };
+        batch.end.iter().for_each(|end| self.handed.clone_from(end));
+        Ok(Some(batch))
     }
 
     /// Until a batch is ready, or nothing more comes in time.
     fn read(&mut self, connection: &mut Connection, mut deadline: Instant) -> Result<()> {
         let mut is_lingering = false;
-        while !self.batcher.has_ready() {
+        while !self.batcher.has_ready() && self.end.is_none() {
             if !is_lingering && self.batcher.waiting_since().is_some() {
                 (is_lingering, deadline) = (true, deadline.min(Instant::now() + LINGER));
             }
@@ -76,14 +98,23 @@ impl Stream {
     fn take(&mut self, step: Step) -> Result<()> {
         match step {
             Step::Outside(event) => self.pass(&event),
-            Step::Begin { end, committed_at } => self.batcher.begin(end.order(), committed_at),
+            Step::Begin { end, committed_at } => {
+                self.scope.now = end;
+                self.batcher.begin(end.order(), committed_at)
+            }
+            // The rows of a `CREATE TABLE ... SELECT`, which are loaded.
+            Step::Event(_) if self.statement.is_some() => Ok(()),
             Step::Event(event) => {
-                self.decoder.take(&self.scope, &event, &mut self.batcher)?;
+                match self.decoder.take(&self.scope, &event, &mut self.batcher)? {
+                    Some(cause @ Cause::Misread(_)) => self.end = Some((cause, self.handed.clone())),
+                    statement => self.statement = statement,
+                }
                 // Freed first, since it may hold a large value that sealing copies.
                 drop(event);
                 if self.batcher.is_overfull() { self.batcher.seal() } else { Ok(()) }
             }
             Step::End { end, gtid, file_stamp } => {
+                let before = self.statement.take().map(|cause| (cause, self.batcher.boundary.clone()));
                 let mark = &mut self.batcher.boundary;
                 (mark.place, mark.file_stamp) = (end, file_stamp);
                 mark.gtids = mark.gtids.take().zip(gtid).map(|(mut gtids, gtid)| {
@@ -91,6 +122,10 @@ impl Stream {
                     gtids
                 });
                 self.decoder.end_transaction();
+                // The target must not pass the statement without its revision.
+                if let Some((cause, before)) = before {
+                    self.end = Some((cause, std::mem::replace(mark, before).position()));
+                }
                 self.batcher.commit()
             }
         }

@@ -5,17 +5,29 @@ use std::iter::once;
 use sqlflow_sdk::batch::Value;
 use sqlflow_sdk::{Fault, NetChanges, NetRow, Result, Update};
 
-use super::bulk::Destination;
+use super::bulk::{Destination, REFUSALS};
 use super::encode::Field;
 use super::existing::TargetTable;
 use super::staging::{Computed, Staging, like, matching};
-use super::{Session, keyless, refused};
+use super::{REFUSED, Session, keyless, refused};
 use crate::sql::list;
 use crate::wire::error_number;
 
 const DUPLICATE_KEY: u16 = 1062;
 
 pub fn write(session: &mut Session, table: &TargetTable, net: &NetChanges<'_>) -> Result<()> {
+    session.connection.run("SAVEPOINT whole")?;
+    let fault = match write_sets(session, table, net) {
+        Err(fault) if fault.code == REFUSED || error_number(&fault).is_some_and(|it| REFUSALS.contains(&it)) => fault,
+        outcome => return outcome,
+    };
+    Err(net.blame(&table.source, fault, |part| {
+        session.connection.run("ROLLBACK TO whole")?;
+        Ok(write_sets(session, table, part).err())
+    })?)
+}
+
+fn write_sets(session: &mut Session, table: &TargetTable, net: &NetChanges<'_>) -> Result<()> {
     if !net.deletes.is_empty() {
         let delete = if table.source.key.is_empty() { keyless::delete } else { delete };
         delete(session, table, &net.deletes).map_err(|fault| in_table(fault, table))?;

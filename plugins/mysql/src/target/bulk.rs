@@ -16,7 +16,7 @@ const FILE_BYTES: usize = 4 << 20;
 /// Far below the count at which the server stops counting them.
 const MAX_EXPECTED_WARNINGS: usize = 30_000;
 /// A duplicate key, and a failed check on either server.
-const REFUSALS: [u16; 3] = [1062, 3819, 4025];
+pub const REFUSALS: [u16; 3] = [1062, 3819, 4025];
 
 /// Rows to be written.
 pub trait RowSet<'v> {

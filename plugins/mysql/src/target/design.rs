@@ -1,11 +1,11 @@
 //! Definitions for the tables that come with none.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use sqlflow_sdk::names::Rules;
 use sqlflow_sdk::{Catalog, Column, Digits, LogicalType, Result, Table};
 
-use crate::columns::{self, CatalogColumn};
+use crate::columns::CatalogColumn;
 use crate::form::Form;
 use crate::labels;
 use crate::native::{self, NativeCatalog, NativeTable, Piece, STORE};
@@ -22,7 +22,12 @@ const INLINE_BYTES: u32 = 7800;
 /// What a column takes of those even if it is.
 const POINTER_BYTES: u32 = 42;
 
-pub fn adopt(connection: &mut Connection, mut catalog: Catalog) -> Result<Catalog> {
+/// `existing` has the columns of the tables that are there.
+pub fn adopt(
+    connection: &mut Connection,
+    mut catalog: Catalog,
+    mut existing: HashMap<String, Vec<CatalogColumn>>,
+) -> Result<Catalog> {
     let ignores_case = connection.value::<u8>("SELECT @@lower_case_table_names")? > 0;
     let table_identity = &|table: &Table| if ignores_case { table.name.to_lowercase() } else { table.name.clone() };
     let table_objection =
@@ -33,7 +38,6 @@ pub fn adopt(connection: &mut Connection, mut catalog: Catalog) -> Result<Catalo
     let (is_own_dialect, is_mariadb) = (catalog.dialect == native::DIALECT, connection.server.is_mariadb);
     let designed: HashSet<_> =
         catalog.tables.iter().filter(|table| table.native.is_empty()).map(|table| table.id).collect();
-    let mut existing = columns::read(connection, None)?;
     for table in &mut catalog.tables {
         table.schema.clear();
         let native = if designed.contains(&table.id) {
@@ -99,7 +103,7 @@ impl Designer {
             column.is_auto_increment = wanted.domain().is_counted
                 && table.key.first() == Some(&(place as u16))
                 && matches!(column.form, Some(Form::Integer { .. }));
-            native.body.push(definition(&column));
+            native.body.push(column.definition());
             native.columns.push(
                 present.iter().find(|it| it.is_named(&wanted.name)).map_or(column.clone(), |it| as_fed(it, &column)),
             );
@@ -214,15 +218,6 @@ fn key_part(column: &CatalogColumn, room: Option<u32>) -> String {
         .map(|bytes| if column.charset.is_empty() { bytes } else { bytes / 4 });
     let exceeds = |room: &u32| is_long || column.model().domain().max_length.is_some_and(|length| length > *room);
     format!("{}{}", identifier(&column.name), room.filter(exceeds).map(|room| format!("({room})")).unwrap_or_default())
-}
-
-fn definition(
-    CatalogColumn { name, column_type, charset, collation, is_nullable, is_auto_increment, .. }: &CatalogColumn,
-) -> String {
-    let text = if charset.is_empty() { String::new() } else { format!(" CHARACTER SET {charset} COLLATE {collation}") };
-    let (null, counter) =
-        (if *is_nullable { "NULL" } else { "NOT NULL" }, if *is_auto_increment { " AUTO_INCREMENT" } else { "" });
-    format!("{} {column_type}{text} {null}{counter}", identifier(name))
 }
 
 /// What the values for a column that is there will be like. Where the server would pad, round or guess without a word,

@@ -25,7 +25,14 @@ impl Dialect {
     }
 
     pub fn create_table(&mut self, connection: &mut Connection, table: &Table) -> Result<String> {
-        let NativeTable { columns, mut body, options, .. } = native::decode(&table.native)?;
+        let native: NativeTable = native::decode(&table.native)?;
+        let (name, body) = (identifier(&table.name), joined(self.body(connection, &native), ",\n    "));
+        self.with_own_collations(connection, &format!("CREATE TABLE {name} (\n    {body}\n  ) {}", native.options))
+    }
+
+    /// It begins with the columns.
+    pub fn body(&self, connection: &Connection, NativeTable { columns, body, .. }: &NativeTable) -> Vec<String> {
+        let mut body = body.clone();
         for (place, item) in body.iter_mut().enumerate().filter(|_| self.is_mariadb_to_mysql) {
             *item = columns.get(place).map_or_else(|| unnamed_check(item), |column| column_for_mysql(item, column));
         }
@@ -39,14 +46,17 @@ impl Dialect {
                 hidden.map(|word| (word.span.start - 6..word.span.start, " ".to_owned())).collect::<Vec<_>>(),
             );
         }
-        let sql = format!("CREATE TABLE {} (\n    {}\n  ) {options}", identifier(&table.name), joined(body, ",\n    "));
-        let (words, mut edits) = (tokens(&sql), Vec::new());
+        body
+    }
+
+    pub fn with_own_collations(&mut self, connection: &mut Connection, sql: &str) -> Result<String> {
+        let (words, mut edits) = (tokens(sql), Vec::new());
         for place in (0..words.len()).filter(|place| words[*place].is("COLLATE")) {
             if let Some(name) = skip(&words[place + 1..], &["="]).first().filter(|name| name.kind == Kind::Word) {
                 edits.push((name.span.clone(), self.collation(connection, &name.text)?));
             }
         }
-        Ok(replaced(&sql, edits))
+        Ok(replaced(sql, edits))
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {

@@ -1,5 +1,6 @@
 //! The target role.
 
+mod alter;
 mod apply;
 mod bulk;
 mod cascade;
@@ -19,10 +20,10 @@ mod writer;
 
 use sqlflow_sdk::*;
 
-use crate::native;
 use crate::wire::{Connection, Settings};
-use dialect::Dialect;
 use writer::Writer;
+
+const REFUSED: &str = "row-refused";
 
 /// The source has checked its foreign keys, and what they cascaded arrives as changes. Writers of different chunks
 /// must not lock the gaps between their rows.
@@ -78,7 +79,12 @@ impl MysqlTarget {
 
 impl Target for MysqlTarget {
     fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
-        design::adopt(&mut self.session.connection, catalog)
+        let existing = crate::columns::read(&mut self.session.connection, None)?;
+        design::adopt(&mut self.session.connection, catalog, existing)
+    }
+
+    fn design(&mut self, catalog: Catalog) -> Result<Option<Catalog>> {
+        design::adopt(&mut self.session.connection, catalog, Default::default()).map(Some)
     }
 
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
@@ -94,16 +100,8 @@ impl Target for MysqlTarget {
     }
 
     fn prepare(&mut self, catalog: Catalog) -> Result<()> {
-        ownership::take(&mut self.session, &catalog)?;
-        let connection = &mut self.session.connection;
-        let mut dialect = Dialect::new(connection, &native::decode(&catalog.native)?);
-        for table in &catalog.tables {
-            if existing::kind(connection, &table.name)?.is_none() {
-                let sql = dialect.create_table(connection, table)?;
-                connection.run(&sql).map_err(|fault| cannot_make(fault, table))?;
-            }
-        }
-        Ok(())
+        ownership::release(&mut self.session)?;
+        alter::create(&mut self.session, &catalog)
     }
 
     fn join(&mut self, epoch: u64, catalog: Catalog) -> Result<()> {
@@ -132,6 +130,11 @@ impl Target for MysqlTarget {
     fn rollback(&mut self) -> Result<()> {
         let (session, writer) = self.joined();
         writer.rollback(session)
+    }
+
+    fn alter(&mut self, catalog: Catalog, alteration: Alteration) -> Result<()> {
+        let (session, writer) = self.joined();
+        alter::alter(session, writer.epoch, catalog, alteration)
     }
 
     /// As one, since the server builds several in one pass and alters a table for one session at a time.
@@ -171,7 +174,7 @@ fn cannot_make(fault: Fault, table: &Table) -> Fault {
 }
 
 fn refused(warning: &str) -> Fault {
-    Fault::needs_operator("row-refused", format!("the target cannot take it as it is: {warning}")).advise(
+    Fault::needs_operator(REFUSED, format!("the target cannot take it as it is: {warning}")).advise(
         "The target has a narrower column or a constraint that the source does not, or a row that something else \
          wrote. Mend that on the target, and start again.",
     )

@@ -28,13 +28,15 @@ pub fn problems(session: &mut Session, catalog: &Catalog) -> Result<Vec<String>>
 
 /// Checks once more, since two pipelines may be starting at once.
 pub fn take(session: &mut Session, catalog: &Catalog) -> Result<()> {
-    release(session)?;
     for [name, _] in taken(session, catalog)? {
         if existing::kind(&mut session.connection, &name)?.is_none() {
             session
                 .connection
                 .run(&format!("DELETE FROM _sqlflow WHERE kind = 'table' AND name = {}", literal(&name)))?;
         }
+    }
+    if catalog.tables.is_empty() {
+        return Ok(());
     }
     let owner = literal(&session.pipeline);
     let entries = catalog.tables.iter().map(|table| format!("('table', '', {}, {owner})", literal(&table.name)));

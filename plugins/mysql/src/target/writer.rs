@@ -18,7 +18,7 @@ use crate::sql::identifier;
 const FOLD_BYTES: usize = 6 << 20;
 
 pub struct Writer {
-    epoch: u64,
+    pub epoch: u64,
     pub tables: Tables,
     in_transaction: bool,
     folds: BTreeMap<TableId, Fold>,

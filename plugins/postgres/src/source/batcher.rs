@@ -4,16 +4,11 @@ use sqlflow_sdk::batch::Operation;
 use sqlflow_sdk::{Batcher, Boundary, Fault, Order, Position, Result};
 
 use super::label::row_label;
+use super::layout::{Layout, Origin};
 use super::pgoutput::{Cell, Tuple};
 use super::slot::Lsn;
 use super::watch::Captured;
 use crate::wire::malformed;
-
-/// Where a table's columns are in its tuples, which may hold generated columns too.
-pub struct Layout {
-    pub places: Vec<usize>,
-    pub width: usize,
-}
 
 pub struct Mark {
     pub source: String,
@@ -43,7 +38,11 @@ pub fn add(
             if tuple.cells.len() != layout.width {
                 return Err(malformed(format!("a row of {} with another number of columns", table.label())));
             }
-            let cell = |index: usize| tuple.cells[layout.places[index]];
+            let cell = |index: usize| match &layout.origins[index] {
+                Origin::Sent(place) => tuple.cells[*place],
+                Origin::Filled(Some(text)) if !tuple.key_only => Cell::Text(text.as_bytes()),
+                Origin::Filled(_) => Cell::Null,
+            };
             let locate = |fault: Fault, index: usize| {
                 let row = row_label(table, forms, cell);
                 fault.at(format!("{row}, column {}", table.columns[index].name))

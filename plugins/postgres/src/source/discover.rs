@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
-use sqlflow_sdk::{Catalog, Column, Domain, Fault, ForeignKey, Index, Result, Table, TablePatterns};
+use sqlflow_sdk::{Catalog, Column, Domain, ForeignKey, Index, Result, Table, TablePatterns};
 
 use super::dependencies::{Class, Dependencies};
 use super::objects::{self, SequenceRow};
+use super::publication;
 use super::relations::{self, Relation};
 use super::stamp::{self, TableState};
 use crate::columns::{self, CatalogColumn, Identity};
@@ -58,25 +59,24 @@ struct ForeignKeyRow {
     referenced_columns: Vec<String>,
 }
 
-pub fn catalog(connection: &mut Connection, patterns: &TablePatterns) -> Result<Catalog> {
-    connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ")?;
+/// In one view.
+pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, publication: Option<&str>) -> Result<Catalog> {
     let (selected, unlogged): (Vec<_>, Vec<_>) =
         relations::select(connection, patterns)?.into_iter().partition(|relation| relation.logged);
     let all = relations::all(connection)?;
     let nameable = all.iter().filter(|table| table.logged || patterns.excludes(&table.schema, &table.name));
     patterns.require_all_match(&nameable.map(|table| (&*table.schema, &*table.name)).collect::<Vec<_>>())?;
-    if selected.is_empty() {
-        return Err(Fault::needs_operator("no-such-table", "the database has no table that can be replicated")
-            .advise("Check the database name in the source's URL."));
+    let mut schema = Schema::read(connection, &selected)?;
+    for (id, member) in publication.map(|name| publication::members(connection, name)).transpose()?.unwrap_or_default()
+    {
+        schema.states.entry(id).and_modify(|state| state.stamp.membership = member.membership());
     }
-    let schema = Schema::read(connection, &selected)?;
     let mut natives: Vec<_> = selected.iter().map(|relation| schema.native(relation)).collect();
     mark_published(&selected, &schema, &mut natives);
     let (objects, sequences) = objects::discover(connection, patterns, &selected, &natives, &schema.sequences)?;
     let database_instance = connection.values::<String>(native::DATABASE_INSTANCE_SQL, &[])?.concat();
     let native = NativeCatalog { database_instance, money_digits: connection.money_digits, objects, sequences };
     let notes = left_out(connection, &selected, &unlogged, &schema)?;
-    connection.run("ROLLBACK")?;
     let tables = selected.iter().zip(&natives).map(|(relation, native)| schema.table(relation, native)).collect();
     Ok(Catalog { dialect: native::DIALECT.into(), native: native::encode(&native), tables, notes })
 }

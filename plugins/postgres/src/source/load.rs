@@ -3,17 +3,16 @@
 use std::mem;
 
 use bytes::Buf;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sqlflow_sdk::batch::{BATCH_BYTES, RowsBuilder};
 use sqlflow_sdk::{Fault, Result, Rows, Snapshot, Table};
 
 use super::label::row_label;
 use super::pgoutput::Cell;
-use super::schema_changed;
 use super::stamp::Stamp;
 use crate::form::Form;
 use crate::native::{self, NativeTable};
-use crate::sql::{identifier, list, literal, table_name};
+use crate::sql::{identifier, list, literal, oid_array, table_name, text_array};
 use crate::wire::{BINARY_HEADER, BINARY_TRAILER, Block, Connection, Copied, malformed, sqlstate};
 
 const CHUNK_BYTES: u64 = 32 << 20;
@@ -32,12 +31,52 @@ pub fn size(connection: &mut Connection, table: &Table) -> Result<Size> {
     connection.query_one(sql, &[&table.id.to_string()])
 }
 
-/// A chunk is `FIRST..END` in pages. The last is open-ended.
-pub fn split(connection: &mut Connection, table: &Table) -> Result<Vec<String>> {
+#[derive(Serialize, Deserialize)]
+struct Chunk {
+    first_page: u64,
+    /// None for the last.
+    end_page: Option<u64>,
+    /// None for a table's only chunk.
+    cut: Option<Cut>,
+}
+
+/// An update moves a row to another page, where a later snapshot would give it once more. So those read only the rows
+/// that are older than the snapshot in which the table was cut.
+#[derive(Clone, Serialize, Deserialize)]
+struct Cut {
+    snapshot: String,
+    /// Every transaction before this one had ended by then.
+    horizon: u32,
+    filenode: u32,
+}
+
+pub fn split(connection: &mut Connection, snapshot: &str, table: &Table) -> Result<Vec<String>> {
     let Size { pages, bytes } = size(connection, table)?;
-    let count = bytes.div_ceil(CHUNK_BYTES).clamp(1, pages.max(1));
-    let edge = |index: u64| if index == count { String::new() } else { (pages * index / count).to_string() };
-    Ok((0..count).map(|index| format!("{}..{}", edge(index), edge(index + 1))).collect())
+    let (count, mut cut) = (bytes.div_ceil(CHUNK_BYTES).clamp(1, pages.max(1)), None::<Cut>);
+    if count > 1 {
+        let sql = "SELECT $1 AS snapshot, pg_snapshot_xmin(pg_current_snapshot())::xid::text::int8 AS horizon,
+                          relfilenode::int8 AS filenode FROM pg_class WHERE oid = $2::oid";
+        enter(connection, snapshot)?;
+        cut = connection.query(sql, &[snapshot, &table.id.to_string()])?.pop();
+        connection.run("ROLLBACK")?;
+    }
+    let chunk = |index: u64| Chunk {
+        first_page: pages * index / count,
+        end_page: (index + 1 < count).then_some(pages * (index + 1) / count),
+        cut: cut.clone(),
+    };
+    Ok((0..count).map(|index| native::encode(&chunk(index))).collect())
+}
+
+fn enter(connection: &mut Connection, snapshot: &str) -> Result<()> {
+    let begin = format!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
+         SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0",
+        literal(snapshot)
+    );
+    let lost =
+        |fault: Fault| Fault::transient("snapshot-lost", format!("the load's snapshot is gone: {}", fault.message));
+    connection.run(&begin).map(drop).map_err(lost)
 }
 
 pub struct ChunkReader {
@@ -51,21 +90,13 @@ pub struct ChunkReader {
 
 impl ChunkReader {
     pub fn open(connection: &mut Connection, snapshot: &Snapshot, table: Table, chunk: &str) -> Result<Self> {
-        connection
-            .run(&format!(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {};
-                 SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0",
-                literal(&snapshot.handle)
-            ))
-            .map_err(|fault| {
-                Fault::transient("snapshot-lost", format!("the load's snapshot is gone: {}", fault.message))
-            })?;
-        lock_unchanged(connection, &table)?;
-
-        let (first, end) = chunk.split_once("..").ok_or_else(|| malformed(chunk))?;
-        let tid = |page: &str| format!("{}::tid", literal(&format!("({page},0)")));
-        let upper_bound = if end.is_empty() { String::new() } else { format!(" AND ctid < {}", tid(end)) };
-        let from = format!("ONLY {} WHERE ctid >= {}{upper_bound}", table_name(&table), tid(first));
+        let Chunk { first_page, end_page, cut } = native::decode(chunk)?;
+        enter(connection, &snapshot.handle)?;
+        lock_unchanged(connection, &table, cut.as_ref().map(|cut| cut.filenode))?;
+        let mut from = format!("ONLY {} WHERE ctid >= '({first_page},0)'", table_name(&table));
+        from.extend(end_page.map(|page| format!(" AND ctid < '({page},0)'")));
+        let earlier = cut.filter(|cut| cut.snapshot != snapshot.handle);
+        from.extend(earlier.map(|Cut { horizon, .. }| format!(" AND age(xmin) > age('{horizon}'::xid)")));
         Self::over(connection, table, &from)
     }
 
@@ -157,31 +188,41 @@ fn next_cell<'a>(rest: &mut &'a [u8]) -> Result<Option<&'a [u8]>> {
 
 /// Names and files are looked up as they are now, not as in the snapshot. A table that was rewritten since would
 /// read as empty, with no error.
-fn lock_unchanged(connection: &mut Connection, table: &Table) -> Result<()> {
+fn lock_unchanged(connection: &mut Connection, table: &Table, cut_file: Option<u32>) -> Result<()> {
+    let (name, columns) = (table_name(table), list(table.columns.iter().map(|column| identifier(&column.name))));
+    match connection.run(&format!("SELECT {columns} FROM ONLY {name} LIMIT 0")) {
+        Err(fault) if matches!(sqlstate(&fault), "42P01" | "42703" | "3F000") => {
+            return Err(Fault::changed_during_load(table));
+        }
+        locked => locked?,
+    };
+    let stamp: Stamp = native::decode(&table.stamp)?;
+    let [numbers, names, types] = [
+        format!("{{{}}}", list(stamp.carried().map(|column| column.number))),
+        text_array(stamp.carried().map(|column| &column.name)),
+        oid_array(stamp.carried().map(|column| column.type_oid)),
+    ];
+    // These functions see the catalog as it is now.
+    let sql = "
+        SELECT oid = $2::regclass AND NOT EXISTS (
+                   SELECT FROM unnest($3::int2[], $4::text[], $5::oid[]) wanted (number, name, type)
+                   LEFT JOIN pg_attribute a ON attrelid = c.oid AND attnum = number
+                   WHERE atttypid IS DISTINCT FROM type OR has_column_privilege(c.oid, number, 'SELECT') IS NULL
+                      OR (pg_identify_object_as_address(c.tableoid, c.oid, number)).object_names[3] <> name) AS same_table,
+               relfilenode::int8 AS file_then, pg_relation_filenode(oid)::int8 AS file_now
+        FROM pg_class c WHERE oid = $1::oid";
     #[derive(Deserialize)]
     struct Comparison {
         same_table: bool,
-        same_file: bool,
+        file_then: u32,
+        file_now: Option<u32>,
     }
-    let changed = || schema_changed(&table.label(), "it or one of its columns was dropped or renamed during the load");
-    let name = table_name(table);
-    let columns = list(table.columns.iter().map(|column| identifier(&column.name)));
-    match connection.run(&format!("SELECT {columns} FROM ONLY {name} LIMIT 0")) {
-        Err(fault) if matches!(sqlstate(&fault), "42P01" | "42703" | "3F000") => return Err(changed()),
-        locked => locked?,
-    };
-    let numbers = list(native::decode::<Stamp>(&table.stamp)?.carried().map(|column| column.number));
-    let sql = "
-        SELECT oid = $2::regclass AND NOT EXISTS (
-                   SELECT FROM unnest($3::int2[]) number WHERE has_column_privilege(oid, number, 'SELECT') IS NULL) AS same_table,
-               relfilenode IS NOT DISTINCT FROM pg_relation_filenode(oid) AS same_file
-        FROM pg_class WHERE oid = $1::oid";
-    match connection.query(sql, &[&table.id.to_string(), &name, &format!("{{{numbers}}}")])?.pop() {
-        Some(Comparison { same_table: true, same_file: true }) => Ok(()),
-        Some(Comparison { same_table: true, .. }) => Err(Fault::transient(
+    match connection.query::<Comparison>(sql, &[&table.id.to_string(), &name, &numbers, &names, &types])?.pop() {
+        Some(it) if it.same_table && [it.file_now, cut_file.or(it.file_now)] == [Some(it.file_then); 2] => Ok(()),
+        Some(it) if it.same_table => Err(Fault::transient(
             "table-rewritten",
             format!("table {} was rewritten after the snapshot, and has to be loaded from a newer one", table.label()),
         )),
-        _ => Err(changed()),
+        _ => Err(Fault::changed_during_load(table)),
     }
 }

@@ -4,13 +4,17 @@ mod batcher;
 mod dependencies;
 mod discover;
 mod feed;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod label;
+mod layout;
 mod load;
 mod objects;
 mod pgoutput;
 mod publication;
 mod readiness;
 mod relations;
+mod revision;
 mod sample;
 mod slot;
 mod stamp;
@@ -38,6 +42,7 @@ pub struct PostgresSource {
     copies_once: bool,
     /// An exported snapshot lasts while the session that made it stays idle.
     snapshot_holder: Option<Connection>,
+    snapshot_handle: String,
     chunk: Option<ChunkReader>,
     stream: Option<Stream>,
 }
@@ -56,6 +61,7 @@ impl PostgresSource {
             term,
             copies_once,
             snapshot_holder: None,
+            snapshot_handle: String::new(),
             chunk: None,
             stream: None,
         })
@@ -64,13 +70,13 @@ impl PostgresSource {
     fn hold_snapshot(&mut self, command: &str) -> Result<Snapshot> {
         let mut session = Connection::open_replication(&self.settings)?;
         let snapshot = slot::create(&mut session, &mut self.connection, command)?;
-        self.snapshot_holder = Some(session);
+        (self.snapshot_holder, self.snapshot_handle) = (Some(session), snapshot.handle.clone());
         Ok(snapshot)
     }
 
     fn first_snapshot(&mut self, catalog: Catalog, command: &str) -> Result<Snapshot> {
         let snapshot = self.hold_snapshot(command)?;
-        // Rows written before the slot to a table that discovery did not see would be in neither load nor stream.
+        // Its rows from before the slot would be in neither load nor stream. Any other change is a revision.
         let drift = Watch::new(catalog, &self.name)?.check(&mut self.connection, &self.patterns)?;
         if let Some(table) = drift.new_partitions.first() {
             let message = format!("partition {} was created while the source was being prepared", table.label());
@@ -79,16 +85,14 @@ impl PostgresSource {
         Ok(snapshot)
     }
 
-    /// Checks the server, the slot and the tables, and returns the replication session that it used.
-    fn verified(&mut self, catalog: Catalog, start: &Position) -> Result<(Connection, Watch)> {
+    /// Checks the server and the slot. Returns the replication session that it used, and `start` as this server has it.
+    fn verified(&mut self, start: &Position) -> Result<(Connection, Position)> {
         let mut session = Connection::open_replication(&self.settings)?;
-        slot::verify_server(&mut session, &mut self.connection, start)?;
+        let start = slot::verify_server(&mut session, &mut self.connection, start)?;
         // Before the slot is looked at, which the agent of a later term has moved.
         publication::enter_term(&mut self.connection, &self.name, self.term)?;
-        slot::verify(&mut self.connection, &self.name, Lsn::of(start))?;
-        let watch = Watch::new(catalog, &self.name)?;
-        watch.clone().check(&mut self.connection, &self.patterns)?;
-        Ok((session, watch))
+        slot::verify(&mut self.connection, &self.name, Lsn::of(&start))?;
+        Ok((session, start))
     }
 }
 
@@ -96,7 +100,14 @@ const NOT_STREAMING: &str = "the host opens the stream first";
 
 impl Source for PostgresSource {
     fn discover(&mut self) -> Result<Catalog> {
-        discover::catalog(&mut self.connection, &self.patterns)
+        let publication = (!self.copies_once).then_some(&*self.name);
+        let catalog =
+            watch::in_one_view(&mut self.connection, |it| discover::catalog(it, &self.patterns, publication))?;
+        if catalog.tables.is_empty() {
+            return Err(Fault::needs_operator("no-such-table", "the database has no table that can be replicated")
+                .advise("Check the database name in the source's URL."));
+        }
+        Ok(catalog)
     }
 
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan> {
@@ -105,7 +116,7 @@ impl Source for PostgresSource {
         }
         publication::require_free(&mut self.connection, &self.name, lineage.as_deref())?;
         let mut statements = publication::statements(&mut self.connection, &self.name, &catalog, lineage.as_deref())?;
-        statements.push(slot::create_command(&self.name));
+        statements.push(slot::create_command(&self.connection, &self.name));
         let plan = readiness::check(&mut self.connection, &self.settings, &self.name, &catalog)?;
         Ok(Plan { statements, ..plan })
     }
@@ -121,8 +132,9 @@ impl Source for PostgresSource {
         // The publication is committed first: a slot cannot decode a change that is older than it.
         publication::run_without_blocking_writers(&mut self.connection, &statements)?;
         ran.extend(statements);
-        ran.push(slot::create_command(&self.name));
-        match self.first_snapshot(catalog, &slot::create_command(&self.name)) {
+        let command = slot::create_command(&self.connection, &self.name);
+        ran.push(command.clone());
+        match self.first_snapshot(catalog, &command) {
             Ok(snapshot) => Ok((snapshot, ran)),
             Err(fault) => {
                 self.snapshot_holder = None;
@@ -146,8 +158,8 @@ impl Source for PostgresSource {
         self.first_snapshot(catalog, &command).map(Some)
     }
 
-    fn verify(&mut self, catalog: Catalog, start: Position) -> Result<()> {
-        self.verified(catalog, &start).map(drop)
+    fn verify(&mut self, _: Catalog, start: Position) -> Result<()> {
+        self.verified(&start).map(drop)
     }
 
     fn new_snapshot(&mut self) -> Result<Snapshot> {
@@ -155,6 +167,7 @@ impl Source for PostgresSource {
             let session = self.snapshot_holder.insert(Connection::open(&self.settings)?);
             let handle =
                 session.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT pg_export_snapshot()")?.concat();
+            self.snapshot_handle.clone_from(&handle);
             return Ok(Snapshot { position: Lsn(0).position(""), handle });
         }
         let command = slot::create_temporary_command(&mut self.connection)?;
@@ -162,7 +175,7 @@ impl Source for PostgresSource {
     }
 
     fn split(&mut self, table: Table) -> Result<Vec<String>> {
-        load::split(&mut self.connection, &table)
+        load::split(&mut self.connection, &self.snapshot_handle, &table)
     }
 
     fn open_chunk(&mut self, snapshot: Snapshot, table: Table, chunk: String) -> Result<Order> {
@@ -175,12 +188,16 @@ impl Source for PostgresSource {
     }
 
     fn open_stream(&mut self, catalog: Catalog, start: Position, is_main: bool) -> Result<()> {
-        let (session, watch) = self.verified(catalog, &start)?;
+        let ((session, here), watch) = (self.verified(&start)?, Watch::new(catalog, &self.name)?);
         let (binary, access) = (watch.has_only_binary_forms(), Access { is_main, term: self.term });
         let feed =
             Feed::open(&self.settings, session, &mut self.connection, &self.name, access, Lsn::of(&start), binary)?;
-        self.stream = Some(Stream::new(feed, watch, start));
+        self.stream = Some(Stream::new(feed, watch, here));
         Ok(())
+    }
+
+    fn next_revision(&mut self) -> Result<Option<Revision>> {
+        self.stream.as_mut().expect(NOT_STREAMING).revision(&mut self.connection, &self.patterns)
     }
 
     fn keep_alive(&mut self) -> Result<()> {
@@ -191,7 +208,9 @@ impl Source for PostgresSource {
         let span = slot::span(&mut self.connection, &self.name)?;
         let has_backlog = self.stream.as_ref().is_some_and(Stream::has_backlog);
         let since = |place: u64| span.log_end.0.saturating_sub(place);
-        Ok(Some(LogUsage { held_bytes: since(span.restart.0), behind_bytes: since(applied.minor), has_backlog }))
+        let (held_bytes, behind_bytes) = (since(span.restart.0), since(applied.minor));
+        let limit_bytes = slot::limit_bytes(&mut self.connection)?;
+        Ok(Some(LogUsage { held_bytes, behind_bytes, has_backlog, limit_bytes, limit_seconds: None }))
     }
 
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {
@@ -232,8 +251,4 @@ impl Source for PostgresSource {
         }
         Ok(ran)
     }
-}
-
-fn schema_changed(table: &str, what: impl std::fmt::Display) -> Fault {
-    Fault::schema_changed(format!("table {table}: {what}"))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::{Catalog, Fault, Result};
+use sqlflow_sdk::{Catalog, Fault, Result, Table};
 
 use super::stamp;
 use crate::native::{self, NativeTable};
@@ -33,6 +33,79 @@ const RESTORABLE: &str = "
         SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname) member
         WHERE p.pubname <> $2 AND (p.pubupdate OR p.pubdelete)
           AND (member.relid = c.oid OR member.relid IN (SELECT pg_partition_ancestors(c.oid))))";
+
+const MEMBERS: &str = "
+    SELECT r.prrelid::int8 AS table, r.oid::int8 AS entry, r.xmin = p.xmin AS is_original,
+           p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND NOT p.pubviaroot
+               AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NULL AS is_whole,
+           p.xmin::text AS version
+    FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid WHERE p.pubname = $1";
+
+const REMOVALS: &str = "
+    SELECT format('ALTER PUBLICATION %I DROP TABLE ONLY %s', pubname, prrelid::regclass)
+    FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = $1 AND prrelid = ANY ($2::oid[])";
+
+/// A table's entry in the publication.
+#[derive(Deserialize)]
+pub struct Member {
+    table: u32,
+    entry: u32,
+    /// Prepare writes the publication and its members in one transaction, so any later edit of either shows.
+    is_original: bool,
+    is_whole: bool,
+    version: String,
+}
+
+impl Member {
+    /// Differs once the table has been taken out, or the publication altered. None for one that Prepare published.
+    pub fn membership(&self) -> Option<String> {
+        (!self.is_original).then(|| format!("{} {}", self.entry, self.version))
+    }
+}
+
+/// Fails if it would leave changes out.
+pub fn members(connection: &mut Connection, name: &str) -> Result<BTreeMap<u32, Member>> {
+    let members: Vec<Member> = connection.query(MEMBERS, &[name])?;
+    if members.iter().all(|member| member.is_whole) {
+        return Ok(members.into_iter().map(|member| (member.table, member)).collect());
+    }
+    Err(Fault::schema_changed(format!(
+        "the publication {name} was altered, and now leaves out rows, columns or operations"
+    ))
+    .advise("Undo that and start again, which loads its tables again. Or reset the pipeline."))
+}
+
+/// Publishes `added`, takes `removed` out, and gives a full identity to the tables among `identified` that have none.
+pub fn amend(
+    connection: &mut Connection,
+    name: &str,
+    added: &[&Table],
+    removed: &[u32],
+    identified: &[&Table],
+) -> Result<()> {
+    let missing = || Fault::schema_changed(format!("the publication {name} was dropped"));
+    let (mut record, members) = (record(connection, name)?.ok_or_else(missing)?, members(connection, name)?);
+    let states = stamp::read(connection, identified.iter().map(|table| table.id))?;
+    let lacking = identified
+        .iter()
+        .filter(|it| !it.partitioned && states.get(&it.id).is_some_and(|state| state.lacks_identity()));
+    let mut statements: Vec<String> = connection.values(REMOVALS, &[name, &oid_array(removed.iter().copied())])?;
+    let added = added.iter().filter(|table| !members.contains_key(&table.id));
+    statements
+        .extend(added.map(|it| format!("ALTER PUBLICATION {} ADD TABLE ONLY {}", identifier(name), table_name(it))));
+    if lacking.clone().next().is_some() {
+        let before =
+            connection.values::<(u32, String)>(IDENTITIES, &[&oid_array(lacking.clone().map(|table| table.id))])?;
+        record.identities.extend(before);
+        statements.push(comment_statement(name, &record));
+        statements.extend(set_identities(lacking.map(|table| (table_name(table), "FULL"))));
+    }
+    if statements.is_empty() {
+        return Ok(());
+    }
+    statements.iter().for_each(|statement| eprintln!("INFO on the source: {statement}"));
+    run_without_blocking_writers(connection, &[vec![PUBLICATION_LOCK_TIMEOUT.into()], statements].concat())
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {

@@ -1,6 +1,6 @@
 //! Whether the server's settings and the role's rights allow replication.
 
-use sqlflow_sdk::{Catalog, Plan, Result};
+use sqlflow_sdk::{Catalog, Plan, Result, Table};
 
 use super::stamp;
 use crate::columns::Generated;
@@ -36,9 +36,7 @@ pub fn check_reading(connection: &mut Connection, catalog: &Catalog) -> Result<P
 
 /// Gives the problems and the notes of a plan.
 pub fn check(connection: &mut Connection, settings: &Settings, slot: &str, catalog: &Catalog) -> Result<Plan> {
-    let oids = catalog.tables.iter().map(|table| table.id);
-    let mut problems: Vec<String> =
-        connection.values(include_str!("readiness.sql"), &[&oid_array(oids.clone()), slot])?;
+    let mut problems = of_tables(connection, slot, &Vec::from_iter(&catalog.tables))?;
 
     // Managed services grant replication in ways of their own, so trying is the only sure test.
     match Connection::open_replication(settings) {
@@ -51,8 +49,16 @@ pub fn check(connection: &mut Connection, settings: &Settings, slot: &str, catal
         Err(fault) => problems.push(format!("A replication connection fails: {}", fault.message)),
     }
 
+    Ok(Plan { statements: Vec::new(), problems, notes: unreadable_sequences(connection, catalog)? })
+}
+
+/// What keeps these tables from being published and read.
+pub fn of_tables(connection: &mut Connection, slot: &str, tables: &[&Table]) -> Result<Vec<String>> {
+    let oids = tables.iter().map(|table| table.id);
+    let mut problems: Vec<String> =
+        connection.values(include_str!("readiness.sql"), &[&oid_array(oids.clone()), slot])?;
     let states = stamp::read(connection, oids)?;
-    for table in catalog.tables.iter().filter(|table| !table.partitioned) {
+    for table in tables.iter().filter(|table| !table.partitioned) {
         let native: NativeTable = native::decode(&table.native)?;
         let needs_full = states.get(&table.id).is_some_and(|state| state.full_identity || state.lacks_identity());
         if needs_full && native.columns.iter().any(|column| column.generated == Some(Generated::Virtual)) {
@@ -63,8 +69,7 @@ pub fn check(connection: &mut Connection, settings: &Settings, slot: &str, catal
             ));
         }
     }
-
-    Ok(Plan { statements: Vec::new(), problems, notes: unreadable_sequences(connection, catalog)? })
+    Ok(problems)
 }
 
 fn unreadable_sequences(connection: &mut Connection, catalog: &Catalog) -> Result<Vec<String>> {

@@ -75,8 +75,15 @@ pub fn name(connection: &mut Connection, pipeline: &str) -> Result<String> {
     Ok(connection.values::<String>(sql, &[pipeline])?.concat())
 }
 
-pub fn create_command(name: &str) -> String {
-    format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput EXPORT_SNAPSHOT")
+/// From version 17, a standby can keep a copy of the slot for when it is promoted.
+pub fn create_command(connection: &Connection, name: &str) -> String {
+    let options = if connection.major_version >= 17 { "(SNAPSHOT 'export', FAILOVER)" } else { "EXPORT_SNAPSHOT" };
+    format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput {options}")
+}
+
+/// None if the server lets a slot hold any amount.
+pub fn limit_bytes(connection: &mut Connection) -> Result<Option<u64>> {
+    Ok(connection.run("SELECT pg_size_bytes(current_setting('max_slot_wal_keep_size'))")?.concat().parse().ok())
 }
 
 /// Only a new slot gives a snapshot whose place in the log is known exactly.
@@ -110,19 +117,45 @@ fn identify(session: &mut Connection, connection: &mut Connection) -> Result<(St
     Ok((format!("system {system}, timeline {timeline}, database {database}"), end.parse()?))
 }
 
-pub fn verify_server(session: &mut Connection, connection: &mut Connection, start: &Position) -> Result<()> {
+/// Returns `start` under this server's name, which after a failover is another.
+pub fn verify_server(session: &mut Connection, connection: &mut Connection, start: &Position) -> Result<Position> {
     let (source, end) = identify(session, connection)?;
-    let message = if source != start.source {
+    let fork = if source == start.source { Some(Lsn(u64::MAX)) } else { fork_from(session, &source, &start.source)? };
+    let message = if let Some(fork) = fork.filter(|fork| *fork < Lsn::of(start)) {
+        format!(
+            "this server was promoted at {fork}, and the pipeline had read the old primary up to {}",
+            Lsn::of(start)
+        )
+    } else if fork.is_none() {
         format!("the target was loaded from {}, but this is {source}", start.source)
     } else if end < Lsn::of(start) {
         format!("the log ends at {end}, before the target's position {}: the server was restored", Lsn::of(start))
     } else {
-        return Ok(());
+        return Ok(Position { source, ..start.clone() });
     };
     Err(Fault::needs_operator("different-server", message).advise(
         "Point the source's URL at the original database. To load from this one instead, run `sqlflow reset` \
          (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
     ))
+}
+
+/// Up to where this server's log is that of the `earlier` one. None if it does not descend from that.
+fn fork_from(session: &mut Connection, own: &str, earlier: &str) -> Result<Option<Lsn>> {
+    let parts = |name: &str| <[String; 3]>::try_from(Vec::from_iter(name.split(", ").map(str::to_owned))).ok();
+    let Some(([system, timeline, database], [old_system, old_timeline, old_database])) = parts(own).zip(parts(earlier))
+    else {
+        return Ok(None);
+    };
+    let [timeline, old_timeline] =
+        [timeline, old_timeline].map(|it| it.trim_start_matches("timeline ").parse::<u32>().unwrap_or(0));
+    if (system, database) != (old_system, old_database) || timeline <= old_timeline.max(1) {
+        return Ok(None);
+    }
+    // Each line has an earlier timeline, and where it was left.
+    let history = session.run(&format!("TIMELINE_HISTORY {timeline}"))?.pop().unwrap_or_default();
+    let mut forks =
+        history.lines().filter_map(|line| line.strip_prefix(&format!("{old_timeline}\t"))?.split('\t').next());
+    forks.next().map(str::parse).transpose()
 }
 
 /// One address may lead to several servers, as behind a balancer or after a failover.

@@ -1,6 +1,6 @@
 //! A table's catalog entries, compared over time to find the changes that pgoutput does not show.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use sqlflow_sdk::Result;
@@ -15,6 +15,38 @@ pub struct Stamp {
     /// The parent, and the transaction that attached the table to it.
     attachment: Option<String>,
     pub columns: Vec<StampColumn>,
+    /// With the dropped ones.
+    #[serde(default)]
+    column_count: Option<i16>,
+    /// For a table that was published after Prepare, its entry in the publication.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past: Option<Past>,
+}
+
+/// How to read the changes that the log has from before the table's last revision.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Past {
+    /// All of them committed before this place in the log.
+    pub until: u64,
+    /// They are passed over, since the table is loaded from a later snapshot.
+    pub is_void: bool,
+    /// The names that columns have had, each with the column's number.
+    pub names: Vec<(i16, String)>,
+    /// By number, the added columns, each with the text of what older rows have there.
+    pub fills: BTreeMap<i16, Option<String>>,
+}
+
+/// What has become of a table.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Same,
+    /// It has only lost columns, which can wait until the stream gets there.
+    Narrowed,
+    /// The catalog proves what its rows now are.
+    Altered,
+    Reload(String),
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +60,8 @@ pub struct StampColumn {
     /// The transaction that last wrote the column's catalog row.
     row_version: String,
     default_oid: Option<u32>,
+    #[serde(default)]
+    not_null: bool,
 }
 
 /// A unique index that can identify a row: immediate, whole, and on NOT NULL columns that the log carries.
@@ -70,31 +104,57 @@ impl Stamp {
         self.columns.iter().filter(|column| column.generated.is_none())
     }
 
-    /// Says what changed since, unless it cannot have touched the rows.
-    pub fn harmful_change(&self, now: &Self) -> Option<String> {
+    pub fn column(&self, number: i16) -> Option<&StampColumn> {
+        self.columns.iter().find(|column| column.number == number)
+    }
+
+    /// The catalog's entries as they are `now`, with what only this stamp knows.
+    pub fn renewed(&self, now: &Self) -> Self {
+        Self { membership: self.membership.clone(), past: self.past.clone(), ..now.clone() }
+    }
+
+    pub fn compare(&self, now: &Self) -> Verdict {
         if self.attachment != now.attachment {
-            return Some("it was detached from or attached to a partitioned table".into());
+            return Verdict::Reload("it was detached from or attached to a partitioned table".into());
         }
-        let rewritten = self.filenode != now.filenode;
-        let changed = self.columns.iter().find_map(|old| {
-            let change = match now.columns.iter().find(|new| new.number == old.number) {
-                None if now.columns.iter().any(|new| new.name == old.name) => "was dropped and added again".into(),
-                None => "was dropped".into(),
-                Some(new) if new.name != old.name => format!("was renamed to {}", new.name),
-                Some(new) if (new.type_oid, new.modifier) != (old.type_oid, old.modifier) => "has another type".into(),
-                Some(new) if new.generated != old.generated => "is generated differently".into(),
-                Some(new) if rewritten && old.was_altered(new) => {
-                    "was altered and the table rewritten, as by ALTER COLUMN ... TYPE ... USING".into()
+        let (is_rewritten, mut verdict) = (self.filenode != now.filenode, Verdict::Same);
+        let reload = |column: &StampColumn, what: &str| Verdict::Reload(format!("its column {} {what}", column.name));
+        for old in &self.columns {
+            match now.column(old.number) {
+                None if now.columns.iter().any(|new| new.name == old.name) => return reload(old, "was replaced"),
+                None if verdict == Verdict::Same => verdict = Verdict::Narrowed,
+                None => {}
+                Some(new) if new.generated != old.generated => return reload(old, "is generated differently"),
+                // A conversion by `USING` always rewrites, and a change of type that keeps the values' bytes never does.
+                Some(new) if is_rewritten && (old.was_altered(new) || !old.has_type_of(new)) => {
+                    return reload(old, "was altered, and the table rewritten");
                 }
-                Some(_) => return None,
-            };
-            Some(format!("column {} {change}", old.name))
-        });
-        changed.or_else(|| now.columns.get(self.columns.len()).map(|new| format!("column {} was added", new.name)))
+                Some(new) if new.name != old.name || !old.has_type_of(new) || (old.not_null && !new.not_null) => {
+                    verdict = Verdict::Altered;
+                }
+                Some(_) => {}
+            }
+        }
+        let added = Vec::from_iter(now.columns.iter().filter(|new| self.column(new.number).is_none()));
+        let numbers_used = self.column_count.zip(now.column_count).map(|(old, new)| (new - old) as usize);
+        match added.first() {
+            // A rewrite stores the older rows' value, whatever that was, and the catalog forgets it.
+            Some(new) if is_rewritten => reload(new, "was added, and the table rewritten"),
+            // The log's rows do not tell a column that is gone from a later one of its name.
+            Some(new) if numbers_used.is_some_and(|used| used > added.len()) => {
+                reload(new, "was added after one that is gone")
+            }
+            Some(_) => Verdict::Altered,
+            None => verdict,
+        }
     }
 }
 
 impl StampColumn {
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        (self.type_oid, self.modifier) == (other.type_oid, other.modifier)
+    }
+
     fn was_altered(&self, new: &Self) -> bool {
         // Grants, statistics and rewrites touch the column's row too, but a change of type also makes its default anew.
         let kept_default = self.default_oid.is_some() && self.default_oid == new.default_oid;

@@ -1,12 +1,12 @@
 -- Takes no lock on the tables in $1, so it can be polled beside any statement.
 SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relfilenode::int8 AS filenode,
-       c.relpersistence = 'p' AS logged, c.relreplident = 'f' AS full_identity,
+       c.relpersistence = 'p' AS logged, c.relreplident = 'f' AS full_identity, c.relnatts AS column_count,
        (SELECT concat(inhparent, ' ', xmin, ' ', inhdetachpending) FROM pg_inherits
         WHERE inhrelid = c.oid AND c.relispartition) AS attachment,
        ARRAY(SELECT json_build_object(
                  'number', a.attnum, 'name', a.attname, 'type_oid', a.atttypid::int8, 'modifier', a.atttypmod,
                  'generated', CASE WHEN a.attgenerated <> '' THEN hashtextextended(d.adbin::text, 0) END,
-                 'row_version', a.xmin::text, 'default_oid', d.oid::int8)
+                 'row_version', a.xmin::text, 'default_oid', d.oid::int8, 'not_null', a.attnotnull)
              FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
              WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum) AS columns,
        ARRAY(SELECT json_build_object('columns', key.numbers, 'primary', i.indisprimary, 'identity', key.identity)

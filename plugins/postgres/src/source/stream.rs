@@ -5,14 +5,16 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use sqlflow_sdk::batch::Operation;
-use sqlflow_sdk::{Batcher, ChangeBatch, Changes, Position, Result, Table, TableId, TablePatterns};
+use sqlflow_sdk::{Batcher, Boundary, ChangeBatch, Changes, Position, Result, Revision, Table, TableId, TablePatterns};
 
-use super::batcher::{self, Layout, Mark};
+use super::batcher::{self, Mark};
 use super::feed::{Fed, Feed, now_micros};
+use super::layout::Layout;
 use super::pgoutput::{self, Message, Relation, Tuple};
-use super::schema_changed;
+use super::revision::{self, Occasion};
 use super::slot::{self, Lsn};
-use super::watch::{Captured, Watch};
+use super::stamp::Stamp;
+use super::watch::Watch;
 use crate::wire::{Block, Connection, malformed};
 
 /// Well under any `wal_sender_timeout` in use. A request for a reply may be queued behind data, so it is not enough.
@@ -26,6 +28,8 @@ const LINGER: Duration = Duration::from_millis(5);
 const FRESH_MICROS: i64 = 1_000_000;
 /// A commit is in the log a moment before other sessions see it: so many tenths of a second are allowed.
 const VISIBILITY_WAITS: u32 = 30;
+/// A new label shows nowhere in the log before a row has it.
+const LABELS: &str = "SELECT count(*), sum(hashtext(enumlabel)) FROM pg_enum";
 
 pub struct Stream {
     feed: Feed,
@@ -33,8 +37,23 @@ pub struct Stream {
     block: Block,
     is_bulk: bool,
     watch: Watch,
-    layouts: BTreeMap<TableId, Layout>,
+    /// For each table that the log has described, or else why its rows cannot be read. None if it is not replicated.
+    layouts: BTreeMap<TableId, Option<std::result::Result<Layout, String>>>,
     batcher: Batcher<Mark>,
+    /// The last boundary that was handed over.
+    handed: Position,
+    /// The catalog as of there, and what has been handed over of its changes since.
+    settled: Watch,
+    unsettled: Vec<Changes>,
+    /// Where the open transaction commits.
+    commit_start: Lsn,
+    /// By when the drops that the catalog shows had happened.
+    drops_due: Option<Lsn>,
+    /// The stream has come to there, and only hands over what it has.
+    is_at_drops: bool,
+    /// Once it is set, nothing more is handed over.
+    occasion: Option<Occasion>,
+    labels: Vec<String>,
     /// Partitions seen in the catalog, each with a position by which it existed.
     announced: Vec<(Lsn, Table)>,
     status_due: Instant,
@@ -44,13 +63,61 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(feed: Feed, watch: Watch, start: Position) -> Self {
-        let (block, layouts, announced) = Default::default();
         let (batcher, now) = (Batcher::new(Mark { lsn: Lsn::of(&start), source: start.source }), Instant::now());
-        let (status_due, catalog_due, backlog_due) = (now, now + CATALOG_INTERVAL, now + BACKLOG_INTERVAL);
-        Self { feed, block, is_bulk: false, watch, layouts, batcher, announced, status_due, catalog_due, backlog_due }
+        Self {
+            feed,
+            block: Block::default(),
+            is_bulk: false,
+            settled: watch.clone(),
+            unsettled: Vec::new(),
+            watch,
+            layouts: BTreeMap::new(),
+            handed: batcher.boundary.position(),
+            batcher,
+            commit_start: Lsn::default(),
+            drops_due: None,
+            is_at_drops: false,
+            occasion: None,
+            labels: Vec::new(),
+            announced: Vec::new(),
+            status_due: now,
+            catalog_due: now,
+            backlog_due: now + BACKLOG_INTERVAL,
+        }
     }
 
     pub fn next(
+        &mut self,
+        connection: &mut Connection,
+        patterns: &TablePatterns,
+        wait: Duration,
+    ) -> Result<Option<ChangeBatch>> {
+        let Some(batch) = self.read(connection, patterns, wait)? else { return Ok(None) };
+        if matches!(batch.changes, Changes::Rows(_)) && self.watch.uses_enums() {
+            let labels = connection.run(LABELS)?;
+            if mem::replace(&mut self.labels, labels) != self.labels {
+                self.check_catalog(connection, patterns)?;
+            }
+        }
+        if self.occasion.is_some() {
+            return Ok(None);
+        }
+        if matches!(batch.changes, Changes::Define(_) | Changes::Restamp(_)) {
+            self.unsettled.push(batch.changes.clone());
+        }
+        if let Some(end) = &batch.end {
+            self.handed.clone_from(end);
+            self.unsettled.drain(..).try_for_each(|changes| self.settled.follow(changes))?;
+        }
+        Ok(Some(batch))
+    }
+
+    pub fn revision(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Option<Revision>> {
+        let revise = |occasion| revision::revise(connection, &self.settled, patterns, occasion, self.handed.clone());
+        self.occasion.as_ref().map(revise).transpose()
+    }
+
+    fn read(
         &mut self,
         connection: &mut Connection,
         patterns: &TablePatterns,
@@ -64,6 +131,15 @@ impl Stream {
         let mut lingering = false;
         loop {
             self.handle_block(connection, patterns)?;
+            if self.occasion.is_some() {
+                return Ok(None);
+            }
+            if self.is_at_drops {
+                self.batcher.seal()?;
+                let last = self.batcher.take_ready();
+                self.occasion = last.is_none().then_some(Occasion { is_past_drops: true, misread: None });
+                return Ok(last);
+            }
             if self.batcher.has_ready() {
                 self.look_for_backlog(connection)?;
                 return Ok(self.batcher.take_ready());
@@ -98,7 +174,7 @@ impl Stream {
     /// Stops early once a batch is ready.
     fn handle_block(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<()> {
         let mut block = mem::take(&mut self.block);
-        while !(self.batcher.has_ready() || self.batcher.is_overfull())
+        while !(self.batcher.has_ready() || self.batcher.is_overfull() || self.is_at_drops || self.occasion.is_some())
             && let Some(bytes) = block.next()
         {
             let message = if self.is_bulk { pgoutput::parse_row(bytes) } else { pgoutput::parse(bytes) }?;
@@ -144,13 +220,29 @@ impl Stream {
         let started = Instant::now();
         let drift = self.watch.check(connection, patterns)?;
         self.catalog_due = Instant::now() + CATALOG_INTERVAL.max(started.elapsed() * CATALOG_DUTY_DIVISOR);
+        if drift.is_urgent() {
+            self.occasion.get_or_insert_default();
+        } else if drift.needs_revision() && self.drops_due.is_none() {
+            self.drops_due = Some(slot::flushed_mark(connection).inspect(|mark| self.feed.await_position(*mark))?);
+        }
         for table in drift.new_partitions {
             if self.announced.iter().all(|(_, known)| known.id != table.id) {
                 // Not before the stream gets there: until then, a default partition may hold rows of its range.
                 self.announced.push((connection.run("SELECT pg_current_wal_insert_lsn()")?.concat().parse()?, table));
             }
         }
-        self.restamp(drift.stamps)
+        self.restamp(drift.stamps)?;
+        // Targets whose stamps are alike can share a reader again.
+        let reached = Lsn::of(&self.handed).0;
+        let passed =
+            self.watch.tables.values_mut().filter(|it| it.stamp.past.as_ref().is_some_and(|past| past.until < reached));
+        let stamps = passed.map(|captured| {
+            let mut stamp: Stamp = captured.stamp.clone();
+            stamp.past = None;
+            captured.set_stamp(stamp)
+        });
+        let stamps = stamps.collect();
+        self.restamp(stamps)
     }
 
     fn send_status(&mut self) -> Result<()> {
@@ -171,7 +263,12 @@ impl Stream {
                 if wants_reply { self.send_status() } else { Ok(()) }
             }
             // One past the start of its commit record is the first position that covers it.
+            Message::Begin { commit_start, .. } if self.drops_due.is_some_and(|due| due <= commit_start) => {
+                self.is_at_drops = true;
+                Ok(())
+            }
             Message::Begin { commit_start, committed_at } => {
+                self.commit_start = commit_start;
                 self.batcher.begin(Lsn(commit_start.0 + 1).order(), committed_at)
             }
             Message::Commit { end } => {
@@ -185,21 +282,37 @@ impl Stream {
                 self.add(table, &[(Operation::Before, &old), (Operation::Update, &new)], bytes)
             }
             Message::Delete { table, old } => self.add(table, &[(Operation::Delete, &old)], bytes),
-            Message::Truncate(tables) => self.batcher.interject(Changes::Truncate(tables)),
+            Message::Truncate(mut tables) => {
+                tables.retain(|id| self.watch.get(*id).is_some() && !self.is_void(*id));
+                if tables.is_empty() { Ok(()) } else { self.batcher.interject(Changes::Truncate(tables)) }
+            }
             Message::Remark => Ok(()),
         }
     }
 
     fn advance(&mut self, to: Lsn) {
         if !self.batcher.in_transaction() {
-            self.batcher.boundary.lsn = self.batcher.boundary.lsn.max(to);
+            // Whoever waits for a later position then also waits for the revision.
+            self.is_at_drops |= self.drops_due.is_some_and(|due| due <= to);
+            self.batcher.boundary.lsn = self.batcher.boundary.lsn.max(if self.is_at_drops { Lsn(0) } else { to });
         }
     }
 
+    fn is_void(&self, id: TableId) -> bool {
+        let past = self.watch.get(id).and_then(|captured| captured.stamp.past.as_ref());
+        past.is_some_and(|past| past.is_void && self.commit_start.0 < past.until)
+    }
+
     fn add(&mut self, id: TableId, rows: &[(Operation, &Tuple<'_>)], bytes: usize) -> Result<()> {
-        let known = self.watch.get(id).zip(self.layouts.get(&id));
-        let (table, layout) = known.ok_or_else(|| malformed("a change to a table that it has not described"))?;
-        batcher::add(&mut self.batcher, table, layout, rows, bytes)
+        let layout = self.layouts.get(&id).ok_or_else(|| malformed("a change to a table that it has not described"))?;
+        match self.watch.get(id).zip(layout.as_ref()).filter(|_| !self.is_void(id)) {
+            Some((table, Ok(layout))) => return batcher::add(&mut self.batcher, table, layout, rows, bytes),
+            Some((_, Err(why))) => {
+                self.occasion = Some(Occasion { is_past_drops: false, misread: Some((id, why.clone())) })
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     /// A table is described before its first change and again after any DDL on it, hidden changes included.
@@ -209,25 +322,30 @@ impl Stream {
         connection: &mut Connection,
         patterns: &TablePatterns,
     ) -> Result<()> {
-        let label = format!("{}.{}", relation.schema, relation.name);
+        let (id, mut layout) = (relation.id, None);
         for _ in 0..VISIBILITY_WAITS {
-            if self.watch.get(relation.id).is_some() {
+            if self.watch.get(id).is_none() {
+                let exists = connection.exists("SELECT FROM pg_class WHERE oid = $1::oid", &[&id.to_string()])?;
+                self.check_catalog(connection, patterns)?;
+                match self.announced.iter().position(|(_, table)| table.id == id) {
+                    Some(place) => self.define_with_ancestors(place)?,
+                    None if exists || self.occasion.is_some() => break,
+                    None => {}
+                }
+            }
+            let drift = self.watch.check_tables(connection, vec![id])?;
+            if drift.is_urgent() {
+                self.occasion.get_or_insert_default();
+            }
+            let is_explained = drift.needs_revision() || self.is_void(id);
+            self.restamp(drift.stamps)?;
+            layout = self.watch.get(id).map(|captured| Layout::of(captured, relation));
+            if is_explained || matches!(layout, Some(Ok(_))) {
                 break;
             }
-            self.check_catalog(connection, patterns)?;
-            match self.announced.iter().position(|(_, table)| table.id == relation.id) {
-                Some(place) => self.define_with_ancestors(place)?,
-                None => connection.run("SELECT pg_sleep(0.1)").and_then(|_| self.send_status())?,
-            }
+            connection.run("SELECT pg_sleep(0.1)").and_then(|_| self.send_status())?;
         }
-        let stamps = self.watch.check_tables(connection, vec![relation.id])?;
-        self.restamp(stamps)?;
-        let table = self
-            .watch
-            .get(relation.id)
-            .ok_or_else(|| schema_changed(&label, "it is in the log, but not replicated"))?;
-        let layout = layout(table, relation).map_err(|what| schema_changed(&label, what))?;
-        self.layouts.insert(relation.id, layout);
+        self.layouts.insert(id, layout);
         Ok(())
     }
 
@@ -248,26 +366,4 @@ impl Stream {
         self.watch.add(table.clone())?;
         self.batcher.interject(Changes::Define(table))
     }
-}
-
-/// The catalog shows the table as it is now; this shows it as it was when the rows were written.
-fn layout(captured: &Captured, relation: &Relation<'_>) -> std::result::Result<Layout, String> {
-    let Captured { table, stamp, .. } = captured;
-    if let Some(new) = relation.columns.iter().find(|sent| stamp.columns.iter().all(|known| known.name != sent.name)) {
-        return Err(format!("column {} was added", new.name));
-    }
-    let places = stamp.carried().enumerate().map(|(index, known)| {
-        let place = relation.columns.iter().position(|sent| sent.name == known.name);
-        let place = place.ok_or_else(|| format!("column {} was dropped", known.name))?;
-        let sent = &relation.columns[place];
-        if (sent.type_oid, sent.modifier) != (known.type_oid, known.modifier) {
-            return Err(format!("column {} has another type", known.name));
-        }
-        if !relation.full_identity && (table.key.is_empty() || sent.in_identity != table.key.contains(&(index as u16)))
-        {
-            return Err("its key or replica identity changed".into());
-        }
-        Ok(place)
-    });
-    Ok(Layout { places: places.collect::<std::result::Result<_, _>>()?, width: relation.columns.len() })
 }

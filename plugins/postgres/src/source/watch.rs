@@ -1,22 +1,17 @@
 //! Compares the source's catalog with the captured one.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
-use sqlflow_sdk::{Catalog, Fault, Result, Table, TableId, TablePatterns};
+use sqlflow_sdk::{Catalog, Changes, Result, Table, TableId, TablePatterns};
 
 use super::relations::{self, Relation};
-use super::stamp::{self, Stamp, TableState};
-use super::{discover, schema_changed};
+use super::stamp::{self, Stamp, TableState, Verdict};
+use super::{discover, publication};
 use crate::form::Form;
 use crate::native::{self, NativeCatalog, NativeTable};
 use crate::sql::oid_array;
 use crate::wire::Connection;
-
-/// Prepare writes the publication and its members in one transaction, so any later edit of either shows.
-const UNTOUCHED_MEMBERS: &str = "
-    SELECT r.prrelid::int8 FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.xmin = p.xmin
-    WHERE p.pubname = $1";
 
 /// ATTACH PARTITION updates the catalog row of every column. One that is still as old as the system columns'
 /// therefore proves CREATE TABLE ... PARTITION OF, and that the table had no rows that the log does not give us.
@@ -31,49 +26,70 @@ pub struct Captured {
     pub table: Table,
     pub forms: Vec<Form>,
     pub stamp: Stamp,
-    published: bool,
+    pub published: bool,
 }
 
 impl Captured {
-    fn new(table: Table) -> Result<Self> {
+    pub fn new(table: Table) -> Result<Self> {
         let native: NativeTable = native::decode(&table.native)?;
         Ok(Self { forms: native.forms(), published: native.published, stamp: native::decode(&table.stamp)?, table })
     }
 
-    fn harmful_change(&self, now: &TableState) -> Option<String> {
-        if (&now.schema, &now.name) != (&self.table.schema, &self.table.name) {
-            return Some(format!("it was renamed to {}.{}", now.schema, now.name));
-        }
-        if !now.logged {
-            return Some("it was made unlogged".into());
-        }
+    pub fn set_stamp(&mut self, stamp: Stamp) -> (TableId, String) {
+        (self.table.stamp, self.stamp) = (native::encode(&stamp), stamp);
+        (self.table.id, self.table.stamp.clone())
+    }
+
+    pub fn key_numbers(&self) -> Vec<i16> {
         let carried: Vec<_> = self.stamp.carried().collect();
-        let key: Vec<_> = self.table.key.iter().map(|place| carried[usize::from(*place)].number).collect();
+        self.table.key.iter().map(|place| carried[usize::from(*place)].number).collect()
+    }
+
+    fn compare(&self, now: &TableState) -> Verdict {
+        let key = self.key_numbers();
         let key_holds = now.keys.iter().any(|index| index.columns == key && (index.identity || now.full_identity));
-        let identified = self.table.partitioned || key_holds || (key.is_empty() && now.full_identity);
-        let key_change = (!identified).then(|| match now.lacks_identity() {
-            true => "it has lost its key or replica identity, so the source's own updates and deletes on it fail \
-                     until it has one again or the pipeline is reset"
-                .into(),
-            false => "its key or replica identity changed".into(),
-        });
-        self.stamp.harmful_change(&now.stamp).or(key_change)
+        let is_identified = self.table.partitioned || key_holds || (key.is_empty() && now.full_identity);
+        match self.stamp.compare(&now.stamp) {
+            reload @ Verdict::Reload(_) => reload,
+            _ if !is_identified => Verdict::Reload("its key or replica identity changed".into()),
+            _ if (&now.schema, &now.name) != (&self.table.schema, &self.table.name) => Verdict::Altered,
+            verdict => verdict,
+        }
     }
 }
 
-/// Changes that can be followed.
 #[derive(Default)]
 pub struct Drift {
+    /// Of tables that changed harmlessly.
     pub stamps: Vec<(TableId, String)>,
-    /// Each after its parent.
+    /// They start empty, and are published through their table. Each comes after its parent.
     pub new_partitions: Vec<Table>,
+    pub changed: BTreeMap<TableId, Verdict>,
+    /// Any other tables that are new to the selection.
+    pub new: BTreeSet<TableId>,
+    /// They exist, and are no longer selected.
+    pub left: BTreeSet<TableId>,
+    pub dropped: BTreeSet<TableId>,
+    pub has_changed_types: bool,
+}
+
+impl Drift {
+    /// Whether no more of the log may be read under the captured catalog.
+    pub fn is_urgent(&self) -> bool {
+        let is_altered = self.changed.values().any(|verdict| *verdict != Verdict::Narrowed);
+        is_altered || self.has_changed_types || !(self.new.is_empty() && self.left.is_empty())
+    }
+
+    pub fn needs_revision(&self) -> bool {
+        self.is_urgent() || !(self.changed.is_empty() && self.dropped.is_empty())
+    }
 }
 
 #[derive(Clone)]
 pub struct Watch {
-    publication: String,
-    native: Rc<NativeCatalog>,
-    tables: BTreeMap<TableId, Captured>,
+    pub publication: String,
+    pub native: Rc<NativeCatalog>,
+    pub tables: BTreeMap<TableId, Captured>,
 }
 
 impl Watch {
@@ -89,8 +105,25 @@ impl Watch {
         Ok(())
     }
 
+    pub fn follow(&mut self, changes: Changes) -> Result<()> {
+        match changes {
+            Changes::Define(table) => self.add(table),
+            Changes::Restamp(stamps) => stamps.iter().try_for_each(|(id, stamp)| {
+                let stamp = native::decode(stamp)?;
+                self.tables.get_mut(id).map(|captured| captured.set_stamp(stamp));
+                Ok(())
+            }),
+            _ => Ok(()),
+        }
+    }
+
     pub fn get(&self, id: TableId) -> Option<&Captured> {
         self.tables.get(&id)
+    }
+
+    /// The table and those above it.
+    pub fn ancestry(&self, id: TableId) -> impl Iterator<Item = &Captured> {
+        std::iter::successors(self.get(id), |child| self.get(child.table.parent?))
     }
 
     /// pgoutput sends either every value as text, or every value in binary.
@@ -98,84 +131,80 @@ impl Watch {
         self.tables.values().flat_map(|table| &table.forms).all(|form| form.has_binary())
     }
 
-    /// Fails on any change that cannot be followed.
-    pub fn check(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Drift> {
-        // One view for all the queries, or a change that lands between two of them would look like another.
-        connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ")?;
-        let drift = self.check_in_one_view(connection, patterns);
-        let end = connection.run("ROLLBACK");
-        drift.and_then(|drift| end.map(|_| drift))
+    pub fn uses_enums(&self) -> bool {
+        self.native
+            .objects
+            .iter()
+            .any(|it| it.used_by.is_some() && it.shape.as_ref().is_some_and(|it| it.starts_with('e')))
     }
 
-    fn check_in_one_view(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Drift> {
-        let stamps = self.check_tables(connection, self.tables.keys().copied().collect())?;
-        if let Some((object, _)) = native::reshaped_types(connection, &self.native.objects)?.first() {
-            let table = object.used_by.as_deref().unwrap_or_default();
-            return Err(schema_changed(table, format!("its {} was altered", object.address.description)));
-        }
-        let members: HashSet<u32> = connection.values(UNTOUCHED_MEMBERS, &[&self.publication])?.into_iter().collect();
-        if let Some((_, lost)) = self.tables.iter().find(|(id, table)| table.published && !members.contains(id)) {
-            let what = format!("it left the publication {}, or that was altered", self.publication);
-            return Err(schema_changed(&lost.table.label(), what));
+    pub fn check(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Drift> {
+        in_one_view(connection, |connection| self.check_in_view(connection, patterns))
+    }
+
+    pub fn check_in_view(&mut self, connection: &mut Connection, patterns: &TablePatterns) -> Result<Drift> {
+        let mut drift = self.check_tables(connection, self.tables.keys().copied().collect())?;
+        drift.has_changed_types = !native::reshaped_types(connection, &self.native.objects)?.is_empty();
+        let members = publication::members(connection, &self.publication)?;
+        for id in self.tables.keys().filter(|id| !drift.dropped.contains(id)) {
+            let is_member = |it: &Captured| {
+                members.get(&it.table.id).is_some_and(|entry| entry.membership() == it.stamp.membership)
+            };
+            if self.ancestry(*id).any(|it| it.published && !is_member(it)) {
+                drift.changed.insert(*id, Verdict::Reload("it had left the publication".into()));
+            }
         }
         let mut selected = relations::select(connection, patterns)?;
         selected.retain(|relation| relation.logged);
         let selected_ids: HashSet<_> = selected.iter().map(|relation| relation.oid).collect();
-        if let Some((_, dropped)) = self.tables.iter().find(|(id, _)| !selected_ids.contains(id)) {
-            let message = format!("table {} is replicated, but `tables` no longer selects it", dropped.table.label());
-            return Err(Fault::needs_operator("schema-changed", message)
-                .advise("Select it again, or reset the pipeline and load the new selection."));
-        }
+        drift.left.extend(self.tables.keys().filter(|id| !selected_ids.contains(id) && !drift.dropped.contains(id)));
         selected.retain(|relation| !self.tables.contains_key(&relation.oid));
-        Ok(Drift { stamps, new_partitions: self.new_partitions(connection, &selected)? })
+        let born = self.born_partitions(connection, &selected)?;
+        drift.new.extend(selected.iter().map(|it| it.oid).filter(|oid| born.iter().all(|it| it.oid != *oid)));
+        if !born.is_empty() {
+            drift.new_partitions = discover::partitions(connection, &born)?;
+        }
+        Ok(drift)
     }
 
-    /// Fails if one of these tables changed harmfully, and returns the stamps that moved on.
-    pub fn check_tables(&mut self, connection: &mut Connection, ids: Vec<TableId>) -> Result<Vec<(TableId, String)>> {
-        let mut states = stamp::read(connection, ids.iter().copied())?;
-        let mut stamps = Vec::new();
+    /// Only as far as these tables' own entries show.
+    pub fn check_tables(&mut self, connection: &mut Connection, ids: Vec<TableId>) -> Result<Drift> {
+        let (mut states, mut drift) = (stamp::read(connection, ids.iter().copied())?, Drift::default());
         for id in ids {
             let Some(captured) = self.tables.get_mut(&id) else { continue };
-            let changed = |what: &str| schema_changed(&captured.table.label(), what);
-            let now = states.remove(&id).ok_or_else(|| changed("it was dropped, or dropped and created again"))?;
-            if let Some(what) = captured.harmful_change(&now) {
-                return Err(changed(&what));
-            }
-            if captured.stamp != now.stamp {
-                stamps.push((id, native::encode(&now.stamp)));
-                captured.stamp = now.stamp;
+            let Some(now) = states.remove(&id) else {
+                drift.dropped.insert(id);
+                continue;
+            };
+            match (captured.compare(&now), captured.stamp.renewed(&now.stamp)) {
+                (Verdict::Same, stamp) if stamp == captured.stamp => {}
+                (Verdict::Same, stamp) => drift.stamps.push(captured.set_stamp(stamp)),
+                (verdict, _) => drop(drift.changed.insert(id, verdict)),
             }
         }
-        Ok(stamps)
+        Ok(drift)
     }
 
-    fn new_partitions(&self, connection: &mut Connection, new: &[Relation]) -> Result<Vec<Table>> {
+    fn born_partitions(&self, connection: &mut Connection, new: &[Relation]) -> Result<Vec<Relation>> {
         if new.is_empty() {
             return Ok(Vec::new());
         }
-        let born: Vec<u32> = connection.values(BORN_PARTITIONS, &[&oid_array(new.iter().map(|table| table.oid))])?;
-        for relation in new {
-            let changed = |what: &str| schema_changed(&relation.label(), what);
-            match relation.parent {
-                None => {
-                    let fault = changed("it is new, and `tables` selects it");
-                    let advice = fault.advice.clone().unwrap_or_default();
-                    return Err(fault.advise(format!("To go on without it, put it in `exclude_tables`. {advice}")));
-                }
-                Some(parent) if !born.contains(&relation.oid) => {
-                    let parent = self.get(parent).map_or("a new partition".into(), |parent| parent.table.label());
-                    return Err(changed(&format!("it was attached to {parent}")));
-                }
-                Some(parent) if self.tables.contains_key(&parent) && !self.publishes_partitions_of(parent) => {
-                    return Err(changed("it is a new partition of a table without a primary key"));
-                }
-                Some(_) => {}
+        let empty: Vec<u32> = connection.values(BORN_PARTITIONS, &[&oid_array(new.iter().map(|table| table.oid))])?;
+        let mut born = Vec::<Relation>::new();
+        for relation in new.iter().filter(|relation| empty.contains(&relation.oid)) {
+            let is_published = |id| self.ancestry(id).any(|it| it.published) || born.iter().any(|it| it.oid == id);
+            if relation.parent.is_some_and(is_published) {
+                born.push(relation.clone());
             }
         }
-        discover::partitions(connection, new)
+        Ok(born)
     }
+}
 
-    fn publishes_partitions_of(&self, id: TableId) -> bool {
-        std::iter::successors(self.get(id), |child| self.get(child.table.parent?)).any(|table| table.published)
-    }
+/// Or a change that lands between two queries would look like another.
+pub fn in_one_view<T>(connection: &mut Connection, look: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ")?;
+    let seen = look(connection);
+    let end = connection.run("ROLLBACK");
+    seen.and_then(|seen| end.map(|_| seen))
 }

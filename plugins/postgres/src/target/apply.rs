@@ -19,6 +19,24 @@ pub enum Sink<'a> {
 }
 
 pub fn write(sink: &mut Sink<'_>, copier: &mut Copier, table: &TargetTable, net: &NetChanges<'_>) -> Result<()> {
+    let Sink::Now(connection) = sink else { return write_sets(sink, copier, table, net) };
+    connection.run("SAVEPOINT whole")?;
+    let fault = match write_sets(&mut Sink::Now(connection), copier, table, net) {
+        Err(fault) if is_refusal(&fault) => fault,
+        outcome => return outcome.and_then(|()| connection.run("RELEASE whole").map(drop)),
+    };
+    Err(net.blame(&table.source, fault, |part| {
+        connection.run("ROLLBACK TO whole")?;
+        Ok(write_sets(&mut Sink::Now(connection), copier, table, part).err())
+    })?)
+}
+
+/// A bad value, a broken constraint, or a row that is too large for an index.
+fn is_refusal(fault: &Fault) -> bool {
+    ["22", "23", "54"].iter().any(|class| sqlstate(fault).starts_with(class))
+}
+
+fn write_sets(sink: &mut Sink<'_>, copier: &mut Copier, table: &TargetTable, net: &NetChanges<'_>) -> Result<()> {
     let locate = |fault: Fault| {
         if sqlstate(&fault).is_empty() { fault } else { fault.at(format!("table {}", table.source.label())) }
     };

@@ -1,11 +1,11 @@
 //! Definitions for the tables that come with none.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use sqlflow_sdk::names::{IndexNames, Rules};
-use sqlflow_sdk::{Catalog, Column, Digits, LogicalType, Result, Table};
+use sqlflow_sdk::{Catalog, Column, Digits, LogicalType, Result, Table, TableId};
 
-use super::existing::{self, Existing};
+use super::existing::Existing;
 use crate::columns;
 use crate::form::Form;
 use crate::native::{self, Addition, NativeCatalog, NativeColumn, NativeTable, Piece};
@@ -33,12 +33,15 @@ const NAMES: Rules<'_> = Rules {
     },
 };
 
-pub fn adopt(connection: &mut Connection, mut catalog: Catalog) -> Result<Catalog> {
-    let is_own_dialect = catalog.dialect == native::DIALECT;
+pub fn with_schemas(mut catalog: Catalog) -> Catalog {
     catalog.tables.iter_mut().filter(|table| table.schema.is_empty()).for_each(|table| table.schema = "public".into());
+    catalog
+}
+
+pub fn adopt(connection: &Connection, mut catalog: Catalog, existing: &HashMap<TableId, Existing>) -> Result<Catalog> {
+    let is_own_dialect = catalog.dialect == native::DIALECT;
     NAMES.check(&catalog.tables)?;
-    let (existing, mut index_names) =
-        (existing::read(connection, &catalog.tables)?, IndexNames::new(&catalog.tables, MAX_NAME_BYTES));
+    let mut index_names = IndexNames::new(&catalog.tables, MAX_NAME_BYTES);
     let designed: HashSet<_> =
         catalog.tables.iter().filter(|table| table.native.is_empty()).map(|table| table.id).collect();
     for table in &mut catalog.tables {

@@ -103,6 +103,10 @@ impl Existing {
     }
 }
 
+pub fn gone(table: &Table) -> Fault {
+    Fault { message: format!("table {} is no longer on the target", table.label()), ..Fault::diverged() }
+}
+
 /// What would fire on rows that this session writes to these tables, each as a problem.
 pub fn firing(
     session: &mut Session,
@@ -177,10 +181,7 @@ impl TargetTable {
 
     fn new(source: Table, existing: Option<Existing>, money_digits: u8) -> Result<Self> {
         let native: NativeTable = native::decode(&source.native)?;
-        let Some(existing) = existing else {
-            let message = format!("table {} is no longer on the target", source.label());
-            return Err(Fault { message, ..Fault::diverged() });
-        };
+        let existing = existing.ok_or_else(|| gone(&source))?;
         Fault::unless_ready(&existing.problems(&source, &native))?;
         let mut rest = existing.columns;
         rest.retain(|column| column.generated.is_none());

@@ -81,8 +81,8 @@ pub fn add_waiting(Session { connection, pipeline, .. }: &mut Session) -> Result
                 connection.atomically(&[format!("{add} NOT VALID")])?;
                 troubles.push(format!("Added foreign key {name} on {on_table} as NOT VALID: {}", fault.message));
             }
-            // Someone has added it already, or dropped one of its tables; or a load was abandoned before its keys.
-            Err(fault) if matches!(sqlstate(&fault), "42710" | "42P01" | "3F000" | "42830") => {
+            // Someone has added it already, or dropped or altered one of its tables; or a load was abandoned before its keys.
+            Err(fault) if matches!(sqlstate(&fault), "42710" | "42P01" | "3F000" | "42830" | "42703" | "42804") => {
                 troubles.push(format!("Did not add foreign key {name} on {on_table}: {}", fault.message));
             }
             Err(fault) => return Err(fault.at(add)),

@@ -1,5 +1,6 @@
 //! The target role.
 
+mod alter;
 mod apply;
 mod cascade;
 mod checkpoint;
@@ -13,6 +14,7 @@ mod inventory;
 mod ownership;
 mod plan;
 mod readiness;
+mod refill;
 mod transpose;
 mod unnest;
 mod writer;
@@ -61,7 +63,13 @@ impl PostgresTarget {
 
 impl Target for PostgresTarget {
     fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
-        design::adopt(&mut self.session.connection, catalog)
+        let catalog = design::with_schemas(catalog);
+        let existing = existing::read(&mut self.session.connection, &catalog.tables)?;
+        design::adopt(&self.session.connection, catalog, &existing)
+    }
+
+    fn design(&mut self, catalog: Catalog) -> Result<Option<Catalog>> {
+        design::adopt(&self.session.connection, design::with_schemas(catalog), &Default::default()).map(Some)
     }
 
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
@@ -78,6 +86,7 @@ impl Target for PostgresTarget {
 
     fn prepare(&mut self, catalog: Catalog) -> Result<()> {
         plan::Planner::for_catalog(&mut self.session, &catalog)?.run(&mut self.session)?;
+        ownership::release(&mut self.session)?;
         ownership::take(&mut self.session, &catalog)
     }
 
@@ -104,6 +113,11 @@ impl Target for PostgresTarget {
     fn rollback(&mut self) -> Result<()> {
         let (session, writer) = self.joined();
         writer.rollback(session)
+    }
+
+    fn alter(&mut self, catalog: Catalog, alteration: Alteration) -> Result<()> {
+        let (session, writer) = self.joined();
+        alter::alter(session, writer.epoch, catalog, alteration)
     }
 
     fn missing_indexes(&mut self, table: TableId) -> Result<Vec<String>> {

@@ -29,7 +29,6 @@ pub fn problems(Session { connection, pipeline, .. }: &mut Session, catalog: &Ca
 
 /// Checks once more, since two pipelines may be starting at once.
 pub fn take(session: &mut Session, catalog: &Catalog) -> Result<()> {
-    release(session)?;
     let names: Vec<_> = catalog.tables.iter().map(table_name).collect();
     session.connection.execute(TAKE, &[Parameter::Text(&session.pipeline), Parameter::Text(&text_array(&names))])?;
     Fault::unless_ready(&problems(session, catalog)?)

@@ -117,7 +117,7 @@ impl Planner {
         Ok(())
     }
 
-    fn object(&mut self, connection: &mut Connection, object: &Object) -> Result<()> {
+    pub fn object(&mut self, connection: &mut Connection, object: &Object) -> Result<()> {
         let Address { kind, names, description, .. } = &object.address;
         if self.inventory.has(connection, &object.address)? {
             return Ok(());
@@ -190,7 +190,7 @@ impl Planner {
         Ok(())
     }
 
-    fn column(&mut self, connection: &mut Connection, table: &Table, column: &NativeColumn) -> Result<String> {
+    pub fn column(&mut self, connection: &mut Connection, table: &Table, column: &NativeColumn) -> Result<String> {
         let place = format!("{}.{}", table.label(), column.name);
         self.require(connection, &column.definition.needs, &format!("Column {place}"))?;
         let plain = format!("{} {}", identifier(&column.name), column.definition.sql);

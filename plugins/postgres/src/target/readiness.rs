@@ -57,7 +57,8 @@ fn wrong_database(connection: &mut Connection, native: &NativeCatalog) -> Result
 
 /// Where the same text would mean another value on the target.
 fn different_values(connection: &mut Connection, catalog: &Catalog, native: &NativeCatalog) -> Result<Vec<String>> {
-    let reshaped = native::reshaped_types(connection, &native.objects)?.into_iter().filter(|(_, exists)| *exists);
+    let reshaped =
+        native::reshaped_types(connection, &native.objects)?.into_iter().filter(|(_, shape)| shape.is_some());
     let mut problems: Vec<_> = reshaped
         .map(|(object, _)| {
             format!(

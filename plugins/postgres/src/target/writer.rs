@@ -25,7 +25,7 @@ const MAX_PIPELINED_BYTES: usize = 2 * FOLD_BYTES;
 type Folds = BTreeMap<TableId, Fold>;
 
 pub struct Writer {
-    epoch: u64,
+    pub epoch: u64,
     tables: BTreeMap<TableId, TargetTable>,
     /// Tables that the open transaction created.
     defined: Vec<TableId>,

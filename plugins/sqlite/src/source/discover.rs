@@ -5,7 +5,7 @@ use sqlflow_sdk::{
     Catalog, Column, Domain, Fault, ForeignKey, Index, LogicalType, Oddity, Result, Table, TablePatterns, native,
 };
 
-use super::journal::{Journal, Watched};
+use super::journal::Journal;
 use crate::database::{integer, text, texts};
 use crate::schema::Definition;
 use crate::sql::{collations, identifier, list, pieces};
@@ -13,7 +13,7 @@ use crate::types::UNTYPED;
 use crate::{DIALECT, types};
 
 /// What a pattern's schema is matched with.
-const SCHEMA: &str = "main";
+pub const SCHEMA: &str = "main";
 const OBJECTS: &str = "
     SELECT * FROM (SELECT type, name FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow'
                    UNION ALL SELECT type, name FROM sqlite_schema WHERE type = 'trigger')
@@ -25,17 +25,17 @@ fn names(kind: &str) -> Result<Vec<String>> {
     Ok(texts(OBJECTS, &[])?.into_iter().filter(|[found, _]| found == kind).map(|[_, name]| name).collect())
 }
 
-/// Its `native` is the `file`'s identity.
-pub fn catalog(file: &str, patterns: &TablePatterns) -> Result<Catalog> {
-    let (mut all, mut notes) = (names("table")?, Vec::new());
-    let (ids, virtual_tables) = (table_ids(all.iter()), names("virtual")?);
+/// Its `native` is the `file`'s identity. A table keeps the id under which the journal has it.
+pub fn catalog(file: &str, patterns: &TablePatterns, journal: &Journal) -> Result<Catalog> {
+    let (mut all, mut notes, watched) = (names("table")?, Vec::new(), journal.watched()?);
+    let (mut ids, virtual_tables) = (table_ids(all.iter()), names("virtual")?);
+    for (name, id) in &mut ids {
+        let own = watched.iter().find(|(_, table)| *table == name).map(|(id, _)| *id);
+        *id = own.unwrap_or(if watched.contains_key(id) { !*id } else { *id });
+    }
     let excluded = virtual_tables.iter().filter(|name| patterns.excludes(SCHEMA, name));
     patterns.require_all_match(&all.iter().chain(excluded).map(|name| (SCHEMA, &**name)).collect::<Vec<_>>())?;
     all.retain(|name| patterns.matches(SCHEMA, name));
-    if all.is_empty() {
-        return Err(Fault::needs_operator("no-such-table", "the database has no table to replicate")
-            .advise("Check the path in the source's URL."));
-    }
     let mut tables = Vec::new();
     for name in &all {
         let definition = Definition::read(name)?
@@ -140,34 +140,7 @@ fn estimate(name: &str, definition: &Definition) -> Result<u64> {
     Ok(if (counted..1 << 32).contains(&span) { span } else { counted } as u64)
 }
 
-/// Fails unless the tables are as they were captured, with all their triggers.
-pub fn require_unchanged(tables: &[Watched], journal: &Journal, patterns: &TablePatterns) -> Result<()> {
-    let selected: Vec<_> = names("table")?.into_iter().filter(|name| patterns.matches(SCHEMA, name)).collect();
-    for watched @ Watched { table, definition, .. } in tables {
-        let changed = |what: &str| Err(Fault::schema_changed(format!("table {}: {what}", table.name)));
-        let Some(now) = Definition::read(&table.name)? else { return changed("it was dropped or renamed") };
-        let unique =
-            |definition: &Definition| definition.indexes.iter().filter(|it| it.is_unique).cloned().collect::<Vec<_>>();
-        if now.columns != definition.columns {
-            return changed("its columns have changed");
-        } else if now.key() != definition.key() || unique(&now).iter().any(|index| !unique(definition).contains(index))
-        {
-            return changed("its key has changed, or it has a new unique index");
-        } else if !journal.is_watching(watched)? {
-            return changed("it was made again, or the pipeline's triggers on it were dropped");
-        } else if !selected.contains(&table.name) {
-            return changed("it is replicated, but `tables` no longer selects it");
-        }
-    }
-    match selected.iter().find(|name| tables.iter().all(|watched| watched.table.name != **name)) {
-        None => Ok(()),
-        Some(name) => {
-            let fault = Fault::schema_changed(format!("table {name}: it is new, and `tables` selects it"));
-            let advice = format!(
-                "To go on without it, put it in `exclude_tables`. {}",
-                fault.advice.as_deref().unwrap_or_default()
-            );
-            Err(fault.advise(advice))
-        }
-    }
+/// The names of the tables that `patterns` select.
+pub fn selected(patterns: &TablePatterns) -> Result<Vec<String>> {
+    Ok(names("table")?.into_iter().filter(|name| patterns.matches(SCHEMA, name)).collect())
 }

@@ -12,18 +12,21 @@
 //! NAME (pipeline, lineage, term)                       one row, whose own row id shows whether row ids were kept
 //! ```
 
-use sqlflow_sdk::{Catalog, Fault, Result, Table, native};
+use std::collections::BTreeMap;
+
+use sqlflow_sdk::{Catalog, Fault, Result, Table, TableId, native};
 
 use crate::PREFIX;
-use crate::database::{has, text, texts};
+use crate::database::{has, run, text, texts};
 use crate::schema::{Definition, TableIndex, Term};
 use crate::sql::{identifier, joined, list, literal};
 
 /// A query has an entry and its row side by side, and SQLite allows 2,000 columns.
-pub const MAX_COLUMNS: usize = 950;
+const MAX_COLUMNS: usize = 950;
 const WITNESS_ROWID: &str = "1000";
 const EVENTS: [&str; 4] = ["BEFORE INSERT", "BEFORE UPDATE", "BEFORE DELETE", "AFTER INSERT"];
 
+#[derive(Clone)]
 pub struct Watched {
     pub table: Table,
     pub definition: Definition,
@@ -43,6 +46,14 @@ impl Watched {
 
     pub fn all(catalog: Catalog) -> Result<Vec<Watched>> {
         catalog.tables.into_iter().map(Watched::new).collect()
+    }
+
+    /// Why it cannot be read.
+    pub fn problem(&self, is_streamed: bool) -> Option<String> {
+        let hides_rowid = self.identity.is_empty().then_some("has no key, and its columns hide its row id");
+        let is_wide = self.table.columns.len() + self.identity.len() > MAX_COLUMNS && is_streamed;
+        let why = hides_rowid.or(is_wide.then_some("has over 950 columns, which is too many for its triggers"))?;
+        Some(format!("Table {} {why}. Put it in `exclude_tables`.", self.table.name))
     }
 
     pub fn identity_of(&self, alias: &str) -> Vec<String> {
@@ -142,18 +153,62 @@ impl Journal {
             format!("CREATE INDEX {changes}_by_row ON {changes} (tbl, {identity})"),
             format!("INSERT INTO {changes} (at) VALUES (julianday('now'))"),
         ];
-        for watched in tables {
-            // VACUUM renumbers the rows of a table that has no index at all. This one stays empty.
-            if watched.table.key.is_empty() {
-                let column = identifier(&watched.table.columns[0].name);
-                statements.push(format!(
-                    "CREATE INDEX {name}_{}_rowids ON {} ({column}) WHERE 0",
-                    watched.table.id, watched.name
-                ));
-            }
-            statements.extend(EVENTS.map(|event| self.trigger(watched, event)));
-        }
+        statements.extend(tables.iter().flat_map(|watched| self.watch(watched)));
         statements
+    }
+
+    pub fn watch(&self, watched @ Watched { table, name, .. }: &Watched) -> Vec<String> {
+        // VACUUM renumbers the rows of a table that has no index at all. This one stays empty, and names no column
+        // that someone might want to drop.
+        let index = format!("CREATE INDEX {}_{}_rowids ON {name} ((0 + 0)) WHERE 0", self.name, table.id);
+        table
+            .key
+            .is_empty()
+            .then_some(index)
+            .into_iter()
+            .chain(EVENTS.map(|event| self.trigger(watched, event)))
+            .collect()
+    }
+
+    pub fn unwatch(&self, table: TableId) -> Result<()> {
+        let own = "SELECT upper(type), name FROM sqlite_schema WHERE name GLOB ?";
+        let found = texts(own, &[text(&format!("{}_{table}_*", self.name))])?;
+        found.iter().try_for_each(|[kind, name]| run(&format!("DROP {kind} {}", identifier(name))))
+    }
+
+    /// Gives the entries room for a table's cells.
+    pub fn widen(&self, watched: &Watched) -> Result<()> {
+        let present = texts::<1>("SELECT name FROM pragma_table_xinfo(?)", &[text(&self.changes)])?.concat();
+        let (identity, cells) = watched.in_entry("");
+        let has_whole_index = identity.iter().all(|cell| present.contains(cell));
+        for cell in identity.iter().chain(&cells).filter(|cell| !present.contains(cell)) {
+            run(&format!("ALTER TABLE {} ADD {cell}", self.changes))?;
+        }
+        if !has_whole_index {
+            run(&format!("DROP INDEX {}_by_row", self.changes))?;
+            run(&format!("CREATE INDEX {0}_by_row ON {0} (tbl, {1})", self.changes, list(identity)))?;
+        }
+        Ok(())
+    }
+
+    /// By id, the present names of the tables that have triggers.
+    pub fn watched(&self) -> Result<BTreeMap<TableId, String>> {
+        let sql = "SELECT name, tbl_name FROM sqlite_schema WHERE name GLOB ?";
+        let triggers = texts(sql, &[text(&format!("{}_*_before_delete", self.name))])?.into_iter();
+        let id = |trigger: &str| trigger[self.name.len() + 1..].split('_').next()?.parse().ok();
+        Ok(triggers.filter_map(|[trigger, table]| Some((id(&trigger)?, table))).collect())
+    }
+
+    /// Whether the table's entries are written as its triggers would write them now.
+    pub fn has_triggers_for(&self, watched: &Watched) -> Result<bool> {
+        let event = "BEFORE DELETE";
+        let stored =
+            texts::<1>("SELECT sql FROM sqlite_schema WHERE name = ?", &[text(&self.trigger_name(watched, event))])?;
+        Ok(stored.concat().concat() == self.trigger(watched, event))
+    }
+
+    fn trigger_name(&self, watched: &Watched, event: &str) -> String {
+        format!("{}_{}_{}", self.name, watched.table.id, event.to_lowercase().replace(' ', "_"))
     }
 
     pub fn uninstall(&self) -> Result<Vec<String>> {
@@ -200,7 +255,7 @@ impl Journal {
                 )]
             }
         };
-        let name = format!("{}_{}_{}", self.name, watched.table.id, event.to_lowercase().replace(' ', "_"));
+        let name = self.trigger_name(watched, event);
         format!("CREATE TRIGGER {name} {event} ON {} BEGIN\n    {};\n  END", watched.name, joined(steps, ";\n    "))
     }
 

@@ -2,12 +2,43 @@
 
 use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::batch::{BATCH_BYTES, ColumnBuilder, RowsBuilder};
-use sqlflow_sdk::{Fault, Result, Rows, Table};
+use sqlflow_sdk::{Fault, Result, Rows, Table, native};
 
 use super::journal::{Journal, Watched};
+use super::revision::is_unchanged;
 use crate::database::{self, encode, integer, number, page};
 use crate::sql::{identifier, list};
 use crate::types;
+
+const CHUNK_ROWS: u64 = 250_000;
+
+/// The identity after which a chunk starts, and its last.
+type Bounds = [Option<Vec<u8>>; 2];
+
+/// Walks the table's key once.
+pub fn split(watched: &Watched) -> Result<Vec<String>> {
+    let (mut chunks, mut start) = (Vec::new(), None::<Vec<u8>>);
+    let (identity, marks) = (watched.identity_of("t"), ordered(watched, vec!["?".to_owned(); watched.identity.len()]));
+    loop {
+        let after = if start.is_some() { format!("({}) > ({marks})", list(&identity)) } else { "1".into() };
+        let (cells, order) = (list(&identity), ordered(watched, identity.clone()));
+        let sql = format!(
+            "SELECT {cells} FROM {} t WHERE {after} ORDER BY {order} LIMIT 1 OFFSET {CHUNK_ROWS}",
+            watched.name
+        );
+        let found = page(&sql, start.as_deref().unwrap_or_default(), BATCH_BYTES)
+            .map_err(|_| Fault::changed_during_load(&watched.table))?;
+        let Some(last) = found.rows().next().filter(|cells| !cells.contains(&Cell::Null)).map(encode) else { break };
+        chunks.push(native::encode(&[start.replace(last.clone()), Some(last)]));
+    }
+    chunks.push(native::encode(&[start, None]));
+    Ok(chunks)
+}
+
+fn ordered(watched: &Watched, identity: Vec<String>) -> String {
+    let terms = identity.iter().zip(&watched.identity);
+    list(terms.map(|(cell, term)| format!("{cell} COLLATE {}", identifier(&term.collation))))
+}
 
 pub struct TableReader {
     watched: Watched,
@@ -15,6 +46,10 @@ pub struct TableReader {
     journal: Option<(Journal, i64)>,
     /// The identity of the last row read.
     cursor: Option<Vec<u8>>,
+    /// That of the last to read.
+    limit: Option<Vec<u8>>,
+    /// At which the table was last found as it is described.
+    schema_version: Option<i64>,
     has_more_pages: bool,
     leftovers: Option<Leftovers>,
 }
@@ -28,40 +63,63 @@ struct Leftovers {
 
 impl TableReader {
     pub fn new(watched: Watched, journal: Option<(Journal, i64)>) -> Self {
-        Self { watched, journal, cursor: None, has_more_pages: true, leftovers: None }
+        Self {
+            watched,
+            journal,
+            cursor: None,
+            limit: None,
+            schema_version: None,
+            has_more_pages: true,
+            leftovers: None,
+        }
+    }
+
+    pub fn within(self, chunk: &str) -> Result<Self> {
+        let [cursor, limit]: Bounds = native::decode(chunk)?;
+        Ok(Self { cursor, limit, ..self })
     }
 
     pub fn next(&mut self) -> Result<Option<Rows>> {
         let mut rows = RowsBuilder::new(self.watched.table.cell_types());
         while rows.rows() == 0 {
-            match self.leftovers.take() {
-                Some(leftovers) => self.read_leftovers(leftovers, &mut rows)?,
-                None if self.has_more_pages => self.read_page(&mut rows)?,
+            let outcome = match self.leftovers.take() {
+                Some(leftovers) => self.read_leftovers(leftovers, &mut rows),
+                None if self.has_more_pages => self.read_page(&mut rows),
                 None => return Ok(None),
-            }
+            };
+            self.require_same_table().and(outcome)?;
         }
         Ok(Some(Rows { count: rows.rows() as u32, arrow: rows.finish()? }))
     }
 
-    fn ordered(&self, identity: Vec<String>) -> String {
-        list(
-            identity
-                .iter()
-                .zip(&self.watched.identity)
-                .map(|(cell, term)| format!("{cell} COLLATE {}", identifier(&term.collation))),
-        )
+    fn require_same_table(&mut self) -> Result<()> {
+        let Some((journal, _)) = &self.journal else { return Ok(()) };
+        let version = integer("PRAGMA schema_version", &[])?;
+        if self.schema_version.replace(version) == Some(version) || is_unchanged(&self.watched, journal)? {
+            return Ok(());
+        }
+        Err(Fault::changed_during_load(&self.watched.table))
     }
 
     fn read_page(&mut self, rows: &mut RowsBuilder) -> Result<()> {
         let (watched, width) = (&self.watched, self.watched.identity.len());
-        let (identity, marks) = (watched.identity_of("t"), self.ordered(vec!["?".to_owned(); width]));
-        let after = if self.cursor.is_some() { format!("({}) > ({marks})", list(&identity)) } else { "1".into() };
+        let (identity, marks) = (watched.identity_of("t"), ordered(watched, vec!["?".to_owned(); width]));
+        let range = |cells: &[String], end: &Option<Vec<u8>>| {
+            let bounds =
+                [(&self.cursor, ">"), (end, "<=")].into_iter().filter_map(|(bound, sign)| Some((bound.clone()?, sign)));
+            let (bounds, signs): (Vec<_>, Vec<_>) = bounds.unzip();
+            (
+                String::from_iter(signs.iter().map(|sign| format!(" AND ({}) {sign} ({marks})", list(cells)))),
+                bounds.concat(),
+            )
+        };
+        let (within, bounds) = range(&identity, &self.limit);
         let read = |condition: &str| {
             let (cells, order) =
-                (list(identity.iter().chain(&watched.columns_of("t"))), self.ordered(identity.clone()));
-            let sql = format!("SELECT {cells} FROM {} t WHERE {after}{condition} ORDER BY {order}", watched.name);
+                (list(identity.iter().chain(&watched.columns_of("t"))), ordered(watched, identity.clone()));
+            let sql = format!("SELECT {cells} FROM {} t WHERE 1{within}{condition} ORDER BY {order}", watched.name);
             // A batch has more bytes for a NULL than a cell has.
-            page(&sql, self.cursor.as_deref().unwrap_or_default(), BATCH_BYTES / 2)
+            page(&sql, &bounds, BATCH_BYTES / 2)
         };
         let (found, head) = match &self.journal {
             None => (read("")?, 0),
@@ -82,11 +140,7 @@ impl TableReader {
         let end = found.is_cut().then(|| encode(last[..width].iter().copied()));
         if let Some((Journal { changes, .. }, start)) = self.journal.as_ref().filter(|(_, start)| head > *start) {
             let (keys, cells) = watched.in_entry("e.");
-            let bounds = [(&self.cursor, ">"), (&end, "<=")]
-                .into_iter()
-                .filter_map(|(bound, sign)| Some((bound.as_deref()?, sign)));
-            let range: String =
-                bounds.clone().map(|(_, sign)| format!(" AND ({}) {sign} ({marks})", list(&keys))).collect();
+            let (range, bounds) = range(&keys, if end.is_some() { &end } else { &self.limit });
             let sql = format!(
                 "SELECT e.seq, {} FROM {changes} e WHERE e.tbl = {} AND e.present AND e.seq > ? AND e.seq <= {head}{range}
                  AND NOT EXISTS (SELECT 1 FROM {changes} p WHERE {} AND p.seq > {start} AND p.seq < e.seq) ORDER BY +e.seq",
@@ -94,8 +148,7 @@ impl TableReader {
                 watched.table.id,
                 watched.is_entry("p", &keys)
             );
-            self.leftovers =
-                Some(Leftovers { sql, bounds: bounds.flat_map(|(bound, _)| bound).copied().collect(), after: *start });
+            self.leftovers = Some(Leftovers { sql, bounds, after: *start });
         }
         (self.has_more_pages, self.cursor) = (end.is_some(), end);
         Ok(())

@@ -3,6 +3,7 @@
 mod discover;
 mod journal;
 mod load;
+mod revision;
 mod stream;
 
 use std::time::Duration;
@@ -13,7 +14,7 @@ use sqlflow_sdk::*;
 
 use crate::database::{atomically, has, integer, run, text, texts};
 use crate::sql::identifier;
-use journal::{Journal, MAX_COLUMNS, Setup, Watched};
+use journal::{Journal, Setup, Watched};
 use load::TableReader;
 use stream::{Mark, Stream};
 
@@ -59,7 +60,7 @@ impl SqliteSource {
         self.enter_term(&require_setup(&self.journal, &start.source, &tables)?)?;
         let mark = Mark::last(&self.journal, &start.source, &format!("seq = {}", start.order.minor))?;
         let mark = mark.filter(|mark| mark.position() == *start).ok_or_else(gap)?;
-        discover::require_unchanged(&tables, &self.journal, &self.patterns).map(|()| (tables, mark))
+        Ok((tables, mark))
     }
 
     fn enter_term(&self, setup: &Setup) -> Result<()> {
@@ -79,18 +80,18 @@ impl SqliteSource {
 
 impl Source for SqliteSource {
     fn discover(&mut self) -> Result<Catalog> {
-        discover::catalog(&self.file, &self.patterns)
+        let catalog = discover::catalog(&self.file, &self.patterns, &self.journal)?;
+        if catalog.tables.is_empty() {
+            return Err(Fault::needs_operator("no-such-table", "the database has no table to replicate")
+                .advise("Check the path in the source's URL."));
+        }
+        Ok(catalog)
     }
 
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan> {
         let (tables, mut plan) =
             (Watched::all(catalog)?, Plan { statements: Vec::new(), problems: Vec::new(), notes: Vec::new() });
-        for Watched { table, identity, .. } in &tables {
-            let hides_rowid = identity.is_empty().then_some("has no key, and its columns hide its row id");
-            let is_wide = table.columns.len() + identity.len() > MAX_COLUMNS && !self.copies_once;
-            let why = hides_rowid.or(is_wide.then_some("has over 950 columns, which is too many for its triggers"));
-            plan.problems.extend(why.map(|why| format!("Table {} {why}. Put it in `exclude_tables`.", table.name)));
-        }
+        plan.problems.extend(tables.iter().filter_map(|watched| watched.problem(!self.copies_once)));
         if !self.copies_once && plan.problems.is_empty() {
             self.journal.require_free(lineage.as_deref())?;
             plan.statements = self.journal.install(&tables, lineage.as_deref().unwrap_or("..."));
@@ -109,7 +110,10 @@ impl Source for SqliteSource {
             self.journal.require_free(Some(&lineage))?;
             let statements = [self.journal.uninstall()?, self.journal.install(&tables, &lineage)].concat();
             statements.iter().try_for_each(|sql| run(sql))?;
-            discover::require_unchanged(&tables, &self.journal, &self.patterns)?;
+            if !revision::is_current(&tables, &self.journal, &self.patterns)? {
+                let message = "a table was created or altered while the source was being prepared";
+                return Err(Fault::transient("schema-changed", message).advise("Start the pipeline again."));
+            }
             // `check` has them whole.
             let shorten =
                 |sql: &String| sql.split_once(" BEGIN\n").map_or(sql.clone(), |(head, _)| format!("{head} ..."));
@@ -117,11 +121,10 @@ impl Source for SqliteSource {
         })
     }
 
-    fn join(&mut self, catalog: Catalog, lineage: String) -> Result<Option<Snapshot>> {
+    fn join(&mut self, _: Catalog, lineage: String) -> Result<Option<Snapshot>> {
         if self.journal.setup()?.is_none_or(|setup| setup.lineage != lineage) {
             return Ok(None);
         }
-        discover::require_unchanged(&Watched::all(catalog)?, &self.journal, &self.patterns)?;
         self.snapshot(&lineage).map(Some)
     }
 
@@ -145,14 +148,15 @@ impl Source for SqliteSource {
         })
     }
 
-    fn split(&mut self, _: Table) -> Result<Vec<String>> {
-        Ok(vec![String::new()])
+    fn split(&mut self, table: Table) -> Result<Vec<String>> {
+        // One connection has a copy's snapshot, so nothing would be gained.
+        if self.copies_once { Ok(vec![String::new()]) } else { load::split(&Watched::new(table)?) }
     }
 
-    fn open_chunk(&mut self, Snapshot { position, handle }: Snapshot, table: Table, _: String) -> Result<Order> {
+    fn open_chunk(&mut self, Snapshot { position, handle }: Snapshot, table: Table, chunk: String) -> Result<Order> {
         let (watched, start) = (Watched::new(table)?, position.order.minor as i64);
         self.reader = Some(if !self.copies_once {
-            (TableReader::new(watched, Some((self.journal.clone(), start))), None)
+            (TableReader::new(watched, Some((self.journal.clone(), start))).within(&chunk)?, None)
         } else if sqlite::join(&handle) {
             (TableReader::new(watched, None), Some(start))
         } else {
@@ -183,13 +187,20 @@ impl Source for SqliteSource {
         self.stream.as_mut().expect("the host opens the stream first").0.next(&self.patterns, wait)
     }
 
+    fn next_revision(&mut self) -> Result<Option<Revision>> {
+        let (stream, _) = self.stream.as_ref().expect("the host opens the stream first");
+        let revise = |(tables, position)| revision::revise(&self.file, tables, &self.journal, &self.patterns, position);
+        stream.outdated().map(revise).transpose()
+    }
+
     fn measure_log(&mut self, applied: Order) -> Result<Option<LogUsage>> {
         let end =
             |which| integer(&format!("SELECT {which}(seq) FROM {}", self.journal.changes), &[]).map(|seq| seq as u64);
         let (first, last) = (end("min")?, end("max")?);
         let has_backlog = self.stream.as_ref().is_some_and(|(stream, _)| stream.has_backlog());
         let since = |seq| last.saturating_sub(seq) * ENTRY_BYTES;
-        Ok(Some(LogUsage { held_bytes: since(first), behind_bytes: since(applied.minor), has_backlog }))
+        let (held_bytes, behind_bytes) = (since(first), since(applied.minor));
+        Ok(Some(LogUsage { held_bytes, behind_bytes, has_backlog, limit_bytes: None, limit_seconds: None }))
     }
 
     fn release(&mut self, through: Position) -> Result<()> {

@@ -9,9 +9,9 @@ use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::batch::{BATCH_BYTES, Operation};
 use sqlflow_sdk::{Batcher, Boundary, ChangeBatch, Fault, Order, Position, Result, TablePatterns};
 
-use super::discover::require_unchanged;
 use super::journal::{Journal, Watched};
 use super::load::read_cell;
+use super::revision::is_current;
 use crate::database::{self, BUSY, Found, encode, integer, number, page, query};
 use crate::sql::{joined, list};
 
@@ -67,6 +67,9 @@ pub struct Stream {
     read: i64,
     goal: Mark,
     schema_version: i64,
+    /// The last boundary that was handed over.
+    handed: Position,
+    is_outdated: bool,
     /// The entries before this may go. Only the main stream trims.
     released: Option<i64>,
     trim_at: Instant,
@@ -78,6 +81,8 @@ impl Stream {
         Stream {
             journal,
             tables,
+            handed: start.position(),
+            is_outdated: false,
             batcher: Batcher::new(start),
             read,
             goal,
@@ -91,26 +96,38 @@ impl Stream {
         self.read < self.goal.seq
     }
 
+    /// Once the schema has changed, the tables as they were, and the position that their revision follows.
+    pub fn outdated(&self) -> Option<(&[Watched], Position)> {
+        self.is_outdated.then(|| (&self.tables[..], self.handed.clone()))
+    }
+
     pub fn next(&mut self, patterns: &TablePatterns, wait: Duration) -> Result<Option<ChangeBatch>> {
         let began = Instant::now();
         while !self.batcher.has_ready() {
             self.trim(false)?;
             if !self.has_backlog() {
                 let head = Mark::last(&self.journal, &self.goal.lineage, "1");
-                self.require_same_schema(patterns)?;
+                if !self.has_same_schema(patterns)? {
+                    return Ok(None);
+                }
                 self.goal = head?.filter(|head| head.seq >= self.read).ok_or_else(super::gap)?;
             }
             if self.has_backlog() {
                 // Afterwards, since a query fails or misleads if the table has just changed.
                 let outcome = self.read_entries();
-                self.require_same_schema(patterns).and(outcome)?;
+                if !self.has_same_schema(patterns)? {
+                    return Ok(None);
+                }
+                outcome?;
             } else if began.elapsed() >= wait {
                 break;
             } else {
                 sleep(POLL_INTERVAL.max(wait / 3));
             }
         }
-        Ok(self.batcher.take_ready())
+        let batch = self.batcher.take_ready();
+        batch.iter().flat_map(|batch| &batch.end).for_each(|end| self.handed.clone_from(end));
+        Ok(batch)
     }
 
     pub fn release(&mut self, seq: i64, is_awaited: bool) -> Result<()> {
@@ -142,13 +159,13 @@ impl Stream {
         Ok(())
     }
 
-    fn require_same_schema(&mut self, patterns: &TablePatterns) -> Result<()> {
+    fn has_same_schema(&mut self, patterns: &TablePatterns) -> Result<bool> {
         let version = integer("PRAGMA schema_version", &[])?;
-        if std::mem::replace(&mut self.schema_version, version) == version {
-            return Ok(());
+        if std::mem::replace(&mut self.schema_version, version) != version {
+            super::require_setup(&self.journal, &self.goal.lineage, &self.tables)?;
+            self.is_outdated = !database::atomically("BEGIN", || is_current(&self.tables, &self.journal, patterns))?;
         }
-        super::require_setup(&self.journal, &self.goal.lineage, &self.tables)?;
-        require_unchanged(&self.tables, &self.journal, patterns)
+        Ok(!self.is_outdated)
     }
 
     fn read_entries(&mut self) -> Result<()> {

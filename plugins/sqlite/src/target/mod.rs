@@ -1,5 +1,6 @@
 //! The target role.
 
+mod alter;
 mod design;
 mod store;
 mod table;
@@ -59,6 +60,14 @@ impl SqliteTarget {
     }
 }
 
+/// A table that was renamed has kept its indexes' names.
+fn under_a_free_name(index: &TableIndex) -> Result<String> {
+    if !has(&index.name)? {
+        return Ok(index.sql.clone());
+    }
+    Ok(index.sql.replacen(&identifier(&index.name), &identifier(&format!("{}_{:.8}", index.name, names::random())), 1))
+}
+
 fn open(access: Access) -> Result<Option<String>> {
     let file = sqlite::open(access)?;
     SESSION.iter().filter(|_| file.is_some()).try_for_each(|sql| run(sql)).map(|()| file)
@@ -67,6 +76,10 @@ fn open(access: Access) -> Result<Option<String>> {
 impl Target for SqliteTarget {
     fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
         design::adopt(catalog, self.file.is_some())
+    }
+
+    fn design(&mut self, catalog: Catalog) -> Result<Option<Catalog>> {
+        design::adopt(catalog, false).map(Some)
     }
 
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
@@ -129,14 +142,7 @@ impl Target for SqliteTarget {
 
     fn prepare(&mut self, catalog: Catalog) -> Result<()> {
         atomically("BEGIN IMMEDIATE", || {
-            self.store.take(&catalog.tables)?;
-            for table in &catalog.tables {
-                if !has(&table.name)? {
-                    run(&native::decode::<Definition>(&table.native)?.sql)
-                        .map_err(|fault| fault.at(format!("table {}", table.name)))?;
-                }
-            }
-            Ok(())
+            self.store.release().and_then(|()| alter::create(&self.store, &catalog.tables))
         })
     }
 
@@ -164,6 +170,11 @@ impl Target for SqliteTarget {
         self.writer().rollback()
     }
 
+    fn alter(&mut self, catalog: Catalog, alteration: Alteration) -> Result<()> {
+        let store = self.store.clone();
+        self.write(|| alter::alter(&store, &catalog, alteration))
+    }
+
     /// There is one writer, so nothing is gained by naming them.
     fn missing_indexes(&mut self, _: TableId) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -176,8 +187,9 @@ impl Target for SqliteTarget {
     fn finish_table(&mut self, id: TableId) -> Result<()> {
         let table = self.writer().source(id)?.clone();
         self.writer().begin()?;
-        let statements = self.indexes_lacking(&table)?.into_iter().map(|index| index.sql);
-        let mut statements = statements.chain([format!("ANALYZE {}", identifier(&table.name))]);
+        let statements = self.indexes_lacking(&table)?.into_iter().map(|index| under_a_free_name(&index));
+        let mut statements =
+            statements.collect::<Result<Vec<_>>>()?.into_iter().chain([format!("ANALYZE {}", identifier(&table.name))]);
         self.write(|| statements.try_for_each(|sql| run(&sql)))
             .map_err(|fault| fault.at(format!("table {}", table.name)))
     }

@@ -73,12 +73,13 @@ impl Store {
         Ok(shared.map(problem).collect())
     }
 
+    pub fn release(&self) -> Result<()> {
+        query("DELETE FROM _sqlflow WHERE kind = 'table' AND pipeline = ?", &[text(&self.pipeline)]).map(drop)
+    }
+
     pub fn take(&self, tables: &[Table]) -> Result<()> {
         Fault::unless_ready(&self.rivals(tables)?)?;
-        query(
-            "DELETE FROM _sqlflow WHERE kind = 'table' AND (pipeline = ? OR key NOT IN (SELECT lower(name) FROM sqlite_schema))",
-            &[text(&self.pipeline)],
-        )?;
+        query("DELETE FROM _sqlflow WHERE kind = 'table' AND key NOT IN (SELECT lower(name) FROM sqlite_schema)", &[])?;
         tables.iter().try_for_each(|it| {
             query(SET, &[text(&self.pipeline), text("table"), text(&it.name.to_ascii_lowercase()), Cell::Null])
                 .map(drop)

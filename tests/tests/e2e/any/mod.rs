@@ -23,8 +23,11 @@ mod matrix;
 mod misfits;
 mod once;
 mod parquet;
+mod reloads;
+mod revisions;
 mod schemas;
 mod sqlite;
+mod verify;
 
 use std::path::Path;
 

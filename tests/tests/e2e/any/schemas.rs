@@ -115,8 +115,9 @@ fn partitions_become_one_table() {
         "CREATE TABLE later PARTITION OF parted FOR VALUES FROM (20) TO (30); INSERT INTO parted VALUES (21, 'c')",
     );
     sync_after(&pipeline, "TRUNCATE parted; INSERT INTO parted VALUES (3, 'd'), (22, 'e')");
-    pipeline.source.sql("TRUNCATE low");
-    pipeline.try_catch_up().assert_fault("unsupported-change", &["partition public.low"]);
+    sync_after(&pipeline, "TRUNCATE low; INSERT INTO parted VALUES (4, 'f')");
+    pipeline.source.sql("ALTER TABLE parted DETACH PARTITION later");
+    pipeline.sync();
 }
 
 #[test]

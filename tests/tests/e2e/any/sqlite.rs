@@ -207,18 +207,12 @@ fn the_change_table_is_kept_for_the_slowest_target_and_reset_removes_it() {
     assert_eq!(pipeline.source.sql(".schema"), schema);
 }
 
-fn it_stops(change: &str, code: &str, why: &str) {
+#[test]
+fn a_new_unique_index_is_watched_for_the_rows_that_it_replaces() {
     let pipeline = pipeline(Sqlite, Sqlite, ITEMS);
     pipeline.sync();
-    pipeline.source.sql(&format!("CREATE INDEX harmless ON item (v); {change}"));
-    pipeline.try_catch_up().assert_fault(code, &[why]);
-}
-
-cases! { it_stops;
-    at_a_new_column: ("ALTER TABLE item ADD w", "schema-changed", "its columns"),
-    at_a_new_unique_index: ("CREATE UNIQUE INDEX u ON item (v)", "schema-changed", "unique index"),
-    at_a_new_table: ("CREATE TABLE more (a)", "schema-changed", "exclude_tables"),
-    at_a_table_that_is_made_again: (&format!("DROP TABLE item; {ITEMS}"), "schema-changed", "made again"),
+    sync_cells_after(&pipeline, "CREATE UNIQUE INDEX u ON item (v); INSERT OR REPLACE INTO item VALUES (3, 'a')");
+    sync_cells_after(&pipeline, "INSERT OR REPLACE INTO item VALUES (4, 'b')");
 }
 
 #[test]

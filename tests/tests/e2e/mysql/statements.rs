@@ -1,7 +1,6 @@
 //! What the log holds as statements: schema changes, truncates, and writes that are not logged as rows.
 
 use sqlflow_tests::mysql::Flavor::{self, Mariadb};
-use sqlflow_tests::mysql::{Pipeline, Server};
 
 use super::{ITEMS, pipeline, sync_after};
 
@@ -35,42 +34,40 @@ fn a_temporary_table_is_not_taken_for_its_namesake(flavor: Flavor) {
 
 on_each_server!(a_temporary_table_is_not_taken_for_its_namesake);
 
-/// The rows before each arrive as they were written, and none after it.
-fn a_schema_change_stops_it_in_its_place(flavor: Flavor) {
-    let server = Server::shared(flavor);
-    for change in [
-        "ALTER TABLE t MODIFY b int FIRST",
-        "ALTER TABLE t ADD KEY (b), ADD z int",
-        "ALTER TABLE t DROP PRIMARY KEY",
-        "ALTER TABLE t ADD FOREIGN KEY (b) REFERENCES p (id) ON DELETE CASCADE",
-        "ALTER TABLE c DROP FOREIGN KEY cascading",
-        "ALTER TABLE p TRUNCATE PARTITION ALL",
-        "RENAME TABLE t TO old, spare TO t",
-        "ALTER TABLE spare RENAME TO t_new",
-        "CREATE TABLE t_new SELECT 1 AS a",
-        "DROP TABLE spare, c",
-    ] {
-        let partitions = if change.contains("PARTITION") { "PARTITION BY KEY () PARTITIONS 2" } else { "" };
-        let mut pipeline = Pipeline::on(&server, &format!(
-            "CREATE TABLE t (a int PRIMARY KEY, b int, UNIQUE (a)); CREATE TABLE spare LIKE t; CREATE TABLE p (id int PRIMARY KEY) {partitions};
-             CREATE TABLE c (a int, CONSTRAINT cascading FOREIGN KEY (a) REFERENCES t (a) ON DELETE CASCADE); INSERT INTO p VALUES (2)"
-        ));
-        pipeline.file.tables = vec!["t*", "p", "c"];
-        pipeline.try_catch_up().assert_success();
-        pipeline.source.sql(&format!("INSERT INTO t VALUES (1, 2); {change}; INSERT INTO p VALUES (3)"));
-        pipeline.try_catch_up().assert_fault("schema-changed", &[change.split(' ').next().unwrap()]);
-        assert_eq!(pipeline.target.sql("SELECT a, b FROM t; SELECT * FROM p"), "1|2\n2", "{change}");
-    }
+/// All are in the log by the time that it is read.
+fn schema_changes_are_followed_in_their_places(flavor: Flavor) {
+    let mut pipeline = pipeline(flavor,
+        "CREATE TABLE t (a int PRIMARY KEY, b int, UNIQUE (a)); CREATE TABLE spare LIKE t; CREATE TABLE tail (e enum('x'), s varchar(3));
+         CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (10));
+         CREATE TABLE c (a int, CONSTRAINT cascading FOREIGN KEY (a) REFERENCES t (a) ON DELETE CASCADE); INSERT INTO p VALUES (2)",
+    );
+    pipeline.file.tables = vec!["t*", "p", "c"];
+    pipeline.source.sql("DROP TABLE spare");
+    pipeline.sync();
+    sync_after(&pipeline,
+        "INSERT INTO t VALUES (1, 2); ALTER TABLE t MODIFY b int FIRST; INSERT INTO t VALUES (4, 3); INSERT INTO c VALUES (3);
+         ALTER TABLE t ADD KEY (b), ADD z int NOT NULL DEFAULT 7; DELETE FROM t WHERE a = 3; INSERT INTO tail VALUES ('x', 'abc');
+         ALTER TABLE tail MODIFY e enum('x', 'y'), CHANGE s text varchar(300); INSERT INTO tail VALUES ('y', 'longer');
+         ALTER TABLE p ADD PARTITION (PARTITION high VALUES LESS THAN (20)); INSERT INTO p VALUES (12)",
+    );
+    sync_after(&pipeline,
+        "ALTER TABLE c DROP FOREIGN KEY cascading; ALTER TABLE p TRUNCATE PARTITION low; CREATE TABLE t_new SELECT 1 AS a;
+         ALTER TABLE tail MODIFY e enum('y', 'x'), ADD id int AUTO_INCREMENT PRIMARY KEY; INSERT INTO tail (e) VALUES ('x')",
+    );
+    sync_after(&pipeline,
+        "CREATE TABLE spare (a int PRIMARY KEY, v text); INSERT INTO spare VALUES (9, 'new'); RENAME TABLE t TO old, spare TO t;
+         DROP TABLE old; UPDATE t SET v = 'newer'",
+    );
 }
 
 #[test]
-fn a_schema_change_that_was_kept_out_of_the_log_stops_it_at_the_next_row() {
+fn a_schema_change_that_was_kept_out_of_the_log_loads_its_table_at_the_next_row() {
     let pipeline = pipeline(Mariadb, ITEMS);
     pipeline.sync();
     pipeline
         .source
         .sql("SET sql_log_bin = 0; ALTER TABLE item MODIFY id bigint; SET sql_log_bin = 1; DELETE FROM item");
-    pipeline.try_catch_up().assert_fault("schema-changed", &["table item has other columns"]);
+    pipeline.sync().assert_mentions(&["item is loaded"]);
 }
 
 fn a_write_that_is_logged_as_a_statement_stops_it_without_showing_the_values(flavor: Flavor) {
@@ -87,6 +84,6 @@ fn a_write_that_is_logged_as_a_statement_stops_it_without_showing_the_values(fla
 
 on_each_server!(
     harmless_statements_pass,
-    a_schema_change_stops_it_in_its_place,
+    schema_changes_are_followed_in_their_places,
     a_write_that_is_logged_as_a_statement_stops_it_without_showing_the_values,
 );

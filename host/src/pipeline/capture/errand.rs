@@ -1,0 +1,126 @@
+//! What capture does beside the stream, one thing at a time, over the link that is up.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sqlflow_control::api::agent::Achievement;
+use sqlflow_control::status::Fault;
+use sqlflow_relay::link::Link;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::sleep;
+
+use super::Answer;
+use super::monitor::Monitor;
+use super::pending::Temper;
+use crate::pipeline::SourceDatabase;
+use crate::pipeline::checkpoint::{Checkpoint, Pending};
+use crate::pipeline::errands::{Ask, Asker, Chunks, Sight, stamp_digest};
+use crate::pipeline::mapping::Mapping;
+use crate::pipeline::messages::{Command, Outbox};
+use crate::pipeline::setback::{SCHEMA_CHANGED, Setback, out_of_step};
+use crate::sandbox::model::TableId;
+
+/// How long a reader may take to find the schema change that a snapshot has met. Its revision then ends the link.
+pub const REVISION_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub enum Request {
+    /// The checkpoint keeps the outcome if the patterns cover all that is in doubt, or if anything differs.
+    Verify {
+        tables: Vec<String>,
+        is_conclusive: bool,
+    },
+    Cutover {
+        force: bool,
+    },
+}
+
+/// One that is dropped means that the link has ended first.
+pub type Reply = oneshot::Sender<Result<Achievement, Fault>>;
+pub type Requests = Mutex<mpsc::Receiver<(Request, Reply)>>;
+
+pub struct Errands<'a> {
+    pub source: &'a SourceDatabase,
+    pub monitor: &'a Arc<Monitor>,
+    pub link: &'a Link,
+    /// As of the last look.
+    pub checkpoint: Checkpoint,
+    pub is_alterable: bool,
+    /// A link's load lanes serve one load.
+    pub has_used_lanes: bool,
+    pub temper: &'a mut Temper,
+    pub asker: Asker,
+    pub commands: &'a Mutex<Outbox<Command>>,
+    /// The apply side's, one for each command.
+    pub answers: mpsc::Receiver<Answer>,
+}
+
+pub struct Look {
+    pub mapping: Arc<Mapping>,
+    pub pending: BTreeMap<TableId, Pending>,
+    pub chunks: Chunks,
+    pub changes_applied: u64,
+}
+
+impl Errands<'_> {
+    pub async fn serve(mut self, requests: &Requests) -> Result<Infallible, Setback> {
+        let mut requests = requests.lock().await;
+        loop {
+            let has_pending = self.monitor.until(|view| view.has_pending_tables().then_some(()));
+            tokio::select! {
+                biased;
+                () = has_pending => self.load_pending().await?,
+                Some((request, reply)) = requests.recv() => self.answer(request, reply).await?,
+            }
+        }
+    }
+
+    pub async fn serve_waiting(mut self, requests: &Requests) -> Result<(), Setback> {
+        let mut requests = requests.lock().await;
+        while let Ok((request, reply)) = requests.try_recv() {
+            self.answer(request, reply).await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&mut self, request: Request, mut reply: Reply) -> Result<(), Setback> {
+        // A request that was given up must not take effect later.
+        if reply.is_closed() {
+            return Ok(());
+        }
+        let outcome = match request {
+            Request::Cutover { force } => self.cut_over(force, &mut reply).await.map(Achievement::from),
+            Request::Verify { tables, is_conclusive } => tokio::select! {
+                verified = self.verify(&tables, is_conclusive) => verified.map(Achievement::from),
+                () = reply.closed() => Err(Setback::Again),
+            },
+        };
+        let answer = match outcome {
+            Ok(achievement) => Ok(achievement),
+            Err(Setback::Fault(fault)) => Err(fault),
+            Err(other) => return Err(other),
+        };
+        if answer.as_ref().is_err_and(|fault| fault.code == SCHEMA_CHANGED) && !self.checkpoint.seal.copies_once {
+            sleep(REVISION_WAIT).await;
+        }
+        reply.send(answer).ok();
+        Ok(())
+    }
+
+    /// The target's standing is up to date once it returns.
+    pub async fn command(&mut self, command: Command) -> Result<Vec<String>, Setback> {
+        self.commands.lock().await.send(command).await?;
+        Ok(self.answers.recv().await.ok_or_else(out_of_step)??)
+    }
+
+    pub async fn look(&mut self) -> Result<Look, Setback> {
+        let known = self.checkpoint.tables.values().map(|table| (table.id, stamp_digest(table))).collect();
+        let Sight { new_tables, pending, chunks, changes_applied, blueprint } =
+            self.asker.ask(Ask::Look(known)).await?;
+        self.checkpoint.tables.extend(new_tables.into_iter().map(|table| (table.id, table)));
+        let mapping = Mapping::from_blueprint(blueprint, &self.checkpoint.catalog(), &self.checkpoint.seal)?;
+        Ok(Look { mapping: mapping.into(), pending, chunks, changes_applied })
+    }
+}

@@ -1,0 +1,147 @@
+//! One pass over the pending tables, from one snapshot, while the others stream.
+//!
+//! A table that gets all its chunks in the pass is the source's as of that snapshot. One that has rows from earlier is
+//! compared with the snapshot, and only what differs is sent. Either kind then catches up from the apply spool.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sqlflow_control::status::{EventKind, FaultClass};
+use tokio::time::sleep;
+
+use super::comparison::{Comparison, Subject};
+use super::errand::{Errands, Look, REVISION_WAIT};
+use super::load::{Crew, Load, Pass};
+use crate::pipeline::checkpoint::{Method, spread};
+use crate::pipeline::errands::{Ask, Chunks};
+use crate::pipeline::folder::{Side, TargetFolder};
+use crate::pipeline::messages::Command;
+use crate::pipeline::needs;
+use crate::pipeline::setback::{SCHEMA_CHANGED, Setback};
+use crate::sandbox::OUT_OF_MEMORY;
+use crate::sandbox::model::TableId;
+
+/// With this code a source refuses the rest of a table's chunks.
+const TABLE_REWRITTEN: &str = "table-rewritten";
+
+/// What earlier passes have taught.
+#[derive(Default)]
+pub struct Temper {
+    /// A load ran out of memory, and now takes one chunk at a time.
+    pub is_cramped: bool,
+    /// Chunks from several snapshots did not go together, so tables start over, each in one snapshot however long it takes.
+    pub needs_one_snapshot: bool,
+    is_mixing: bool,
+}
+
+impl Errands<'_> {
+    pub async fn load_pending(&mut self) -> Result<(), Setback> {
+        if std::mem::replace(&mut self.has_used_lanes, true) {
+            return Err(Setback::Again);
+        }
+        let mut fault = match self.pass().await {
+            Err(Setback::Fault(fault)) => fault,
+            outcome => return outcome,
+        };
+        let Temper { is_cramped, needs_one_snapshot, is_mixing } = &mut *self.temper;
+        if fault.code == SCHEMA_CHANGED {
+            sleep(REVISION_WAIT).await;
+            fault.class = FaultClass::Transient;
+        } else if fault.code == OUT_OF_MEMORY && !std::mem::replace(is_cramped, true) {
+            return Err(Setback::Again);
+        } else if *is_mixing && (fault.class != FaultClass::Transient || fault.code == TABLE_REWRITTEN) {
+            tracing::warn!("the unfinished tables start over: {}", fault.message);
+            *needs_one_snapshot = true;
+            return Err(Setback::Again);
+        }
+        Err(fault.into())
+    }
+
+    fn folder(&self) -> TargetFolder {
+        self.source.site.folder(&self.source.pipeline).target(&self.monitor.target)
+    }
+
+    async fn pass(&mut self) -> Result<(), Setback> {
+        let (source, monitor) = (self.source, self.monitor);
+        let readers = needs::reserve_for_load(Side::Capture, &source.memory, &source.site)?;
+        self.asker.ask::<()>(Ask::Pin).await?;
+        let Look { mapping, pending, chunks, .. } = self.look().await?;
+        let (catalog, mut splits) = (self.checkpoint.catalog(), self.folder().splits()?);
+        let may_resume = self.is_alterable && !self.temper.needs_one_snapshot;
+        let has_all =
+            |id: &TableId| chunks.get(id).is_some_and(|it| it.values().all(|chunk| chunk.of as usize == it.len()));
+        let fits_split =
+            |id: &TableId| chunks[id].values().all(|chunk| splits.get(id).is_some_and(|it| it.pass == chunk.pass));
+        let is_stale = |id: &&TableId| chunks.contains_key(id) && !(may_resume && (has_all(id) || fits_split(id)));
+        let stale = BTreeSet::from_iter(pending.keys().filter(is_stale).map(|id| mapping.destination(*id)));
+        let emptied =
+            BTreeSet::from_iter(pending.keys().copied().filter(|id| stale.contains(&mapping.destination(*id))));
+        let is_begun = |id: &TableId| chunks.contains_key(id) && !emptied.contains(id);
+        let mixed = pending.iter().filter(|(id, it)| it.method == Method::Level || is_begun(id));
+        let mut mixed = BTreeSet::from_iter(mixed.map(|(id, _)| mapping.destination(*id)));
+        self.temper.is_mixing = pending.keys().any(is_begun);
+        splits.retain(|id, _| pending.contains_key(id) && is_begun(id));
+
+        let needs_chunks = |id: &TableId| {
+            pending.get(id).is_some_and(|it| it.method != Method::Level) && !(is_begun(id) && has_all(id))
+        };
+        let tables = Vec::from_iter(self.checkpoint.leaves().filter(|table| needs_chunks(&table.id)).cloned());
+        for table in self.checkpoint.leaves().filter(|table| !is_begun(&table.id)) {
+            pending
+                .get(&table.id)
+                .into_iter()
+                .for_each(|it| monitor.record(EventKind::TableLoading, format!("{}: {}", table.label(), it.why)));
+        }
+        let (chunks, writers): (Chunks, usize) = self.asker.ask(Ask::Ready(emptied)).await?;
+        let mut holder = source.open().await?;
+        let snapshot = holder.new_snapshot().await?;
+        let pass =
+            Pass::new(holder, snapshot, tables, &mut splits, may_resume.then(|| source.site.snapshot_age())).await?;
+        self.folder().save_splits(&splits)?;
+        let crew = Crew { readers, writers, is_cramped: self.temper.is_cramped };
+        let unfinished =
+            Load::new(source.clone(), monitor.clone(), pass.clone(), &catalog, &chunks, crew)?.send(self.link).await?;
+
+        // Those that join the stream together wait for each other.
+        let mut links = self.checkpoint.links(|id| mapping.destination(id));
+        links.extend(
+            catalog
+                .tables
+                .iter()
+                .filter_map(|it| Some([it.id, it.parent?]))
+                .filter(|ids| ids.iter().all(|id| pending.contains_key(id))),
+        );
+        let mut unfinished = BTreeSet::from_iter(unfinished);
+        spread(&mut unfinished, &links);
+        let order = |id: TableId| pass.later_order(id).unwrap_or(pass.snapshot.position.order.key());
+        let mut loaded_at =
+            BTreeMap::from_iter(pending.keys().filter(|id| !unfinished.contains(id)).map(|id| (*id, order(*id))));
+        let feeders = mapping.feeders();
+        mixed.retain(|id| loaded_at.contains_key(id) && feeders.contains_key(id));
+        if !mixed.is_empty() {
+            let subject = Subject { source, catalog: &catalog, mapping, tables: mixed, seed: rand::random() };
+            self.asker.ask::<()>(Ask::View { tables: subject.tables.clone(), seed: subject.seed }).await?;
+            let survey = subject.survey(&mut *pass.holder.lock().await, pass.snapshot.clone(), readers).await?;
+            let mut comparison = Comparison::new(&mut self.asker, subject, survey).await?;
+            for table in comparison.differing() {
+                comparison.mend(table).await?;
+            }
+            loaded_at.extend(comparison.survey.later_orders());
+        }
+        drop(pass);
+        self.temper.is_mixing = false;
+        self.settle(loaded_at).await
+    }
+
+    async fn settle(&mut self, loaded_at: BTreeMap<TableId, u128>) -> Result<(), Setback> {
+        let joining = Vec::from_iter(
+            self.checkpoint.leaves().filter(|table| loaded_at.contains_key(&table.id)).map(|it| it.label()),
+        );
+        self.monitor.ask_for_head();
+        if self.asker.ask(Ask::Settle(loaded_at)).await? {
+            joining.iter().for_each(|table| self.monitor.record(EventKind::TableLoaded, table));
+        }
+        needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
+        // The standing that is known may be from before.
+        self.command(Command::Report).await.map(drop)
+    }
+}

@@ -1,0 +1,79 @@
+//! Loads that outlast a snapshot, and tables that are loaded while the rest stream.
+
+use sqlflow_tests::Pipeline;
+use sqlflow_tests::any::Engine;
+
+use super::{ITEMS, pipeline};
+use crate::bulky_items;
+
+/// Enough for several chunks.
+fn wide_rows(engine: Engine) -> String {
+    let rows = match engine {
+        Engine::Postgres => "n, repeat('x', 1900), 0 FROM generate_series(1, 40000) n",
+        Engine::Sqlite => "value, hex(zeroblob(950)), 0 FROM generate_series(1, 40000)",
+        _ => "seq, repeat('x', 1900), 0 FROM seq_1_to_40000; ANALYZE TABLE wide",
+    };
+    format!("CREATE TABLE wide (id integer PRIMARY KEY, filler text, n integer); INSERT INTO wide SELECT {rows};")
+}
+
+fn an_interrupted_table_keeps_its_finished_chunks_and_ends_exact(engine: Engine) {
+    let mut pipeline = pipeline(engine, Engine::Postgres, &wide_rows(engine)).with("load_rate = '20MB/s'");
+    pipeline
+        .target
+        .sql("CREATE TABLE wide (id bigint PRIMARY KEY, filler text, n bigint, loaded_at timestamptz DEFAULT now())");
+    let (mut run, count) =
+        (pipeline.start(), || pipeline.target.sql("SELECT count(*) FROM wide").parse::<u64>().unwrap());
+    run.wait_for("a chunk", || count() > 0);
+    run.kill_9();
+    let (loaded, killed_at) = (count(), pipeline.target.sql("SELECT now()"));
+    assert!(loaded < 40000);
+    pipeline.source.sql("UPDATE wide SET n = 1 WHERE id % 100 = 1; DELETE FROM wide WHERE id % 100 = 2; UPDATE wide SET id = 50000 WHERE id = 3");
+    pipeline.file.source_keys.clear();
+    pipeline.try_catch_up().assert_success();
+    let kept: u64 =
+        pipeline.target.sql(&format!("SELECT count(*) FROM wide WHERE loaded_at < '{killed_at}'")).parse().unwrap();
+    assert!(kept > loaded * 9 / 10, "{kept} of {loaded} rows were kept");
+    let figures = "SELECT count(*), sum(id), sum(n), sum(length(filler)) FROM wide";
+    assert_eq!(pipeline.target.sql(figures), pipeline.source.sql(figures));
+}
+
+for_each!([postgres, mariadb, sqlite]: an_interrupted_table_keeps_its_finished_chunks_and_ends_exact);
+
+#[test]
+fn a_long_load_lets_go_of_its_snapshot_and_of_the_log() {
+    let pipeline = Pipeline::new(&format!("{ITEMS} {}", wide_rows(Engine::Postgres))).with("load_rate = '15MB/s'");
+    let mut run = pipeline.sqlflow_with_file(&["run", "--snapshot-age", "1ms"], &pipeline.file.to_toml());
+    let rows = || pipeline.target.try_sql("SELECT count(*) FROM wide").stdout.trim().parse().unwrap_or(0);
+    run.wait_for("the slot", || {
+        !pipeline.source.slots().is_empty() && pipeline.target.try_sql("TABLE item").status.success()
+    });
+    let position = pipeline
+        .source
+        .sql("UPDATE wide SET n = 1 WHERE id % 5000 = 0; SELECT pg_current_wal_insert_lsn(); UPDATE item SET v = 'c'");
+    run.wait_for("the log to be released", || crate::has_released(&pipeline.source, &position));
+    assert!(rows() < 40000);
+    pipeline.assert_verified();
+    pipeline.assert_equal();
+}
+
+#[test]
+fn the_old_copy_stays_readable_and_the_rest_stream_during_a_reload() {
+    let setup = format!("{ITEMS} {} CREATE TABLE pulse (id int PRIMARY KEY)", bulky_items(3, 4000));
+    let mut pipeline = Pipeline::new(&setup);
+    pipeline.sync();
+    pipeline.target.sql("CREATE VIEW seen AS SELECT * FROM item; UPDATE item SET v = 'old'");
+    pipeline.file.source_keys = "load_rate = '250KB/s'\n".into();
+    let mut run = pipeline.start();
+    pipeline.source.sql("INSERT INTO pulse VALUES (1)");
+    run.wait_for("the stream", || pipeline.target.count("pulse") == 1);
+    let reload = pipeline.sqlflow_with_file(&["reload", "--table", "item"], &pipeline.file.to_toml());
+    run.wait_for("the staging table", || {
+        pipeline.target.count("pg_tables WHERE tablename LIKE 'sqlflow_staged%'") == 1
+    });
+    pipeline.source.sql("INSERT INTO pulse VALUES (2); DELETE FROM item WHERE id = 1");
+    run.wait_for("the other table's change", || pipeline.target.count("pulse") == 2);
+    assert_eq!(pipeline.target.count("seen WHERE v = 'old'"), 4002);
+    reload.finish().assert_success();
+    pipeline.assert_equal();
+    assert_eq!(pipeline.target.count("seen"), 4001);
+}
