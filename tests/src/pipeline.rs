@@ -136,12 +136,6 @@ impl<D: Comparable> Pipeline<D> {
     pub fn sync(&self) -> Output {
         let output = self.try_catch_up().assert_success();
         self.assert_equal();
-        if std::env::var_os("TEMP_VERIFY").is_some()
-            && !self.file.target_url.starts_with("parquet")
-            && !self.file.target_url.starts_with("jsonl")
-        {
-            self.assert_verified();
-        }
         output
     }
 

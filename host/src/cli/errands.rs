@@ -42,7 +42,7 @@ pub struct ReloadOptions {
 
 #[derive(Args)]
 pub struct CutoverOptions {
-    /// Go ahead though the source is written to, rows are set aside, or the last verify found differences
+    /// Go ahead though the source is written to, rows or columns are left out, or the last verify found differences
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]

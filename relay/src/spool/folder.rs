@@ -1,5 +1,6 @@
 //! The spool's folder: recovering, creating and deleting its segment files.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,10 +26,11 @@ impl Folder {
     pub fn recover(&self, start: &Point) -> Result<(VecDeque<Segment>, Box<dyn DiskFile>), SpoolError> {
         let paths = self.segment_paths().map_err(SpoolError::io("open", &self.dir))?;
         let mut kept = VecDeque::<Segment>::new();
-        let mut is_broken = false;
+        let (mut is_broken, is_another_streams) = (false, Cell::new(false));
         // Files past a break are looked at too: nothing is deleted if any is of a newer format.
         for path in &paths {
             let is_next = |header: &Header| {
+                is_another_streams.set(header.lineage != self.lineage);
                 let follows = |last: &Segment| header.sequence == last.sequence + 1 && header.start == last.tail;
                 !is_broken && header.lineage == self.lineage && kept.back().is_none_or(follows)
             };
@@ -41,7 +43,7 @@ impl Folder {
                 None => is_broken = true,
             }
         }
-        if let Some(first) = paths.get(kept.len()) {
+        if let Some(first) = paths.get(kept.len()).filter(|_| !(kept.is_empty() && is_another_streams.get())) {
             tracing::warn!("dropping the spool from {} on: it does not continue this stream", first.display());
         }
         paths[kept.len()..].iter().try_for_each(|path| self.delete(path))?;

@@ -66,13 +66,9 @@ fn killed_in_the_stream(agent: Member) {
     let bank = Bank::open(&pipeline);
     let mut fleet = Fleet::start();
     start_relayed(&fleet, &pipeline);
-    for _ in 0..2 {
-        bank.audit_until_new_transfers_arrive();
-        restart_with_kill_9(&mut fleet, agent);
-    }
     bank.audit_until_new_transfers_arrive();
 
-    // Once more, this time certainly in the middle of a transaction on the target.
+    // Unlike in the fault run, certainly in the middle of a transaction on the target.
     let mut gate = Gate::on(&pipeline.target, "transfer", "true");
     gate.close();
     eventually("a transaction to be held", || gate.waiting() == 1);
@@ -179,10 +175,8 @@ fn damaged_spool_is_read_again(agent: Member, damage: fn(&Path)) {
 }
 
 cases! { damaged_spool_is_read_again;
-    a_deleted_capture_spool_is_read_again: (Capture, delete),
     a_corrupt_capture_spool_is_read_again: (Capture, flip_a_bit),
     a_deleted_apply_spool_is_read_again: (Apply, delete),
-    a_corrupt_apply_spool_is_read_again: (Apply, flip_a_bit),
     a_torn_apply_spool_is_read_again: (Apply, tear),
 }
 

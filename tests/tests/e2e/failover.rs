@@ -15,12 +15,16 @@ fn postgres_goes_on_from_a_synchronised_slot_and_stops_without_one() {
     let mut unready =
         Pipeline::between(&pipeline.source, &Database::target(&Server::shared_target(Version::default())));
     unready.file.name = "unready".into();
+    heir.admin().sql("ALTER SYSTEM SET sync_replication_slots = on; SELECT pg_reload_conf()");
     eventually("the slot to be synchronised", || {
         pipeline.source.sql("UPDATE item SET v = v || '.' WHERE id = 1; SELECT pg_current_xact_id()");
         pipeline.source.admin().sql("SELECT pg_log_standby_snapshot()");
         pipeline.sync();
-        heir.admin().try_sql("SELECT pg_sync_replication_slots()");
         heir.count("pg_replication_slots WHERE synced AND NOT temporary") == 1
+    });
+    heir.admin().sql("ALTER SYSTEM SET sync_replication_slots = off; SELECT pg_reload_conf()");
+    eventually("the syncing to end", || {
+        heir.admin().count("pg_stat_activity WHERE backend_type = 'slotsync worker'") == 0
     });
     unready.sync();
     pipeline.source.sql("INSERT INTO item VALUES (3, 'before')");

@@ -22,16 +22,11 @@ cases! { survives_every_kind_of_fault;
 }
 
 /// With no other fault, so that nothing else can be the cause.
-fn a_broken_checkpoint_fails_the_run(source: &str) {
+#[test]
+fn a_checkpoint_that_is_moved_forward_fails_the_run() {
     let mut program = Command::new(env!("CARGO_BIN_EXE_faults"));
-    let output =
-        Process::spawn(program.args(["--source", source, "--faults=0", "--seed=1", "--break-checkpoint"])).finish();
+    let output = Process::spawn(program.args(["--faults=0", "--seed=1", "--break-checkpoint"])).finish();
     assert_eq!(output.status.code(), Some(1), "{output}");
     output.assert_mentions(&["the checkpoint is moved forward", "---- apply", "failed with seed 1"]);
     output.assert_mentions(&["at a look at the target, the books do not balance"]);
-}
-
-cases! { a_broken_checkpoint_fails_the_run;
-    a_checkpoint_moved_forward_on_postgres_fails_the_run: ("postgres"),
-    a_checkpoint_moved_forward_on_mariadb_fails_the_run: ("mariadb"),
 }

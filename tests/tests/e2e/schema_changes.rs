@@ -88,11 +88,32 @@ fn a_new_label_and_a_dropped_partition_leave_the_stream_going() {
 }
 
 #[test]
+fn a_cutover_finds_waiting_keys_and_sequences_after_their_tables_have_changed() {
+    let pipeline = Pipeline::new(
+        "CREATE TABLE p (id serial PRIMARY KEY); CREATE TABLE c (id serial PRIMARY KEY, p int REFERENCES p);
+         INSERT INTO p VALUES (DEFAULT), (DEFAULT), (DEFAULT); INSERT INTO c VALUES (DEFAULT, 3)",
+    );
+    pipeline.sync();
+    pipeline.source.sql(
+        "ALTER TABLE p RENAME TO old; ALTER SEQUENCE p_id_seq RENAME TO old_id_seq; ALTER TABLE old ADD n int UNIQUE; ALTER TABLE c RENAME p TO parent;
+         CREATE TABLE p (id serial PRIMARY KEY); INSERT INTO p VALUES (DEFAULT);
+         ALTER TABLE c ALTER id TYPE bigint; ALTER SEQUENCE c_id_seq AS bigint; SELECT setval('c_id_seq', 3000000000)",
+    );
+    pipeline.command("cutover").assert_success().assert_mentions(&["indexes of public.old"]);
+    let keys = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE contype = 'f'";
+    assert_eq!(pipeline.target.sql(keys), "FOREIGN KEY (parent) REFERENCES old(id)");
+    let next = "INSERT INTO old VALUES (DEFAULT) RETURNING id; INSERT INTO c DEFAULT VALUES RETURNING id";
+    assert_eq!(pipeline.target.sql(next), "4\n3000000001");
+}
+
+#[test]
 fn a_change_that_cannot_be_followed_stops_it_with_the_choices() {
-    let pipeline = loaded();
-    pipeline.source.sql("ALTER TABLE item SET UNLOGGED; UPDATE item SET n = 2");
-    pipeline.try_catch_up().assert_fault("schema-changed", &["item", "unlogged", "exclude_tables"]);
-    pipeline.source.sql("ALTER TABLE item SET LOGGED");
+    let mut pipeline = Pipeline::new(crate::ITEMS);
+    pipeline.file.tables = vec!["item"];
+    pipeline.sync();
+    pipeline.source.sql("ALTER TABLE item RENAME TO article; UPDATE article SET v = 'c'");
+    pipeline.try_catch_up().assert_fault("schema-changed", &["renamed to public.article", "exclude_tables"]);
+    pipeline.file.tables = vec!["item", "article"];
     pipeline.sync();
 }
 

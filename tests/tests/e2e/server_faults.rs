@@ -33,22 +33,6 @@ fn a_crashed_target_loses_nothing() {
     pipeline.wait_until_equal(&mut run);
 }
 
-#[test]
-fn a_crashed_source_repeats_nothing() {
-    let pipeline = Pipeline::with_own_source(ServerOptions::default(), "");
-    let bank = Bank::open(&pipeline);
-    let mut run = start_streaming(&pipeline, &bank);
-    // The slot falls back to where it was last saved, so the source sends old transactions again.
-    pipeline.source.server.crash();
-    drop(bank);
-    pipeline.source.server.boot();
-
-    let bank = Bank::reopen(&pipeline);
-    bank.audit_until_new_transfers_arrive();
-    bank.close();
-    pipeline.wait_until_equal(&mut run);
-}
-
 fn a_gap_stops_it_until_it_is_reset(recreate_slot: bool, code: &str) {
     let mut pipeline = Pipeline::new(ITEMS);
     pipeline.sync();

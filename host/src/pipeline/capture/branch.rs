@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use sqlflow_control::api::agent::Achievement;
 use sqlflow_control::status::Fault;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
@@ -82,12 +84,17 @@ impl Branch {
     pub async fn amend(&self, amendment: Amendment) -> Answer {
         let (reply, answer) = oneshot::channel();
         self.amendments.send(Amending { amendment, reply: Some(reply) }).await.ok();
-        answer.await.unwrap_or_else(|_| {
-            let interrupted = || {
-                Fault::transient("interrupted", "the pipeline was stopped, or given another order, before it answered")
-            };
-            Err(self.monitor.view().fault.clone().unwrap_or_else(interrupted))
-        })
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) => {
+                let interrupted = Fault::transient(
+                    "interrupted",
+                    "the pipeline was stopped, or given another order, before it answered",
+                );
+                // A fault of the pipeline's own says more, and shows within a moment.
+                Err(timeout(Duration::from_secs(1), self.monitor.stopped()).await.unwrap_or(interrupted))
+            }
+        }
     }
 
     /// Returns once nothing more is sent to its database or written to its spools.

@@ -52,7 +52,7 @@ impl Errands<'_> {
             standings = watch_source => standings?,
             () = reply.closed() => return Ok(Vec::new()),
         };
-        let dangers = dangers(&first, &last);
+        let dangers = dangers(&first, &last, &self.monitor.view().held_columns);
         if !(dangers.is_empty() || force) {
             return Err(Fault::needs_operator("not-safe", format!("it is not safe to switch: {}", dangers.join("; ")))
                 .with_advice(
@@ -87,10 +87,10 @@ impl Errands<'_> {
     }
 
     fn redefined_tables(&self, now: &Catalog) -> Option<String> {
-        let redefined = now
-            .tables
-            .iter()
-            .filter(|table| self.checkpoint.tables.get(&table.id).is_some_and(|loaded| loaded.native != table.native));
+        let redefined = now.tables.iter().filter(|table| {
+            self.checkpoint.tables.get(&table.id).is_some_and(|loaded| loaded.native != table.native)
+                || self.checkpoint.remnants.redefined.contains(&table.id)
+        });
         let names: Vec<_> = redefined.map(|table| table.label()).collect();
         (!names.is_empty()).then(|| {
             format!(
@@ -103,13 +103,14 @@ impl Errands<'_> {
 }
 
 /// From two looks at a target that had caught up.
-fn dangers(first: &Standing, last: &Standing) -> Vec<String> {
+fn dangers(first: &Standing, last: &Standing, held_columns: &[String]) -> Vec<String> {
     let changes = last.applied.changes - first.applied.changes;
     let differing = last.verified.as_ref().filter(|verified| verified.differing_rows > 0);
     let dangers = [
         (changes > 0 || last.last_committed_at != first.last_committed_at)
             .then(|| format!("the source is still written to ({changes} changes while this watched)")),
         (last.rows_aside > 0).then(|| format!("{} rows are set aside", last.rows_aside)),
+        (!held_columns.is_empty()).then(|| format!("columns are held back ({})", held_columns.join(", "))),
         differing.map(|verified| format!("in the last verify, {verified}")),
     ];
     dangers.into_iter().flatten().collect()

@@ -70,8 +70,12 @@ pub struct View {
     pub released: u128,
     /// Where the target was last known to stand.
     pub retained: Option<Position>,
+    /// The source's log is not released past this.
+    pub kept_from: Option<Position>,
     /// How often its catalog was revised in this run.
     pub revisions: u64,
+    /// Why the last pass over pending tables has failed.
+    pub load_setback: Option<String>,
     /// The columns that wait for a rule.
     pub held_columns: Vec<String>,
 }
@@ -160,6 +164,12 @@ impl Monitor {
         self.update(|view| (view.phase, view.fault, view.link_outage) = (Phase::Failed, Some(fault), None));
     }
 
+    /// To be called before a snapshot is taken, since a source may need its log in order to show one.
+    pub fn keep_log(&self) -> KeptLog<'_> {
+        self.update(|view| view.kept_from = view.retained.clone());
+        KeptLog(self)
+    }
+
     pub fn start_over(&self) {
         self.update(|view| {
             (view.phase, view.fault, view.restart_at, view.standing, view.has_met) =
@@ -239,5 +249,13 @@ impl Monitor {
 
     pub async fn released(&self, order: u128) -> Result<(), Fault> {
         self.until_unless_failed(|view| (view.released >= order).then_some(())).await
+    }
+}
+
+pub struct KeptLog<'a>(&'a Monitor);
+
+impl Drop for KeptLog<'_> {
+    fn drop(&mut self) {
+        self.0.update(|view| view.kept_from = None);
     }
 }

@@ -4,6 +4,7 @@
 //! compared with the snapshot, and only what differs is sent. Either kind then catches up from the apply spool.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use sqlflow_control::status::{EventKind, FaultClass};
 use tokio::time::sleep;
@@ -23,6 +24,9 @@ use crate::sandbox::model::TableId;
 /// With this code a source refuses the rest of a table's chunks.
 const TABLE_REWRITTEN: &str = "table-rewritten";
 
+/// The waits between failed passes grow from a second to about a minute.
+const MAX_DOUBLINGS: u32 = 6;
+
 /// What earlier passes have taught.
 #[derive(Default)]
 pub struct Temper {
@@ -31,6 +35,8 @@ pub struct Temper {
     /// Chunks from several snapshots did not go together, so tables start over, each in one snapshot however long it takes.
     pub needs_one_snapshot: bool,
     is_mixing: bool,
+    /// In a row.
+    failures: u32,
 }
 
 impl Errands<'_> {
@@ -38,19 +44,28 @@ impl Errands<'_> {
         if std::mem::replace(&mut self.has_used_lanes, true) {
             return Err(Setback::Again);
         }
-        let mut fault = match self.pass().await {
+        let fault = match self.pass().await {
             Err(Setback::Fault(fault)) => fault,
             outcome => return outcome,
         };
-        let Temper { is_cramped, needs_one_snapshot, is_mixing } = &mut *self.temper;
-        if fault.code == SCHEMA_CHANGED {
-            sleep(REVISION_WAIT).await;
-            fault.class = FaultClass::Transient;
-        } else if fault.code == OUT_OF_MEMORY && !std::mem::replace(is_cramped, true) {
+        let Temper { is_cramped, needs_one_snapshot, is_mixing, failures } = &mut *self.temper;
+        // As by a unique index, where a value has passed from one row to another between two snapshots.
+        let is_refusal = fault.class == FaultClass::NeedsOperator && fault.message.starts_with("target: ");
+        if fault.code == OUT_OF_MEMORY && !std::mem::replace(is_cramped, true) {
             return Err(Setback::Again);
-        } else if *is_mixing && (fault.class != FaultClass::Transient || fault.code == TABLE_REWRITTEN) {
+        } else if *is_mixing && (is_refusal || fault.code == TABLE_REWRITTEN) {
             tracing::warn!("the unfinished tables start over: {}", fault.message);
             *needs_one_snapshot = true;
+            return Err(Setback::Again);
+        } else if fault.class == FaultClass::Transient || fault.code == SCHEMA_CHANGED {
+            // A restart would hold up the other tables too. A schema change ends the wait with its revision.
+            let wait = Duration::from_secs(1 << (*failures).min(MAX_DOUBLINGS));
+            *failures += 1;
+            self.monitor.update(|view| {
+                view.load_setback = Some(fault.message).filter(|_| fault.code != SCHEMA_CHANGED || wait > REVISION_WAIT)
+            });
+            self.asker.ask::<()>(Ask::End(None)).await?;
+            sleep(wait).await;
             return Err(Setback::Again);
         }
         Err(fault.into())
@@ -92,7 +107,7 @@ impl Errands<'_> {
                 .for_each(|it| monitor.record(EventKind::TableLoading, format!("{}: {}", table.label(), it.why)));
         }
         let (chunks, writers): (Chunks, usize) = self.asker.ask(Ask::Ready(emptied)).await?;
-        let mut holder = source.open().await?;
+        let (kept_log, mut holder) = (monitor.keep_log(), source.open().await?);
         let snapshot = holder.new_snapshot().await?;
         let pass =
             Pass::new(holder, snapshot, tables, &mut splits, may_resume.then(|| source.site.snapshot_age())).await?;
@@ -127,8 +142,9 @@ impl Errands<'_> {
             }
             loaded_at.extend(comparison.survey.later_orders());
         }
-        drop(pass);
-        self.temper.is_mixing = false;
+        drop((pass, kept_log));
+        *self.temper = Temper { is_cramped: self.temper.is_cramped, ..Temper::default() };
+        monitor.update(|view| view.load_setback = None);
         self.settle(loaded_at).await
     }
 

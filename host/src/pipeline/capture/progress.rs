@@ -125,6 +125,11 @@ impl View {
         let aside = aside.map(|rows| {
             format!("{rows} rows are set aside; once the target takes them, `verify --repair` brings them back")
         });
-        [self.log_warning(), held, aside].into_iter().flatten().collect()
+        let load = self
+            .load_setback
+            .as_ref()
+            .filter(|_| self.has_pending_tables())
+            .map(|why| format!("loading tables is tried again: {why}"));
+        [self.log_warning(), load, held, aside].into_iter().flatten().collect()
     }
 }

@@ -162,7 +162,10 @@ impl Reader<'_> {
             // A reader opens where its spool ends, which a repeated transaction can leave behind the target.
             let is_spooled =
                 |flushed: &Position| view.spool.as_ref().is_none_or(|spool| spool.tail().order >= flushed.order.key());
-            let flushed = view.standing.as_ref().map(|standing| standing.applied.position.clone());
+            let flushed = view
+                .standing
+                .as_ref()
+                .map(|standing| view.kept_from.as_ref().unwrap_or(&standing.applied.position).clone());
             (!view.is_unbegun).then(|| flushed.filter(|it| it.source == log && is_spooled(it)))
         };
         self.targets.borrow().values().filter_map(flushed).min_by_key(|it| it.as_ref().map(|it| it.order.key()))?

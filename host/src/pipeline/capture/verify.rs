@@ -4,9 +4,11 @@
 //! snapshot of its own, the stream goes on.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use sqlflow_control::status::{EventKind, LastVerify, TableDifference, Verification};
 use sqlflow_control::time::Timestamp;
+use tokio::time::timeout;
 
 use super::comparison::{Comparison, Subject};
 use super::errand::{Errands, Look};
@@ -17,12 +19,19 @@ use crate::pipeline::messages::Command;
 use crate::pipeline::needs;
 use crate::pipeline::setback::{Setback, not_alterable, out_of_step};
 
+/// The longest that the stream is held for a snapshot.
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(10);
+
 impl Errands<'_> {
     pub async fn verify(&mut self, patterns: &[String], is_conclusive: bool) -> Result<Verification, Setback> {
         if !self.is_alterable {
             return Err(not_alterable("a comparison reads the target's rows back").into());
         }
-        let outcome = self.compare(patterns).await;
+        let outcome = match self.compare(patterns, false).await {
+            // The target has no snapshots.
+            Err(Setback::Fault(fault)) if fault.code == "source-busy" => self.compare(patterns, true).await,
+            outcome => outcome,
+        };
         needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
         let record =
             outcome.as_ref().ok().filter(|(it, _)| !it.differences.is_empty() || (is_conclusive && it.is_equal()));
@@ -42,15 +51,24 @@ impl Errands<'_> {
     }
 
     /// Also gives how many changes the target had applied.
-    async fn compare(&mut self, patterns: &[String]) -> Result<(Verification, u64), Setback> {
+    async fn compare(&mut self, patterns: &[String], holds_throughout: bool) -> Result<(Verification, u64), Setback> {
         let (source, monitor, has_stream) = (self.source, self.monitor, !self.checkpoint.seal.copies_once);
         let (workers, wire_bytes) =
             (needs::reserve_for_load(Side::Capture, &source.memory, &source.site)?, monitor.traffic.wire_bytes());
-        let mut holder = source.open().await?;
-        if has_stream {
-            self.asker.ask::<()>(Ask::Hold).await?;
-        }
-        let snapshot = holder.new_snapshot().await?;
+        let _kept_log = monitor.keep_log();
+        let (mut holder, snapshot) = loop {
+            let mut holder = source.open().await?;
+            if has_stream {
+                self.asker.ask::<()>(Ask::Hold).await?;
+            }
+            if let Ok(snapshot) = timeout(SNAPSHOT_WAIT, holder.new_snapshot()).await {
+                break (holder, snapshot?);
+            }
+            // A long transaction is in the way, and the stream goes on until that has ended.
+            drop(holder);
+            self.asker.ask::<()>(Ask::Release).await?;
+            source.open().await?.new_snapshot().await?;
+        };
         if has_stream {
             monitor.ask_for_head();
             if !self.asker.ask::<bool>(Ask::HoldAt(snapshot.position.clone())).await? {
@@ -67,7 +85,9 @@ impl Errands<'_> {
         );
         let subject = Subject { source, catalog: &catalog, mapping: mapping.clone(), tables, seed: rand::random() };
         self.asker.ask::<()>(Ask::View { tables: subject.tables.clone(), seed: subject.seed }).await?;
-        self.asker.ask::<()>(Ask::Release).await?;
+        if !holds_throughout {
+            self.asker.ask::<()>(Ask::Release).await?;
+        }
 
         let survey = subject.survey(&mut holder, snapshot, workers).await?;
         let mut comparison = Comparison::new(&mut self.asker, subject, survey).await?;

@@ -63,6 +63,8 @@ pub struct Remnants {
     pub unsaved: BTreeSet<TableId>,
     /// Tables whose foreign keys wait until none is pending.
     pub unlinked: BTreeSet<TableId>,
+    /// Tables whose indexes or foreign keys have changed only on the source.
+    pub redefined: BTreeSet<TableId>,
 }
 
 /// How a revision reaches the target. Not every database can alter a table in a transaction, so this is stored first, and

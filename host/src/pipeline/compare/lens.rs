@@ -81,7 +81,9 @@ impl Lens {
     #[inline]
     fn write(&self, rows: &RowsReader, row: usize, column: usize, scratch: &mut String, out: &mut Vec<u8>) {
         match (self.cell(rows, row, column, scratch), self.table.columns[column].logical_type) {
-            (Value::Text(digits), LogicalType::BigDecimal) if self.is_adopted && digits.contains('.') => {
+            (Value::Text(digits), LogicalType::BigDecimal | LogicalType::Time | LogicalType::Timestamp)
+                if self.is_adopted && digits.contains('.') =>
+            {
                 Value::Text(digits.trim_end_matches('0').trim_end_matches('.')).write_identity(out);
             }
             (Value::Text(json), LogicalType::Json)

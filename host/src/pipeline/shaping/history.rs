@@ -83,8 +83,7 @@ impl History {
         self.pasts == other.pasts
     }
 
-    /// A new column is held back if its table has hidden ones. So is a new table's if it is named like a hidden one, since
-    /// that table may be a copy.
+    /// A new column is held back if its table has hidden ones. So are those of a new table that may be a copy of them.
     pub fn after(&self, old: &Catalog, revision: &Revision, spec: &SourceSpec) -> Result<History, Fault> {
         let (was, now) = (Families::with(old, self), Families::new(&revision.catalog));
         let hidden = self.hidden(&was, &spec.shaping());
@@ -106,10 +105,30 @@ impl History {
             });
         }
         let spellings = hidden.iter().flat_map(|(id, it)| self.column_names(*id, it).map(String::as_str).chain([*it]));
-        let telltales: BTreeSet<_> = spellings
+        let mut telltales: BTreeSet<_> = spellings
             .chain(next.gone.iter().flat_map(|it| &it.hidden).map(String::as_str))
             .map(str::to_lowercase)
             .collect();
+
+        // As the tables were and as they are, since a copy may be from before a rename or from after it.
+        let outline_of = |old: &Table| {
+            Outline::new(old.columns.iter().map(|it| it.name.clone()), hidden_of(was.head(old).id).collect())
+        };
+        let mut outlines = Vec::from_iter(old.tables.iter().map(outline_of));
+        outlines.extend(next.gone.iter().map(|gone| Outline::new(gone.columns.iter().cloned(), gone.hidden.clone())));
+        for (succession, table) in revision.successions.iter().filter_map(|it| Some((it, now.table(it.table)?))) {
+            let Some(old) = former(table) else { continue };
+            let was_hidden = |origin: &Option<u16>| {
+                origin.is_some_and(|at| hidden.contains(&(was.head(old).id, &old.columns[usize::from(at)].name)))
+            };
+            let names = || table.columns.iter().map(|column| column.name.clone());
+            let hidden = BTreeSet::from_iter(
+                names().zip(&succession.origins).filter(|(_, it)| was_hidden(it)).map(|(name, _)| name),
+            );
+            telltales.extend(hidden.iter().map(|name| name.to_lowercase()));
+            outlines.push(Outline::new(names(), hidden));
+        }
+        outlines.retain(|outline| !outline.hidden.is_empty());
 
         for table in &revision.catalog.tables {
             let (head, columns) = (now.head(table).id, table.columns.iter().map(|column| column.name.clone()));
@@ -134,7 +153,10 @@ impl History {
                     let is_suspect = |column: &String| match &namesake {
                         Some(gone) if gone.columns.contains(column) => false,
                         Some(gone) if !gone.hidden.is_empty() => true,
-                        _ => telltales.contains(&column.to_lowercase()),
+                        _ => {
+                            telltales.contains(&column.to_lowercase())
+                                || outlines.iter().any(|outline| outline.may_hide(table, column))
+                        }
                     };
                     let held = BTreeSet::from_iter(columns.clone().filter(is_suspect));
                     let mut past = namesake.map_or_else(Past::default, |gone| {
@@ -175,6 +197,26 @@ impl History {
     fn hidden<'a>(&'a self, families: &Families<'a>, rules: &Shaping) -> BTreeSet<(TableId, &'a str)> {
         let ruled = rules.drop_columns.iter().chain(rules.mask.keys()).map(|text| families.matching(text));
         ruled.flatten().chain(self.held()).collect()
+    }
+}
+
+/// Which of a table's columns are hidden, and which are not.
+struct Outline {
+    hidden: BTreeSet<String>,
+    open: BTreeSet<String>,
+}
+
+impl Outline {
+    fn new(columns: impl Iterator<Item = String>, hidden: BTreeSet<String>) -> Outline {
+        Outline { open: columns.filter(|name| !hidden.contains(name)).collect(), hidden }
+    }
+
+    /// Whether `table` looks like a copy, in which `column` is a hidden one under another name.
+    fn may_hide(&self, table: &Table, column: &String) -> bool {
+        let shared = self.open.iter().filter(|name| table.place(name).is_some()).count();
+        let is_alike =
+            if self.open.is_empty() { table.columns.len() == self.hidden.len() } else { shared * 2 >= self.open.len() };
+        !self.hidden.is_empty() && is_alike && !self.open.contains(column)
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Occasion {
     pub is_past_drops: bool,
     /// The log has this table in a way that the captured catalog cannot read, for this reason.
     pub misread: Option<(TableId, String)>,
+    /// The log has a new partition of this table, which may take the place of one that was dropped.
+    pub refilled: Option<TableId>,
 }
 
 /// The source's catalog, from one view.
@@ -54,7 +56,7 @@ pub fn revise(
     let head = |id| watch.ancestry(id).last().map(|captured| captured.table.id);
     // A drop waits for the rows before it, unless its family or its name is needed now.
     let urgent = drift.changed.iter().filter(|(id, it)| **it != Verdict::Narrowed || occasion.concerns(**id));
-    let urgent: BTreeSet<_> = urgent.filter_map(|(id, _)| head(*id)).collect();
+    let urgent: BTreeSet<_> = urgent.map(|(id, _)| *id).chain(occasion.refilled).filter_map(head).collect();
     let is_due = |id| occasion.is_past_drops || head(id).is_some_and(|head| urgent.contains(&head));
     let is_name_free = |old: &Table| fresh.values().all(|new| (&new.schema, &new.name) != (&old.schema, &old.name));
 

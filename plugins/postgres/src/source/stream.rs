@@ -53,6 +53,8 @@ pub struct Stream {
     is_at_drops: bool,
     /// Once it is set, nothing more is handed over.
     occasion: Option<Occasion>,
+    /// The tables that have lost a partition.
+    bereft: Vec<TableId>,
     labels: Vec<String>,
     /// Partitions seen in the catalog, each with a position by which it existed.
     announced: Vec<(Lsn, Table)>,
@@ -78,6 +80,7 @@ impl Stream {
             drops_due: None,
             is_at_drops: false,
             occasion: None,
+            bereft: Vec::new(),
             labels: Vec::new(),
             announced: Vec::new(),
             status_due: now,
@@ -137,7 +140,7 @@ impl Stream {
             if self.is_at_drops {
                 self.batcher.seal()?;
                 let last = self.batcher.take_ready();
-                self.occasion = last.is_none().then_some(Occasion { is_past_drops: true, misread: None });
+                self.occasion = last.is_none().then_some(Occasion { is_past_drops: true, ..Occasion::default() });
                 return Ok(last);
             }
             if self.batcher.has_ready() {
@@ -225,6 +228,7 @@ impl Stream {
         } else if drift.needs_revision() && self.drops_due.is_none() {
             self.drops_due = Some(slot::flushed_mark(connection).inspect(|mark| self.feed.await_position(*mark))?);
         }
+        self.bereft = drift.dropped.iter().filter_map(|id| self.watch.get(*id)?.table.parent).collect();
         for table in drift.new_partitions {
             if self.announced.iter().all(|(_, known)| known.id != table.id) {
                 // Not before the stream gets there: until then, a default partition may hold rows of its range.
@@ -308,7 +312,7 @@ impl Stream {
         match self.watch.get(id).zip(layout.as_ref()).filter(|_| !self.is_void(id)) {
             Some((table, Ok(layout))) => return batcher::add(&mut self.batcher, table, layout, rows, bytes),
             Some((_, Err(why))) => {
-                self.occasion = Some(Occasion { is_past_drops: false, misread: Some((id, why.clone())) })
+                self.occasion = Some(Occasion { misread: Some((id, why.clone())), ..Occasion::default() })
             }
             None => {}
         }
@@ -328,6 +332,12 @@ impl Stream {
                 let exists = connection.exists("SELECT FROM pg_class WHERE oid = $1::oid", &[&id.to_string()])?;
                 self.check_catalog(connection, patterns)?;
                 match self.announced.iter().position(|(_, table)| table.id == id) {
+                    Some(place)
+                        if let Some(parent) = self.announced[place].1.parent.filter(|it| self.bereft.contains(it)) =>
+                    {
+                        self.occasion.get_or_insert_default().refilled = Some(parent);
+                        break;
+                    }
                     Some(place) => self.define_with_ancestors(place)?,
                     None if exists || self.occasion.is_some() => break,
                     None => {}

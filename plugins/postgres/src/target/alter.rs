@@ -4,7 +4,7 @@ use sqlflow_sdk::batch::{RowsReader, Value};
 use sqlflow_sdk::{Alteration, Catalog, ColumnChanges, ColumnRenaming, Fault, Result, Table, TableId, TableRenaming};
 
 use super::plan::Planner;
-use super::{Session, checkpoint, existing, ownership, refill};
+use super::{Session, checkpoint, existing, foreign_keys, ownership, refill};
 use crate::columns::CatalogColumn;
 use crate::native::{self, NativeCatalog, NativeColumn, NativeTable};
 use crate::sql::{identifier, literal, qualified, table_name};
@@ -27,6 +27,11 @@ pub fn alter(session: &mut Session, epoch: u64, catalog: Catalog, alteration: Al
     checkpoint::require_epoch(session, epoch)?;
     session.connection.run("BEGIN")?;
     let connection = &mut session.connection;
+    let renamed = match &alteration {
+        Alteration::RenameTable(TableRenaming { old: (schema, name), .. })
+        | Alteration::RenameColumn(ColumnRenaming { table: (schema, name), .. }) => Some(qualified(schema, name)),
+        _ => None,
+    };
     let statements = match alteration {
         Alteration::Create(_) => Vec::new(),
         Alteration::RenameTable(renaming) => rename_table(connection, renaming)?,
@@ -42,7 +47,10 @@ pub fn alter(session: &mut Session, epoch: u64, catalog: Catalog, alteration: Al
         Alteration::Rebuild(tables) => refill::refill(session, &catalog, &tables, true).map(|()| Vec::new())?,
         Alteration::Remove((schema, name)) => vec![format!("DROP TABLE IF EXISTS {}", qualified(&schema, &name))],
     };
-    session.connection.atomically(&statements)?;
+    match renamed {
+        Some(table) => foreign_keys::through_renaming(session, &table, &statements)?,
+        None => session.connection.atomically(&statements)?,
+    }
     checkpoint::require_epoch(session, epoch)?;
     session.connection.run("COMMIT").map(drop)
 }

@@ -8,6 +8,9 @@ use super::existing::TargetTable;
 use crate::sql::{identifier, list, literal, oid_array, text_array};
 use crate::wire::{Connection, Parameter, sqlstate};
 
+const FORGET: &str = "DELETE FROM _sqlflow.waiting_foreign_keys WHERE (on_table, name) = ($1, $2)";
+const NOT_VALID: &str = " NOT VALID";
+
 #[derive(Deserialize)]
 struct ForeignKey {
     on_table: String,
@@ -61,6 +64,42 @@ pub fn set_aside(
     Ok((steps, Some(note)))
 }
 
+/// Has the server itself put new names into the waiting keys, which are on their tables for as long as `rename` takes.
+pub fn through_renaming(session: &mut Session, table: &str, rename: &[String]) -> Result<()> {
+    let sql = "
+        SELECT on_table, name, definition FROM _sqlflow.waiting_foreign_keys
+        WHERE pipeline = $1 AND (on_table = to_regclass($2)::text OR strpos(definition, ' REFERENCES ' || to_regclass($2)::text || '(') > 0)";
+    let (Session { connection, pipeline, .. }, mut added) = (session, Vec::new());
+    for ForeignKey { on_table, name, definition } in connection.query(sql, &[pipeline, table])? {
+        let is_valid = !definition.ends_with(NOT_VALID);
+        let add = add_statement(&on_table, &name, &definition);
+        // An older server has no unchecked keys on a partitioned table.
+        for add in [is_valid.then(|| format!("{add}{NOT_VALID}")), Some(add)].into_iter().flatten() {
+            if connection.attempt(|server| server.execute(&add, &[]))?.is_ok() {
+                connection.execute(FORGET, &[Parameter::Text(&on_table), Parameter::Text(&name)])?;
+                added.push((
+                    connection.values::<String>("SELECT $1::regclass::oid::text", &[&on_table])?.concat(),
+                    name,
+                    is_valid,
+                ));
+                break;
+            }
+        }
+    }
+    connection.atomically(rename)?;
+    let sql = "
+        SELECT conrelid::regclass::text AS on_table, conname AS name, pg_get_constraintdef(oid) AS definition
+        FROM pg_constraint WHERE conrelid = $1::oid AND conname = $2";
+    for (oid, name, is_valid) in added {
+        for ForeignKey { on_table, name, definition } in connection.query(sql, &[&oid, &name])? {
+            let definition = definition.strip_suffix(NOT_VALID).filter(|_| is_valid).unwrap_or(&definition);
+            let drop = format!("ALTER TABLE {on_table} DROP CONSTRAINT {}", identifier(&name));
+            connection.atomically(&[wait_statement(pipeline, &on_table, &name, definition), drop])?;
+        }
+    }
+    Ok(())
+}
+
 /// A line for each key.
 pub struct Additions {
     pub added: Vec<String>,
@@ -87,8 +126,7 @@ pub fn add_waiting(Session { connection, pipeline, .. }: &mut Session) -> Result
             }
             Err(fault) => return Err(fault.at(add)),
         }
-        let done = "DELETE FROM _sqlflow.waiting_foreign_keys WHERE (on_table, name) = ($1, $2)";
-        connection.execute(done, &[Parameter::Text(&on_table), Parameter::Text(&name)])?;
+        connection.execute(FORGET, &[Parameter::Text(&on_table), Parameter::Text(&name)])?;
         connection.run("COMMIT")?;
     }
     Ok(Additions { added, troubles })

@@ -42,6 +42,10 @@ pub(super) fn server_fault(body: &ErrorResponseBody) -> Fault {
              that something else wrote. Remove that on the target, and start again.",
         ),
         "55P03" | "55006" => Fault::transient(&code, message),
+        // A table was altered while its definition was being read.
+        "XX000" if ["cache lookup failed", "could not open relation"].iter().any(|it| message.contains(it)) => {
+            Fault::transient(&code, message)
+        }
         // Lost connections, rolled-back transactions, exhausted resources, shutdowns and I/O errors.
         _ if ["08", "40", "53", "57", "58"].iter().any(|class| state.starts_with(class)) => {
             Fault::transient(&code, message)

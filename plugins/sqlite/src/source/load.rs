@@ -10,7 +10,7 @@ use crate::database::{self, encode, integer, number, page};
 use crate::sql::{identifier, list};
 use crate::types;
 
-const CHUNK_ROWS: u64 = 250_000;
+const CHUNK_ROWS: u64 = 100_000;
 
 /// The identity after which a chunk starts, and its last.
 type Bounds = [Option<Vec<u8>>; 2];

@@ -39,6 +39,20 @@ pub fn over_the_slow_link(stage: &Stage, shop: &Database) {
     comparison.print("Load the shop, relayed over the slow link");
 }
 
+pub fn and_verify(stage: &Stage, shop: &Database) {
+    let mut comparison = Comparison::default();
+    for _ in 0..stage.rounds {
+        let pipeline = Relayed::new(stage, shop, Path::SlowLink);
+        pipeline.target.settle(shop);
+        let load = measure(pipeline.link.as_ref(), &pipeline.agents(), || pipeline.load());
+        let verify = || drop(pipeline.fleet.command(&["pipeline", "verify", &pipeline.file.name]).assert_success());
+        comparison.add("verify", measure(pipeline.link.as_ref(), &pipeline.agents(), verify));
+        comparison.add("load", load);
+        pipeline.finish(shop);
+    }
+    comparison.print("Verify the shop, relayed over the slow link");
+}
+
 pub fn many_tables(stage: &Stage) {
     let mut comparison = Comparison::default();
     for (name, count) in [("200 tables", 200), ("2,000 tables", 2000)] {

@@ -44,6 +44,8 @@ enum Part {
     Load,
     /// The shop, relayed over the slow link
     SlowLoad,
+    /// Verifying the shop beside loading it, over the slow link
+    Verify,
     /// Three large transactions on the shop
     Bulk,
     /// A backlog of small transactions
@@ -82,6 +84,7 @@ fn main() {
         match part {
             Part::Load => load::on_loopback(&stage, &shop()),
             Part::SlowLoad => load::over_the_slow_link(&stage, &shop()),
+            Part::Verify => load::and_verify(&stage, &shop()),
             Part::Bulk => drain::bulk(&stage, &shop(), orders),
             Part::Pgbench => drain::pgbench(&stage, transactions),
             Part::Latency => latency::measure(&stage),

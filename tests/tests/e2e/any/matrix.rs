@@ -86,6 +86,9 @@ fn hard_cases(source: Engine, target: Engine, name: &str) {
     pipeline.file.target_keys = format!("types = {{ {} }}\n", flagged.collect::<Vec<_>>().join(", "));
     pipeline.sync();
     sync_after(&pipeline, &changes.replace("40000000", "400000").replace("34000000", "340000"));
+    if target != Engine::Parquet {
+        pipeline.assert_verified();
+    }
 }
 
 fn postgres_hard_cases(target: Engine) {

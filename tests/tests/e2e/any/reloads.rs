@@ -3,31 +3,35 @@
 use sqlflow_tests::Pipeline;
 use sqlflow_tests::any::Engine;
 
-use super::{ITEMS, pipeline};
-use crate::bulky_items;
+use super::pipeline;
+use crate::{ITEMS, bulky_items};
 
-/// Enough for several chunks.
-fn wide_rows(engine: Engine) -> String {
-    let rows = match engine {
-        Engine::Postgres => "n, repeat('x', 1900), 0 FROM generate_series(1, 40000) n",
-        Engine::Sqlite => "value, hex(zeroblob(950)), 0 FROM generate_series(1, 40000)",
-        _ => "seq, repeat('x', 1900), 0 FROM seq_1_to_40000; ANALYZE TABLE wide",
+/// Enough for several chunks, with the count of rows.
+fn wide_rows(engine: Engine) -> (String, u64) {
+    let (rows, count) = match engine {
+        Engine::Postgres => ("n, repeat('x', 1900), 0 FROM generate_series(1, 40000) n", 40_000),
+        Engine::Sqlite => ("value, hex(zeroblob(80)), 0 FROM generate_series(1, 280000)", 280_000),
+        _ => ("seq, repeat('x', 1900), 0 FROM seq_1_to_40000; ANALYZE TABLE wide", 40_000),
     };
-    format!("CREATE TABLE wide (id integer PRIMARY KEY, filler text, n integer); INSERT INTO wide SELECT {rows};")
+    (
+        format!("CREATE TABLE wide (id integer PRIMARY KEY, filler text, n integer); INSERT INTO wide SELECT {rows};"),
+        count,
+    )
 }
 
 fn an_interrupted_table_keeps_its_finished_chunks_and_ends_exact(engine: Engine) {
-    let mut pipeline = pipeline(engine, Engine::Postgres, &wide_rows(engine)).with("load_rate = '20MB/s'");
+    let (setup, rows) = wide_rows(engine);
+    let mut pipeline = pipeline(engine, Engine::Postgres, &setup).with("load_rate = '20MB/s'");
     pipeline
         .target
-        .sql("CREATE TABLE wide (id bigint PRIMARY KEY, filler text, n bigint, loaded_at timestamptz DEFAULT now())");
+        .sql("CREATE TABLE wide (id int PRIMARY KEY, filler text, n int, loaded_at timestamptz DEFAULT now())");
     let (mut run, count) =
         (pipeline.start(), || pipeline.target.sql("SELECT count(*) FROM wide").parse::<u64>().unwrap());
     run.wait_for("a chunk", || count() > 0);
     run.kill_9();
     let (loaded, killed_at) = (count(), pipeline.target.sql("SELECT now()"));
-    assert!(loaded < 40000);
-    pipeline.source.sql("UPDATE wide SET n = 1 WHERE id % 100 = 1; DELETE FROM wide WHERE id % 100 = 2; UPDATE wide SET id = 50000 WHERE id = 3");
+    assert!(loaded < rows);
+    pipeline.source.sql("UPDATE wide SET n = 1 WHERE id % 100 = 1; DELETE FROM wide WHERE id % 100 = 2; UPDATE wide SET id = 500000 WHERE id = 3");
     pipeline.file.source_keys.clear();
     pipeline.try_catch_up().assert_success();
     let kept: u64 =
@@ -41,7 +45,7 @@ for_each!([postgres, mariadb, sqlite]: an_interrupted_table_keeps_its_finished_c
 
 #[test]
 fn a_long_load_lets_go_of_its_snapshot_and_of_the_log() {
-    let pipeline = Pipeline::new(&format!("{ITEMS} {}", wide_rows(Engine::Postgres))).with("load_rate = '15MB/s'");
+    let pipeline = Pipeline::new(&format!("{ITEMS} {}", wide_rows(Engine::Postgres).0)).with("load_rate = '30MB/s'");
     let mut run = pipeline.sqlflow_with_file(&["run", "--snapshot-age", "1ms"], &pipeline.file.to_toml());
     let rows = || pipeline.target.try_sql("SELECT count(*) FROM wide").stdout.trim().parse().unwrap_or(0);
     run.wait_for("the slot", || {
@@ -51,7 +55,7 @@ fn a_long_load_lets_go_of_its_snapshot_and_of_the_log() {
         .source
         .sql("UPDATE wide SET n = 1 WHERE id % 5000 = 0; SELECT pg_current_wal_insert_lsn(); UPDATE item SET v = 'c'");
     run.wait_for("the log to be released", || crate::has_released(&pipeline.source, &position));
-    assert!(rows() < 40000);
+    assert!(rows() < 40_000);
     pipeline.assert_verified();
     pipeline.assert_equal();
 }

@@ -51,7 +51,10 @@ fn a_drop_destroys_nothing_on_the_target(engine: Engine) {
         assert!(is_kept("precious") && is_kept("41"), "{:?}", pipeline.target.tables());
     }
     pipeline.command("reload --table item").assert_success();
-    assert_eq!(pipeline.target.sql("SELECT id, n, v FROM item ORDER BY id; SELECT * FROM gone"), "1|1|5\n2|2|5\nnew");
+    assert_eq!(
+        pipeline.target.sql("SELECT id, n, v FROM item ORDER BY id; SELECT name FROM gone"),
+        "1|1|5\n2|2|5\nnew"
+    );
     assert!(is_kept("precious"), "{:?}", pipeline.target.tables());
 }
 
@@ -71,6 +74,33 @@ fn masks_follow_a_rename_and_hold_a_new_column_back(engine: Engine) {
 }
 
 for_each!([postgres, mariadb, sqlite]: a_drop_destroys_nothing_on_the_target, masks_follow_a_rename_and_hold_a_new_column_back);
+
+/// The log does not tell what the rows became, and the table is no longer there to look at.
+#[test]
+fn a_masked_table_that_comes_back_under_other_names_is_held_back() {
+    let pipeline = pipeline(Mariadb, Sqlite, ITEMS).with("mask = { 'item.v' = 'null' }");
+    pipeline.try_catch_up().assert_success();
+    pipeline.source.sql("ALTER TABLE item CHANGE v w char(1); RENAME TABLE item TO article");
+    pipeline.try_catch_up().assert_success().assert_mentions(&["held back", "article.w"]);
+    assert_eq!(pipeline.target.sql("SELECT * FROM article"), "1\n2");
+}
+
+#[test]
+fn a_copy_of_a_masked_table_is_held_back_under_any_names() {
+    let pipeline = pipeline(Postgres, Sqlite, ITEMS).with("mask = { 'item.v' = 'null' }");
+    pipeline.try_catch_up().assert_success();
+    for change in [
+        "UPDATE item SET v = 'secret'; ALTER TABLE item RENAME v TO w; CREATE TABLE backup AS SELECT w, 1 AS n FROM item",
+        "CREATE TABLE shadow (id int PRIMARY KEY, x text); INSERT INTO shadow TABLE item",
+        "DROP TABLE item; ALTER TABLE shadow RENAME TO item; INSERT INTO item VALUES (3, 'secret')",
+    ] {
+        pipeline.source.sql(change);
+        pipeline.try_catch_up().assert_success().assert_mentions(&["held back"]);
+        assert!(!format!("{:?}", pipeline.target.tables()).contains("secret"), "{change}");
+    }
+    assert_eq!(pipeline.target.sql("SELECT count(*) FROM item"), "3");
+    pipeline.command("cutover").assert_fault("not-safe", &["public.item.x"]);
+}
 
 #[test]
 fn a_widened_type_is_widened_in_place() {

@@ -61,7 +61,7 @@ fn beside_writers_it_raises_no_false_alarm_and_a_cutover_is_refused() {
     let run = pipeline.start();
     bank.audit_until_new_transfers_arrive();
     (0..3).for_each(|_| pipeline.assert_verified());
-    pipeline.target.sql("DELETE FROM transfer WHERE id IN (SELECT id FROM transfer LIMIT 3)");
+    pipeline.target.sql("DELETE FROM transfer WHERE ctid IN (SELECT ctid FROM transfer LIMIT 3)");
     pipeline.command("verify --repair").assert_success().assert_mentions(&["3 rows missing"]);
     pipeline.command("reload --table account").assert_success();
     bank.audit_until_new_transfers_arrive();
@@ -74,7 +74,7 @@ fn beside_writers_it_raises_no_false_alarm_and_a_cutover_is_refused() {
 
 #[test]
 fn over_the_relay_equal_data_costs_under_a_hundredth_of_its_size() {
-    let (fleet, pipeline) = (Fleet::start(), Pipeline::new(&format!("{ITEMS} {}", bulky_items(3, 8000))));
+    let (fleet, pipeline) = (Fleet::start(), Pipeline::new(&format!("{} {}", crate::ITEMS, bulky_items(3, 8000))));
     pipeline.target.sql("CREATE TABLE item (id int PRIMARY KEY, v text CONSTRAINT filled CHECK (v <> ''))");
     start_relayed(&fleet, &pipeline);
     let verified = &fleet.json(&["pipeline", "verify", "shop", "--json"])["targets"][0];

@@ -97,6 +97,8 @@ impl Planner<'_> {
                     format!("column {}.{name} is gone, and the target keeps its values in {next}", new.label())
                 }));
                 released.push(next.clone());
+            } else if is_in_the_way && is_own {
+                self.notes.push(format!("the earlier column {}.{name} is kept as {next}", new.label()));
             }
             renamings.extend(is_in_the_way.then(|| (name, next.clone())));
             kept.insert(next);

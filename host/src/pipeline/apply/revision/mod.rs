@@ -89,7 +89,7 @@ pub async fn plan(
     if !new.tables.is_empty() {
         require_ready("target", &writer.target.preview(&new, database.replaces_rows()).await?)?;
         if !*is_alterable {
-            writer.target.prepare(&new).await?;
+            writer.target.prepare(catalog).await?;
         }
     }
     let altered = planner

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Planner, in_safe_order, name};
 use crate::pipeline::catalog::Families;
 use crate::pipeline::checkpoint::{Method, Pending, spare_name};
-use crate::sandbox::model::{Alteration, TableRenaming};
+use crate::sandbox::model::{Alteration, Table, TableRenaming};
 
 type Name = (String, String);
 
@@ -26,7 +26,7 @@ impl Planner<'_> {
             .into_iter()
             .filter_map(|(id, it)| Some((successor(id)?, it)))
             .collect();
-        for ids in [&mut self.remnants.unsaved, &mut self.remnants.unlinked] {
+        for ids in [&mut self.remnants.unsaved, &mut self.remnants.unlinked, &mut self.remnants.redefined] {
             *ids = ids.iter().copied().filter_map(successor).collect();
         }
 
@@ -35,6 +35,13 @@ impl Planner<'_> {
             if old.parent.is_some_and(|parent| successor(parent) != new.parent) {
                 self.steps.push(Alteration::Detach(name(old)));
             }
+            let outline = |it: &Table| {
+                (
+                    Vec::from_iter(it.indexes.iter().map(|index| (index.unique, index.columns.len()))),
+                    it.foreign_keys.len(),
+                )
+            };
+            self.remnants.redefined.extend((outline(old) != outline(new)).then_some(new.id));
             if name(old) != name(new) {
                 self.notes.push(format!("table {} is now {}", old.label(), new.label()));
                 if let Some((taken, _)) = self.take_remnant(&name(new)) {

@@ -15,7 +15,7 @@ use super::binlog::listing;
 use super::discover;
 use super::scope::{Past, Scope, Watched};
 use super::statement::Change;
-use crate::native::{self, NativeCatalog};
+use crate::native::{self, NativeCatalog, NativeTable};
 use crate::wire::Connection;
 
 const LOOKS: usize = 5;
@@ -47,7 +47,14 @@ pub fn revise(connection: &mut Connection, scope: &Scope, cause: &Cause, positio
     for (id, fate) in &mut fates {
         let Some((changes, name)) = fate.columns.zip(fate.name.as_ref()) else { continue };
         let is_behind = fate.watched.past.is_some_and(|past| past.covers(scope.now));
-        match now(name).and_then(|now| columns::follow(fate.watched, changes, now, is_behind)) {
+        // If it has been renamed since, any table with its defaults shows what the server makes of the same definition.
+        let is_like = |it: &&Table| {
+            native::decode::<NativeTable>(&it.native).is_ok_and(|it| it.options == fate.watched.native.options)
+        };
+        let is_unknown =
+            |it: &&Table| now(name).is_none() && scope.catalog.tables.iter().all(|known| known.name != it.name);
+        let mut witnesses = now(name).into_iter().chain(fresh.tables.iter().filter(is_unknown).filter(is_like));
+        match witnesses.find_map(|now| columns::follow(fate.watched, changes, now, is_behind)) {
             Some(altered) => drop(followed.insert(*id, altered)),
             None => drop(
                 fate.reload.get_or_insert("its columns changed, and the log does not tell what its rows became".into()),
