@@ -62,7 +62,7 @@ fn null_absent_and_a_value_stay_three_things_when_earlier_changes_are_dropped() 
         };
         builder.add(Operation::Update, number as u32, fill).unwrap();
     }
-    let (arrow, kept) = drop_changes_before(builder.finish().unwrap(), 1).unwrap();
+    let (arrow, kept) = keep_changes(builder.finish().unwrap(), 1..u32::MAX).unwrap();
     let changes = Changes::decode(arrow, &types).unwrap();
     assert_eq!((kept, changes.operations()), (1, &[Operation::Update][..]));
     assert_eq!([0, 1, 2].map(|column| changes.get(0, column)), [Some(Value::Null), None, Some(Value::Text("new"))]);

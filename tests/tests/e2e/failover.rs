@@ -95,5 +95,5 @@ fn status_warns_of_retained_log_before_the_servers_limit() {
         status["warnings"].to_string().contains("at 16.0 MiB it gives the log up")
     });
     blocker.sql("COMMIT");
-    fleet.wait_for("shop", "the warning to end", |status| status["warnings"].to_string() == "[]");
+    fleet.wait_for("shop", "the warning to end", |status| status["warnings"][0].is_null());
 }

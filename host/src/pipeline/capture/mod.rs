@@ -5,6 +5,7 @@
 mod branch;
 mod comparison;
 mod cutover;
+mod duties;
 mod errand;
 mod feed;
 mod goals;

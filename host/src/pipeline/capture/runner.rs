@@ -1,6 +1,5 @@
 //! Runs one target over one link after another.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,36 +7,32 @@ use std::time::{Duration, Instant};
 use sqlflow_control::status::{EventKind, Fault};
 use sqlflow_relay::link::Link;
 use sqlflow_relay::net::{DialStep, Purpose, dial};
-use sqlflow_relay::spool::Spool;
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
+use super::duties::{end_of_stream, follow_target, get_under_way, pass_on_hurry, send_missing_rows, wait_for_company};
 use super::errand::{Errands, Requests};
 use super::feed::Feed;
-use super::load::{Crew, Load, Pass};
+use super::load::{Crew, Pass};
 use super::meeting::Claimed;
 use super::monitor::{Monitor, Phase};
 use super::pending::Temper;
 use super::recovery::Recovery;
-use super::revising::Revised;
 use super::trunk::Trunk;
 use super::{Answer, Peer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::errands::Asker;
 use crate::pipeline::folder::{Origin, Side};
-use crate::pipeline::messages::{
-    self, Amendment, CONTROL_LANE, Command, ERRAND_LANE, Inbox, Notice, Outbox, STREAM_LANE, Standing,
-};
-use crate::pipeline::setback::{SCHEMA_CHANGED, Setback, bug, out_of_step};
+use crate::pipeline::messages::{self, Amendment, CONTROL_LANE, ERRAND_LANE, STREAM_LANE};
+use crate::pipeline::setback::{Setback, bug, out_of_step};
 use crate::pipeline::shaping::Seal;
 use crate::pipeline::{Apply, needs};
 
 /// After a new pairing, one agent may have the new keys a moment before the other.
 const PINNING_WAIT: Duration = Duration::from_secs(5);
 const REQUEST_INTERVAL: Duration = Duration::from_millis(250);
-const COMPANY_WAIT: Duration = Duration::from_secs(3);
 
 pub enum Way {
     Local(Apply),
@@ -260,129 +255,4 @@ impl Runner {
         self.save_origin(origin.clone())?;
         Ok(origin)
     }
-}
-
-async fn pass_on_hurry(monitor: &Monitor, commands: &Mutex<Outbox<Command>>) -> Result<Infallible, Setback> {
-    let mut told = 0;
-    loop {
-        told = monitor.until(|view| Some(view.awaited).filter(|awaited| *awaited > told)).await;
-        commands.lock().await.send(Command::Hurry(told)).await?;
-    }
-}
-
-/// Targets on one agent set out together, or a backlog would cross once for the first and again for the rest.
-async fn wait_for_company(trunk: &Trunk, monitor: &Monitor) {
-    monitor.update(|view| view.has_met = true);
-    let gathering = async {
-        for other in trunk.siblings(monitor).iter().filter(|other| Arc::ptr_eq(&other.courier, &monitor.courier)) {
-            other.until(|view| (view.has_met || view.is_unbegun || view.fault.is_some()).then_some(())).await;
-        }
-    };
-    timeout(COMPANY_WAIT, gathering).await.ok();
-}
-
-async fn follow_target(
-    notices: &mut Inbox<Notice>,
-    trunk: &Trunk,
-    monitor: &Monitor,
-    outcomes: mpsc::Sender<Answer>,
-) -> Result<Infallible, Setback> {
-    loop {
-        match notices.news().await? {
-            Notice::Standing(standing) => {
-                if standing.is_whole && monitor.view().standing.as_ref().is_some_and(|last| !last.is_whole) {
-                    let loaded = format!("loaded {} tables with {} rows", standing.tables_total, standing.rows_loaded);
-                    let kind = if monitor.view().copies_once { EventKind::Loading } else { EventKind::Streaming };
-                    monitor.record(kind, loaded);
-                }
-                monitor.update(|view| {
-                    view.lag.apply(standing.applied.position.order.key(), standing.last_committed_at);
-                    view.retained = Some(standing.applied.position.clone());
-                    view.standing = Some(standing);
-                });
-            }
-            Notice::Notes(notes) => trunk.note(notes),
-            Notice::Done(outcome) => outcomes.try_send(outcome).map_err(|_| out_of_step())?,
-            _ => return Err(out_of_step().into()),
-        }
-    }
-}
-
-/// What was read reaches the target first. A revision follows it, and after a fault the source may be gone for good.
-async fn end_of_stream(feed: &mut Feed, spool: &Spool, monitor: &Monitor) -> Result<Revised, Fault> {
-    let (halt, captured) = (feed.halt().await, spool.tail().order);
-    let Err(fault) = &halt else {
-        monitor.update(|view| view.is_reading = true);
-        monitor.hurry(captured);
-        let is_there = |it: &Standing| (it.is_streaming && it.applied.position.order.key() >= captured).then_some(());
-        monitor.until(|view| view.standing.as_ref().and_then(is_there)).await;
-        return halt;
-    };
-    let delivered = monitor.until(|view| {
-        let standing = view.standing.as_ref()?;
-        Some(!standing.is_whole || standing.is_held || view.applied_order() >= captured)
-    });
-    if !delivered.await {
-        monitor.update(|view| view.fault = Some(fault.clone()));
-        monitor.hurry(captured);
-        monitor.until_unless_failed(|view| (view.applied_order() >= captured).then_some(())).await.ok();
-    }
-    halt
-}
-
-/// Waits until the source has shown that there is no gap.
-async fn get_under_way(trunk: &Trunk, checkpoint: &Checkpoint, monitor: &Monitor) -> Result<(), Fault> {
-    monitor.until(|view| ((view.is_reading || view.copies_once) && view.standing.is_some()).then_some(())).await;
-    trunk.settle_lineage(checkpoint.lineage.clone())?;
-    if monitor.view().phase == Phase::Finished {
-        return Ok(());
-    }
-    if monitor.view().phase != Phase::UnderWay {
-        match checkpoint.stage {
-            Stage::Whole { .. } if checkpoint.seal.copies_once => {}
-            Stage::Whole { .. } => monitor.record(EventKind::Streaming, "resumed from the last committed position"),
-            _ => monitor.record(EventKind::Loading, "the load is under way"),
-        }
-    }
-    monitor.update(|view| (view.phase, view.fault) = (Phase::UnderWay, None));
-    Ok(())
-}
-
-async fn send_missing_rows(
-    source: &SourceDatabase,
-    kept_pass: &mut Option<Arc<Pass>>,
-    crew: Option<Crew>,
-    is_alterable: bool,
-    checkpoint: &Checkpoint,
-    link: &Link,
-    monitor: &Arc<Monitor>,
-) -> Result<(), Setback> {
-    if let Some(crew) = crew {
-        let pass = match kept_pass {
-            Some(pass) => pass,
-            None => {
-                let mut holder = source.open().await?;
-                let snapshot = holder.new_snapshot().await?;
-                let tables = checkpoint.leaves().filter(|table| !checkpoint.is_copied(table.id)).cloned().collect();
-                kept_pass.insert(Pass::new(holder, snapshot, tables, &mut BTreeMap::new(), None).await?)
-            }
-        };
-        let load =
-            Load::new(source.clone(), monitor.clone(), pass.clone(), &checkpoint.catalog(), &checkpoint.chunks, crew)?;
-        let is_cut_short = match load.send(link).await {
-            Err(Setback::Fault(fault))
-                if fault.code == SCHEMA_CHANGED && is_alterable && !checkpoint.seal.copies_once =>
-            {
-                true
-            }
-            unfinished => !unfinished?.is_empty(),
-        };
-        // With no pass to go on from, the target leaves the rest for later snapshots.
-        if is_cut_short {
-            *kept_pass = None;
-            return Err(Setback::Again);
-        }
-    }
-    *kept_pass = None;
-    Ok(needs::reserve_for_stream(Side::Capture, &source.memory)?)
 }

@@ -84,10 +84,14 @@ impl Definition {
             if rest.first().is_some_and(|it| it.is("(")) { parenthesised(rest)? } else { (&[][..], rest) };
         // What an expression says is not said of the column.
         let mut depth = 0;
-        let attributes = Vec::from_iter(rest.iter().cloned().filter(|word| {
-            depth += i32::from(word.is("(")) - i32::from(word.is(")"));
-            depth == 0 || (depth == 1 && word.is("("))
-        }));
+        let attributes = Vec::from_iter(
+            rest.iter()
+                .filter(|word| {
+                    depth += i32::from(word.is("(")) - i32::from(word.is(")"));
+                    depth == 0 || (depth == 1 && word.is("("))
+                })
+                .cloned(),
+        );
         let has = |phrase: &str| following(&attributes, phrase).is_some();
         if UNFOLLOWED.iter().any(|word| has(word)) && !has("UNIQUE KEY") {
             return None;

@@ -147,7 +147,7 @@ fn fates<'a>(scope: &'a Scope, cause: &'a Cause, fresh: &Catalog) -> (BTreeMap<T
     let mut fates: BTreeMap<_, _> = scope.tables.iter().map(|(id, watched)| (*id, unchanged(watched))).collect();
     let mut arrivals = BTreeSet::new();
     let mut reload =
-        |id, why: &str| drop(fates.entry(id).and_modify(|fate: &mut Fate<'_>| fate.reload = Some(why.into())));
+        |id, why: &str| _ = fates.entry(id).and_modify(|fate: &mut Fate<'_>| fate.reload = Some(why.into()));
     let changes = match cause {
         Cause::Statement(changes) => &changes[..],
         Cause::Misread(id) => {
