@@ -45,8 +45,8 @@ fn a_misspelt_key_shows_its_line_and_the_valid_keys() {
     assert_eq!(
         error_with("tables", "tabels"),
         "shop.toml, line 7: unknown key `tabels`, expected one of `url`, `capture`, `tables`, `exclude_tables`, \
-         `drop_columns`, `mask`, `mask_secret`, `rename_schemas`, `rename_tables`, `rename_columns`, `password_secret`, \
-         `load_rate`, `brokers`, `log_folder`, `log_backup_folders`\n  \
+         `drop_columns`, `mask`, `allow_columns`, `mask_secret`, `rename_schemas`, `rename_tables`, `rename_columns`, \
+         `password_secret`, `load_rate`, `brokers`, `log_folder`, `log_backup_folders`\n  \
          7 | tabels = [\"public.*\"]"
     );
     assert!(error_with("url", "ulr").ends_with("5 | ulr = ***"));
