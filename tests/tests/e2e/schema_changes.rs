@@ -37,9 +37,9 @@ fn follows(loaded_table: Option<&str>, change: &str) {
         None => assert!(log.contains("Following the source") && !log.contains("is loaded"), "{log}"),
     };
     let running = loaded();
-    let mut run = change_while_streaming(&running, &change);
-    running.wait_until_equal(&mut run);
+    let run = change_while_streaming(&running, &change);
     running.assert_verified();
+    running.assert_equal();
     assert_method(run.terminate().assert_success().text());
 
     let stopped = loaded();

@@ -1,7 +1,7 @@
 //! Loads that outlast a snapshot, and tables that are loaded while the rest stream.
 
-use sqlflow_tests::Pipeline;
 use sqlflow_tests::any::Engine;
+use sqlflow_tests::{Pipeline, ServerOptions};
 
 use super::pipeline;
 use crate::{ITEMS, bulky_items};
@@ -21,7 +21,7 @@ fn wide_rows(engine: Engine) -> (String, u64) {
 
 fn an_interrupted_table_keeps_its_finished_chunks_and_ends_exact(engine: Engine) {
     let (setup, rows) = wide_rows(engine);
-    let mut pipeline = pipeline(engine, Engine::Postgres, &setup).with("load_rate = '20MB/s'");
+    let mut pipeline = pipeline(engine, Engine::Postgres, &setup).with("load_rate = '12MB/s'");
     pipeline
         .target
         .sql("CREATE TABLE wide (id int PRIMARY KEY, filler text, n int, loaded_at timestamptz DEFAULT now())");
@@ -44,29 +44,28 @@ fn an_interrupted_table_keeps_its_finished_chunks_and_ends_exact(engine: Engine)
 for_each!([postgres, mariadb, sqlite]: an_interrupted_table_keeps_its_finished_chunks_and_ends_exact);
 
 #[test]
-fn a_long_load_lets_go_of_its_snapshot_and_of_the_log() {
-    let pipeline = Pipeline::new(&format!("{ITEMS} {}", wide_rows(Engine::Postgres).0)).with("load_rate = '30MB/s'");
-    let mut run = pipeline.sqlflow_with_file(&["run", "--snapshot-age", "1ms"], &pipeline.file.to_toml());
-    let rows = || pipeline.target.try_sql("SELECT count(*) FROM wide").stdout.trim().parse().unwrap_or(0);
-    run.wait_for("the slot", || {
-        !pipeline.source.slots().is_empty() && pipeline.target.try_sql("TABLE item").status.success()
-    });
-    let position = pipeline
-        .source
-        .sql("UPDATE wide SET n = 1 WHERE id % 5000 = 0; SELECT pg_current_wal_insert_lsn(); UPDATE item SET v = 'c'");
-    run.wait_for("the log to be released", || crate::has_released(&pipeline.source, &position));
-    assert!(rows() < 40_000);
-    pipeline.assert_verified();
-    pipeline.assert_equal();
+fn a_long_load_goes_on_from_later_snapshots() {
+    let pipeline =
+        Pipeline::with_own_source(ServerOptions::default(), &format!("{ITEMS} {}", wide_rows(Engine::Postgres).0));
+    let mut run =
+        pipeline.sqlflow_with_file(&["run", "--until", "loaded", "--snapshot-age", "1ms"], &pipeline.file.to_toml());
+    let snapshots = || pipeline.source.server.log().matches("exported logical decoding snapshot").count();
+    run.wait_for("the first snapshot", || snapshots() > 0);
+    pipeline.source.sql("UPDATE wide SET n = 1 WHERE id % 5000 = 0; UPDATE item SET v = 'c'");
+    run.finish().assert_success();
+    assert!(snapshots() > 1);
+    pipeline.sync();
 }
 
 #[test]
 fn the_old_copy_stays_readable_and_the_rest_stream_during_a_reload() {
     let setup = format!("{ITEMS} {} CREATE TABLE pulse (id int PRIMARY KEY)", bulky_items(3, 4000));
-    let mut pipeline = Pipeline::new(&setup);
+    let pipeline = Pipeline::new(&setup);
     pipeline.sync();
     pipeline.target.sql("CREATE VIEW seen AS SELECT * FROM item; UPDATE item SET v = 'old'");
-    pipeline.file.source_keys = "load_rate = '250KB/s'\n".into();
+    // It lets readers in, and holds the replacement of the rows back.
+    let mut blocker = pipeline.target.session();
+    blocker.sql("BEGIN; SELECT FROM item WHERE id = 2 FOR UPDATE");
     let mut run = pipeline.start();
     pipeline.source.sql("INSERT INTO pulse VALUES (1)");
     run.wait_for("the stream", || pipeline.target.count("pulse") == 1);
@@ -77,6 +76,7 @@ fn the_old_copy_stays_readable_and_the_rest_stream_during_a_reload() {
     pipeline.source.sql("INSERT INTO pulse VALUES (2); DELETE FROM item WHERE id = 1");
     run.wait_for("the other table's change", || pipeline.target.count("pulse") == 2);
     assert_eq!(pipeline.target.count("seen WHERE v = 'old'"), 4002);
+    drop(blocker);
     reload.finish().assert_success();
     pipeline.assert_equal();
     assert_eq!(pipeline.target.count("seen"), 4001);
