@@ -45,6 +45,8 @@ pub struct Sessions {
 struct Applier {
     tenure: Arc<Tenure>,
     task: AbortOnDropHandle<Fault>,
+    /// A new link can cut the wait for its end short.
+    is_stopping: bool,
 }
 
 impl Sessions {
@@ -79,7 +81,7 @@ impl Sessions {
         commands: &mut Inbox<Command>,
     ) -> Result<Infallible, Setback> {
         let amended = self.meet(notices, commands).await?;
-        let Applier { tenure, task } = self.applier.as_mut().expect("the meeting ends with a claim");
+        let Applier { tenure, task, .. } = self.applier.as_mut().expect("the meeting ends with a claim");
         let checkpoint = Box::new(tenure.checkpoint(Checkpoint::clone));
         let (berth, spool_tail) = (self.dock.berth(tenure.spool.clone()), tenure.spool.tail());
         let (ticket, writers, is_alterable) = (berth.ticket, tenure.workers, tenure.is_alterable);
@@ -171,7 +173,8 @@ impl Sessions {
             .await;
             fault
         };
-        Ok(Applier { tenure, task: AbortOnDropHandle::new(self.tasks.spawn(work.in_current_span())) })
+        let task = AbortOnDropHandle::new(self.tasks.spawn(work.in_current_span()));
+        Ok(Applier { tenure, task, is_stopping: false })
     }
 
     fn reserve_for_load(&self) -> Result<usize, Fault> {
@@ -180,9 +183,10 @@ impl Sessions {
     }
 
     async fn stop_applier(&mut self) {
-        if let Some(Applier { task, .. }) = self.applier.as_mut().filter(|applier| !applier.task.is_finished()) {
-            task.abort();
-            task.await.ok();
+        if let Some(applier) = self.applier.as_mut().filter(|applier| !applier.task.is_finished()) {
+            applier.is_stopping = true;
+            applier.task.abort();
+            (&mut applier.task).await.ok();
         }
         self.applier = None;
     }
@@ -196,9 +200,9 @@ impl Applier {
     /// While chunks are still to come, one from the last link may yet commit, so only a new claim tells which did.
     /// A spool that ends before the checkpoint would have capture read what the source may have forgotten.
     fn may_go_on(&self, lineage: &Option<String>) -> bool {
-        let Applier { tenure, task } = self;
+        let Applier { tenure, task, is_stopping } = self;
         let tail = tenure.spool.tail().order;
-        !(task.is_finished() || tenure.is_amid_pass.load(Ordering::Relaxed))
+        !(*is_stopping || task.is_finished() || tenure.is_amid_pass.load(Ordering::Relaxed))
             && tenure.checkpoint(|it| {
                 it.lineage == *lineage && it.is_all_copied() && it.applied.position.order.key() <= tail
             })
