@@ -1,7 +1,10 @@
 //! A table's definition, on either side. It is the table's `native`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sqlflow_sdk::Result;
+use sqlflow_sdk::batch::loose::Cell;
 
 use crate::database::{text, texts};
 use crate::sql::{identifier, index_parts, pieces};
@@ -52,12 +55,44 @@ impl Term {
     }
 }
 
+/// What the schema table has of an ordinary table.
+#[derive(PartialEq)]
+pub struct Listing {
+    sql: String,
+    has_rowid: bool,
+    index_sql: BTreeMap<String, String>,
+}
+
+impl Listing {
+    /// By name in lower case, of one table or of all. Each call scans the whole schema, which has no index.
+    pub fn read(only: Option<&str>) -> Result<BTreeMap<String, Listing>> {
+        let only = [only.map_or(Cell::Null, text)];
+        let kinds = "SELECT lower(name), wr FROM pragma_table_list(?) WHERE type = 'table' AND schema = 'main'";
+        let blank = |[name, without_rowid]: [String; 2]| {
+            (name, Listing { sql: String::new(), has_rowid: without_rowid == "0", index_sql: BTreeMap::new() })
+        };
+        let mut listings = BTreeMap::from_iter(texts(kinds, &only)?.into_iter().map(blank));
+        let objects = "SELECT lower(tbl_name), type, name, sql FROM sqlite_schema
+                       WHERE type IN ('table', 'index') AND (?1 IS NULL OR tbl_name = ?1 COLLATE NOCASE)";
+        for [table, kind, name, sql] in texts(objects, &only)? {
+            match listings.get_mut(&table) {
+                Some(listing) if kind == "table" => listing.sql = sql,
+                Some(listing) => drop(listing.index_sql.insert(name, sql)),
+                None => {}
+            }
+        }
+        listings.retain(|_, listing| !listing.sql.is_empty());
+        Ok(listings)
+    }
+}
+
 impl Definition {
     /// None if there is no ordinary table of that name.
     pub fn read(name: &str) -> Result<Option<Definition>> {
-        let table = "SELECT s.sql, l.wr FROM pragma_table_list(?1) l JOIN sqlite_schema s ON s.name = l.name AND s.type = 'table'
-                     WHERE l.type = 'table' AND l.schema = 'main'";
-        let Some([sql, without_rowid]) = texts(table, &[text(name)])?.pop() else { return Ok(None) };
+        Listing::read(Some(name))?.values().next().map(|listing| Definition::of(name, listing)).transpose()
+    }
+
+    pub fn of(name: &str, Listing { sql, has_rowid, index_sql }: &Listing) -> Result<Definition> {
         let described = texts(
             r#"SELECT name, type, "notnull", dflt_value IS NOT NULL, hidden, pk FROM pragma_table_xinfo(?)"#,
             &[text(name)],
@@ -69,18 +104,20 @@ impl Definition {
             has_default: has_default == "1",
             is_generated: hidden != "0",
         });
-        let listing = r#"SELECT l.name, s.sql, l."unique", l.origin FROM pragma_index_list(?) l
-                         LEFT JOIN sqlite_schema s ON s.name = l.name AND s.type = 'index'
-                         WHERE l.name NOT GLOB '_sqlflow*' ORDER BY l.origin <> 'pk', l.name"#;
-        let indexes = texts(listing, &[text(name)])?.into_iter().map(TableIndex::read).collect::<Result<Vec<_>>>()?;
-        let is_free =
-            |alias: &&str| without_rowid == "0" && described.iter().all(|[name, ..]| !name.eq_ignore_ascii_case(alias));
+        let listing = r#"SELECT name, "unique", origin FROM pragma_index_list(?)
+                         WHERE name NOT GLOB '_sqlflow*' ORDER BY origin <> 'pk', name"#;
+        let index = |[name, unique, origin]: [String; 3]| {
+            let sql = index_sql.get(&name).cloned().unwrap_or_default();
+            TableIndex::read([name, sql, unique, origin])
+        };
+        let indexes = texts(listing, &[text(name)])?.into_iter().map(index).collect::<Result<Vec<_>>>()?;
+        let is_free = |alias: &&str| *has_rowid && described.iter().all(|[name, ..]| !name.eq_ignore_ascii_case(alias));
         // Any other primary key has an index.
         let rowid_column =
             described.iter().find(|[.., key]| key == "1").filter(|_| indexes.iter().all(|index| !index.is_primary));
         let rowid_column = rowid_column.map(|[name, ..]| name.clone());
         let rowid = rowid_column.clone().or(["rowid", "_rowid_", "oid"].into_iter().find(is_free).map(str::to_owned));
-        Ok(Some(Definition { sql, columns: columns.collect(), indexes, rowid, rowid_column }))
+        Ok(Definition { sql: sql.clone(), columns: columns.collect(), indexes, rowid, rowid_column })
     }
 
     pub fn column(&self, name: &str) -> Option<&TableColumn> {

@@ -7,7 +7,7 @@ use sqlflow_sdk::{
 
 use super::journal::Journal;
 use crate::database::{integer, text, texts};
-use crate::schema::Definition;
+use crate::schema::{Definition, Listing};
 use crate::sql::{collations, identifier, list, pieces};
 use crate::types::UNTYPED;
 use crate::{DIALECT, types};
@@ -36,10 +36,10 @@ pub fn catalog(file: &str, patterns: &TablePatterns, journal: &Journal) -> Resul
     let excluded = virtual_tables.iter().filter(|name| patterns.excludes(SCHEMA, name));
     patterns.require_all_match(&all.iter().chain(excluded).map(|name| (SCHEMA, &**name)).collect::<Vec<_>>())?;
     all.retain(|name| patterns.matches(SCHEMA, name));
-    let mut tables = Vec::new();
+    let (mut tables, listings) = (Vec::new(), Listing::read(None)?);
+    let changed = |name: &str| Fault::transient("schema-changed", format!("table {name} was just changed or dropped"));
     for name in &all {
-        let definition = Definition::read(name)?
-            .ok_or_else(|| Fault::transient("schema-changed", format!("table {name} was just dropped")))?;
+        let definition = Definition::of(name, listings.get(&name.to_ascii_lowercase()).ok_or_else(|| changed(name))?)?;
         let parents = texts(r#"SELECT DISTINCT "table" FROM pragma_foreign_key_list(?)"#, &[text(name)])?;
         let key_to = |[parent]: [String; 1]| {
             let references = ids[all.iter().find(|name| name.eq_ignore_ascii_case(&parent))?];
@@ -60,6 +60,11 @@ pub fn catalog(file: &str, patterns: &TablePatterns, journal: &Journal) -> Resul
             estimated_rows: estimate(name, &definition)?,
             ..model(name, &definition)
         });
+    }
+    // No lock was held meanwhile, since that could keep writers waiting.
+    let now = Listing::read(None)?;
+    if let Some(name) = all.iter().map(|it| it.to_ascii_lowercase()).find(|it| now.get(it) != listings.get(it)) {
+        return Err(changed(&name));
     }
     for (kind, names) in
         [("views", names("view")?), ("triggers", names("trigger")?), ("virtual tables", virtual_tables)]
