@@ -5,13 +5,17 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::spec::shown_name;
 use crate::status::Fault;
 
 pub struct Form(pub Vec<Setting>);
 
+/// A parameter of a connector's URLs.
+#[derive(Serialize, ToSchema)]
 pub struct Setting {
     pub name: String,
     pub description: String,
@@ -21,11 +25,13 @@ pub struct Setting {
     pub is_secret: bool,
 }
 
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase")]
 pub enum Kind {
     Text,
     Flag,
     Number { is_whole: bool, least: Option<f64>, most: Option<f64> },
-    Choice(Vec<String>),
+    Choice { choices: Vec<String> },
 }
 
 impl Form {
@@ -98,7 +104,7 @@ impl Kind {
                 let fits = range.contains(&text.parse().ok()?) && (!is_whole || text.parse::<i128>().is_ok());
                 fits.then(|| text.to_owned())
             }
-            Kind::Choice(choices) => {
+            Kind::Choice { choices } => {
                 let exact = choices.iter().find(|choice| *choice == text);
                 exact.or_else(|| choices.iter().find(|choice| loosely(choice) == loosely(text))).cloned()
             }
@@ -111,7 +117,7 @@ impl std::fmt::Display for Kind {
         match self {
             Kind::Text => f.write_str("text"),
             Kind::Flag => f.write_str("true or false"),
-            Kind::Choice(choices) => write!(f, "one of {}", choices.join(", ")),
+            Kind::Choice { choices } => write!(f, "one of {}", choices.join(", ")),
             Kind::Number { is_whole, least, most } => {
                 f.write_str(if *is_whole { "a whole number" } else { "a number" })?;
                 least.iter().try_for_each(|least| write!(f, " from {least}"))?;
@@ -131,7 +137,7 @@ fn kind(forms: &[&Value]) -> Option<Kind> {
     let choices: Vec<_> =
         forms.iter().flat_map(|form| list(&form["enum"]).iter().chain([&form["const"]])).filter_map(plain).collect();
     if !choices.is_empty() {
-        return Some(Kind::Choice(choices));
+        return Some(Kind::Choice { choices });
     }
     let types = forms.iter().flat_map(|form| list(&form["type"]).iter().chain([&form["type"]]));
     let bound = |key: &str| forms.iter().find_map(|form| form[key].as_f64());

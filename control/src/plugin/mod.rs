@@ -4,6 +4,8 @@ mod component;
 mod form;
 mod signing;
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -13,15 +15,9 @@ pub use self::signing::{Digest, PublicKey, Signature, SigningKey};
 use crate::spec::{CaptureMode, check_name};
 use crate::status::Fault;
 
-/// With their schemes. A plugin that took a name could pass its own SQL off as that dialect's, and one that took a scheme
-/// would be handed the passwords meant for another.
-pub const BUILT_IN: [(&str, &[&str]); 5] = [
-    ("postgres", &["postgres", "postgresql"]),
-    ("mysql", &["mysql", "mariadb"]),
-    ("sqlite", &["sqlite"]),
-    ("parquet", &["parquet"]),
-    ("jsonl", &["jsonl"]),
-];
+/// As `sqlflow plugin inspect NAME --json` gives them, so that they are known without compiling any. A test compares the two.
+pub static BUILT_IN: LazyLock<Vec<Manifest>> =
+    LazyLock::new(|| serde_json::from_str(include_str!("built_in.json")).expect("a list of manifests"));
 
 const MAX_NAME_BYTES: usize = 40;
 const MAX_SCHEMES: usize = 8;
@@ -114,8 +110,9 @@ pub fn check_plugin_name(name: &str) -> Result<(), String> {
              with a letter"
         ));
     }
-    match BUILT_IN.iter().find(|(_, schemes)| schemes.contains(&name)) {
-        Some((owner, _)) => Err(format!("`{name}` belongs to the built-in {owner} connector")),
+    // With its name, a plugin could pass its own SQL off as that dialect's. With its scheme, it would be handed its passwords.
+    match BUILT_IN.iter().find(|owner| owner.scheme(name).is_some()) {
+        Some(owner) => Err(format!("`{name}` belongs to the built-in {} connector", owner.name)),
         None => Ok(()),
     }
 }

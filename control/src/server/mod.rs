@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod brokers;
+mod connectors;
 mod enrolment;
 mod http;
 mod live;
@@ -17,6 +18,7 @@ mod settings;
 mod standby;
 mod steward;
 mod store;
+mod trends;
 mod webhooks;
 
 use std::fs::File;
@@ -69,9 +71,11 @@ pub struct Server {
 }
 
 impl Server {
-    /// Listens on `listen`, which is `HOST:PORT`. With no `store`, the state is in `state_dir`.
+    /// Listens on `listen`, which is `HOST:PORT`. Its certificate also names the `advertised` hosts. With no `store`, the
+    /// state is in `state_dir`.
     pub async fn bind(
         listen: &str,
+        advertised: &[String],
         state_dir: &Path,
         store: Option<DatabaseUrl>,
         settings: Settings,
@@ -88,11 +92,13 @@ impl Server {
             Store::open(&store.map_or_else(|| Location::Sqlite(state_dir.join(STORE_FILE)), Location::Postgres))
                 .await?;
         let authority = authority(&store).await?;
-        let tls = authority.server_config(host.trim_matches(['[', ']']), settings.certificate_lifetime)?;
+        let hosts = [&[host.trim_matches(['[', ']']).to_owned()], advertised].concat();
+        let tls = authority.server_config(hosts, settings.certificate_lifetime)?;
         let plane = Arc::new(Plane {
             settings,
             store,
             live: Default::default(),
+            trends: Default::default(),
             ca: CaPin::of_pem(&authority.certificate_pem)?,
             authority,
             doorkeeper: Doorkeeper::new(),
@@ -109,10 +115,10 @@ impl Server {
         &self.address
     }
 
-    /// Requests that are waiting at shutdown are cut off; what they stored stays in force.
-    pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+    /// Serves `pages` beside the API. Requests that are waiting at shutdown are cut off; what they stored stays in force.
+    pub async fn serve(self, pages: Router, shutdown: impl Future<Output = ()>) {
         let mut shutdown = pin!(shutdown);
-        let (router, mut connections) = (http::router(self.plane.clone()), JoinSet::new());
+        let (router, mut connections) = (http::router(self.plane.clone(), pages), JoinSet::new());
         let mut steward = pin!(self.plane.clone().steward());
         loop {
             tokio::select! {

@@ -10,6 +10,7 @@ use super::live::Live;
 use super::passwords::Doorkeeper;
 use super::settings::Settings;
 use super::store::{State, Store};
+use super::trends::Trends;
 use super::webhooks::Messenger;
 use crate::api::admin::AgentState;
 use crate::api::agent::Request;
@@ -24,6 +25,7 @@ pub struct Plane {
     pub settings: Settings,
     pub store: Store,
     pub live: Live,
+    pub trends: Trends,
     pub authority: Authority,
     pub ca: CaPin,
     pub doorkeeper: Doorkeeper,

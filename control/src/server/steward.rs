@@ -21,6 +21,7 @@ impl Plane {
         tokio::select! {
             never = self.gossip(), if self.store.is_shared => never,
             never = self.make_rounds() => never,
+            never = self.take_samples() => never,
         }
     }
 

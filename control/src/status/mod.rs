@@ -3,6 +3,7 @@
 mod event;
 mod fault;
 mod metrics;
+mod tables;
 mod verification;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use utoipa::ToSchema;
 pub use self::event::{Event, EventKind};
 pub use self::fault::{Fault, FaultClass};
 pub use self::metrics::{Bottleneck, Metrics};
+pub use self::tables::{TableList, TableProgress, TableState};
 pub use self::verification::{DifferenceKind, LastVerify, RowDifference, TableDifference, Verification};
 
 const MAX_LINE_CHARS: usize = 200;

@@ -95,20 +95,20 @@ impl Authority {
         certificate.map(|it| it.pem()).map_err(|error| Fault::needs_operator("internal-error", error))
     }
 
-    /// Serves under a certificate whose key lives only in memory. It also names `host`, for clients such as curl.
-    pub fn server_config(&self, host: &str, lifetime: Duration) -> anyhow::Result<ServerConfig> {
+    /// Serves under a certificate whose key lives only in memory. It also names `hosts`, for browsers and curl.
+    pub fn server_config(&self, hosts: Vec<String>, lifetime: Duration) -> anyhow::Result<ServerConfig> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(self.certificate_pem.as_bytes())?)?;
         let chain = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
-        let current = Mutex::new((Timestamp::now(), self.certify_server(host, lifetime)?));
-        let renewing = RenewingCertificate { authority: self.clone(), host: host.to_owned(), lifetime, current };
+        let current = Mutex::new((Timestamp::now(), self.certify_server(&hosts, lifetime)?));
+        let renewing = RenewingCertificate { authority: self.clone(), hosts, lifetime, current };
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
         Ok(builder.with_client_cert_verifier(Arc::new(AgentsOrNobody(chain))).with_cert_resolver(Arc::new(renewing)))
     }
 
-    fn certify_server(&self, host: &str, lifetime: Duration) -> anyhow::Result<Arc<CertifiedKey>> {
+    fn certify_server(&self, hosts: &[String], lifetime: Duration) -> anyhow::Result<Arc<CertifiedKey>> {
         let key = KeyPair::generate()?;
-        let mut params = CertificateParams::new([SERVER_NAME.to_owned(), host.to_owned()])?;
+        let mut params = CertificateParams::new([&[SERVER_NAME.to_owned()], hosts].concat())?;
         params.distinguished_name.push(DnType::CommonName, SERVER_NAME);
         // A joining agent has only the authority's hash, so the chain includes the authority.
         let chain = vec![
@@ -135,7 +135,7 @@ impl Authority {
 
 struct RenewingCertificate {
     authority: Authority,
-    host: String,
+    hosts: Vec<String>,
     lifetime: Duration,
     /// With when it was issued.
     current: Mutex<(Timestamp, Arc<CertifiedKey>)>,
@@ -151,7 +151,7 @@ impl ResolvesServerCert for RenewingCertificate {
     fn resolve(&self, _hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let mut current = self.current.lock().expect("no panic under the lock");
         if is_due_for_renewal(current.0, current.0 + self.lifetime) {
-            match self.authority.certify_server(&self.host, self.lifetime) {
+            match self.authority.certify_server(&self.hosts, self.lifetime) {
                 Ok(renewed) => *current = (Timestamp::now(), renewed),
                 Err(error) => tracing::error!("cannot renew the server's certificate: {error:#}"),
             }

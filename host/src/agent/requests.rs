@@ -8,7 +8,7 @@ use serde_json::Value;
 use sqlflow_control::api::admin::Side;
 use sqlflow_control::api::agent::{Achievement, Answer, Generation, Goal, Request, RequestId};
 use sqlflow_control::spec::PipelineName;
-use sqlflow_control::status::{Fault, PipelineState};
+use sqlflow_control::status::{Fault, PipelineState, TableList};
 
 use super::board::Board;
 use super::{Agent, verify};
@@ -49,6 +49,10 @@ async fn work_out(agent: &Agent, site: &Arc<Site>, request: &Request) -> Answer 
         }
         Request::Verify { peer, hosts, port } => json(verify::dial_all(&agent.identity()?, peer.0, hosts, *port).await),
         Request::Reach { pipeline, targets, goal } => json(reach(agent, pipeline, targets, goal).await?),
+        Request::TableProgress { pipeline, target, search } => {
+            let capture = agent.board.borrow().pipelines.get(pipeline).and_then(|work| work.capture.clone());
+            json(TableList::of(capture.map(|capture| capture.tables(target)).unwrap_or_default(), search))
+        }
         Request::Compare(one, other) => json(unseal(one).ok() == Some(unseal(other)?)),
         Request::Reseal(all, key) => {
             json(all.iter().map(|it| unseal(it).map(|it| key.seal(&it))).collect::<Result<Vec<_>, _>>()?)

@@ -7,6 +7,8 @@ use clap::Args;
 use sqlflow_control::plugin::PublicKey;
 use sqlflow_control::server::{CONTEXT_FILE, Server, Settings};
 use sqlflow_relay::identity::is_server_name;
+#[cfg(feature = "ui")]
+use sqlflow_ui::pages;
 
 use super::resources::ResourceArguments;
 use super::stop_signal;
@@ -18,6 +20,9 @@ pub struct ControlArguments {
     /// Where to serve HTTPS
     #[arg(long, value_name = "HOST:PORT")]
     listen: String,
+    /// A name or address at which browsers reach it, for its certificate. May be repeated
+    #[arg(long, value_name = "HOST", value_parser = host)]
+    advertise: Vec<String>,
     /// For the control plane's database, and the admin.toml that commands log in with
     #[arg(long, value_name = "DIR")]
     state_dir: PathBuf,
@@ -96,13 +101,24 @@ fn host(text: &str) -> Result<String, &'static str> {
     is_server_name(text).then(|| text.to_owned()).ok_or("give a host name or an IP address, with no port")
 }
 
-pub async fn control(ControlArguments { listen, state_dir, store, config }: ControlArguments) -> anyhow::Result<()> {
+#[cfg(not(feature = "ui"))]
+fn pages() -> axum::Router {
+    let text = "This SQLFlow control plane is built without its web UI. /v1/openapi.json describes its API.\n";
+    axum::Router::new().route("/", axum::routing::get(async move || text))
+}
+
+pub async fn control(arguments: ControlArguments) -> anyhow::Result<()> {
+    let ControlArguments { listen, advertise, state_dir, store, config } = arguments;
     let stop = stop_signal()?;
     let store = store.map(|url| url.parse()).transpose().context("--store")?;
-    let server = Server::bind(&listen, &state_dir, store, Settings::read(config.as_deref())?).await?;
+    let server = Server::bind(&listen, &advertise, &state_dir, store, Settings::read(config.as_deref())?).await?;
     let context = std::path::absolute(state_dir.join(CONTEXT_FILE))?;
-    tracing::info!("serving {}; commands log in with SQLFLOW_CONTEXT={}", server.address(), context.display());
-    server.serve(stop).await;
+    tracing::info!(
+        "serving {}; browsers and commands sign in with the token in SQLFLOW_CONTEXT={}",
+        server.address(),
+        context.display()
+    );
+    server.serve(pages(), stop).await;
     Ok(())
 }
 

@@ -1,8 +1,9 @@
 //! Looking at a pipeline without changing anything. Each step runs on the machine that connects to its database.
 
-use sqlflow_control::api::admin::{Checkup, Plan, TableInfo, TargetCheckup};
+use sqlflow_control::api::admin::{Checkup, ColumnInfo, Plan, TableInfo, TableName, TargetCheckup};
 use sqlflow_control::status::Fault;
 
+use super::catalog::Families;
 use super::checkpoint::{Checkpoint, Stage};
 use super::folder::Side;
 use super::shaping::{Censor, Seal};
@@ -12,14 +13,20 @@ use crate::log_files::protocol::Request;
 use crate::sandbox::model::{self, Catalog};
 
 pub async fn tables(source: &SourceDatabase) -> Result<Vec<TableInfo>, Fault> {
-    let leaves = source.open().await?.discover().await?.tables.into_iter().filter(|table| !table.partitioned);
-    let describe = |table: model::Table| TableInfo {
-        key: table.key.iter().filter_map(|place| Some(table.columns.get(usize::from(*place))?.name.clone())).collect(),
-        schema: table.schema,
-        name: table.name,
+    let catalog = source.open().await?.discover().await?;
+    let families = Families::new(&catalog);
+    let column = |it: &model::Column| ColumnInfo { name: it.name.clone(), source_type: it.native_type.clone() };
+    let describe = |table: &model::Table| TableInfo {
+        schema: table.schema.clone(),
+        name: table.name.clone(),
         estimated_rows: table.estimated_rows,
+        key: table.key.iter().filter_map(|place| Some(table.columns.get(usize::from(*place))?.name.clone())).collect(),
+        columns: table.columns.iter().map(column).collect(),
+        partition_of: Some(families.head(table))
+            .filter(|head| head.id != table.id)
+            .map(|head| TableName { schema: head.schema.clone(), name: head.name.clone() }),
     };
-    Ok(leaves.map(describe).collect())
+    Ok(catalog.tables.iter().filter(|table| !table.partitioned).map(describe).collect())
 }
 
 /// What a new target would get.

@@ -25,7 +25,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use sqlflow_control::api::agent::Plugin;
-use sqlflow_control::plugin::{BUILT_IN, bad_plugin};
+use sqlflow_control::plugin::{BUILT_IN, Manifest, bad_plugin};
 use sqlflow_control::status::Fault;
 use tokio::sync::OnceCell;
 use wasmtime::component::Linker;
@@ -64,7 +64,7 @@ pub mod model {
 }
 
 /// In the order of [`BUILT_IN`].
-const COMPONENTS: [&[u8]; BUILT_IN.len()] = [
+const COMPONENTS: [&[u8]; 5] = [
     include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm")),
     include_bytes!(concat!(env!("OUT_DIR"), "/mysql.wasm")),
     include_bytes!(concat!(env!("OUT_DIR"), "/sqlite.wasm")),
@@ -76,7 +76,7 @@ pub struct Sandbox {
     linker: Arc<Linker<Guest>>,
     memory: Arc<Budget>,
     /// One takes no time and no memory until a pipeline uses it.
-    built_in: [OnceCell<Arc<Connector>>; BUILT_IN.len()],
+    built_in: [OnceCell<Arc<Connector>>; COMPONENTS.len()],
     pub from_files: Vec<Arc<Connector>>,
 }
 
@@ -106,22 +106,21 @@ impl Sandbox {
     }
 
     pub fn listing(&self) -> Vec<Plugin> {
-        let built_in = BUILT_IN.iter().map(|(name, schemes)| Plugin {
-            name: name.to_string(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            schemes: schemes.iter().map(ToString::to_string).collect(),
-        });
-        let from_files = self.from_files.iter().map(|it| Plugin {
-            name: it.manifest.name.clone(),
-            version: it.manifest.version.clone(),
-            schemes: it.manifest.schemes.iter().map(|scheme| scheme.name.clone()).collect(),
-        });
-        built_in.chain(from_files).collect()
+        let brief = |it: &Manifest| Plugin {
+            name: it.name.clone(),
+            version: it.version.clone(),
+            schemes: it.schemes.iter().map(|scheme| scheme.name.clone()).collect(),
+            manifest: None,
+        };
+        let from_files =
+            self.from_files.iter().map(|it| Plugin { manifest: Some(it.manifest.clone()), ..brief(&it.manifest) });
+        BUILT_IN.iter().map(brief).chain(from_files).collect()
     }
 
     pub async fn connector_for(&self, scheme: &str) -> Result<Arc<Connector>, Fault> {
-        if let Some(place) = BUILT_IN.iter().position(|(_, schemes)| schemes.contains(&scheme)) {
-            let compile = async || Connector::built_in(self, BUILT_IN[place].0, COMPONENTS[place]).await.map(Arc::new);
+        if let Some(place) = BUILT_IN.iter().position(|it| it.scheme(scheme).is_some()) {
+            let compile =
+                async || Connector::built_in(self, &BUILT_IN[place].name, COMPONENTS[place]).await.map(Arc::new);
             return self.built_in[place].get_or_try_init(compile).await.cloned();
         }
         self.from_files.iter().find(|it| it.manifest.scheme(scheme).is_some()).cloned().ok_or_else(|| {
@@ -139,10 +138,9 @@ mod tests {
     #[tokio::test]
     async fn each_built_in_connector_is_what_it_is_listed_as() {
         let sandbox = Sandbox::open(&[], Budget::new(None).unwrap()).await.unwrap();
-        for Plugin { name, version, schemes } in sandbox.listing() {
-            let manifest = sandbox.connector_for(&name).await.unwrap().manifest.clone();
-            let own: Vec<_> = manifest.schemes.into_iter().map(|scheme| scheme.name).collect();
-            assert_eq!((manifest.name, manifest.version, own), (name, version, schemes));
+        for listed in &*BUILT_IN {
+            let connector = sandbox.connector_for(&listed.name).await.unwrap();
+            assert_eq!(connector.manifest, *listed, "control/src/plugin/built_in.json is out of date");
         }
     }
 }

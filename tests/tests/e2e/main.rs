@@ -14,6 +14,7 @@ macro_rules! cases {
 
 mod api;
 mod bank;
+mod browser;
 mod gate;
 
 mod access;
@@ -49,6 +50,7 @@ mod target_rules;
 mod target_schema;
 mod targets;
 mod tls;
+mod ui;
 mod values;
 
 use std::fs;

@@ -33,6 +33,21 @@ pub struct TableInfo {
     pub estimated_rows: u64,
     /// Empty for a table without one.
     pub key: Vec<String>,
+    pub columns: Vec<ColumnInfo>,
+    /// The partitioned table at the top, for which rules are written.
+    pub partition_of: Option<TableName>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ColumnInfo {
+    pub name: String,
+    pub source_type: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TableName {
+    pub schema: String,
+    pub name: String,
 }
 
 /// What Prepare would do, and what stands in its way.

@@ -4,6 +4,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::api::agent::Goal;
 use crate::spec::PipelineName;
 use crate::status::{Fault, Progress, Verification};
+use crate::time::Timestamp;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PipelineStatus {
@@ -17,6 +18,8 @@ pub struct PipelineStatus {
     pub standby: Option<StandbyStatus>,
     /// The URL without its password and parameters.
     pub source: String,
+    /// Whether its capture mode is `log-files`, the one that can have brokers.
+    pub reads_log_files: bool,
     /// The log broker in use.
     pub broker: Option<String>,
     /// The preferred broker, then its standbys.
@@ -44,6 +47,31 @@ pub struct TargetStatus {
     pub apply_on: Option<String>,
     /// Without its password and parameters.
     pub url: String,
+}
+
+/// A pipeline's figures at one moment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Sample {
+    pub at: Timestamp,
+    pub rows_per_second: f32,
+    pub lag_seconds: Option<f32>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct SamplesRequest {
+    /// Only those that are later.
+    pub after: Option<Timestamp>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct TablesRequest {
+    /// Only those with this in `schema.name`, in any case.
+    #[serde(default)]
+    pub search: String,
 }
 
 /// A pipeline after a command, with the SQL that the command ran and what it left out.

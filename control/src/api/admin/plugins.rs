@@ -1,9 +1,22 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::plugin::{Digest, Manifest, Release, Signature};
+use crate::plugin::{Digest, Manifest, Release, Setting, Signature};
 use crate::spec::PipelineName;
 use crate::time::Timestamp;
+
+/// What a new pipeline can use: one that is built in, approved in the store, or given to an agent as a file.
+#[derive(Serialize, ToSchema)]
+pub struct ConnectorInfo {
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    /// From its schema.
+    pub settings: Vec<Setting>,
+    /// By approved agent, why that one cannot run it.
+    pub obstacles: BTreeMap<String, String>,
+}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PluginInfo {

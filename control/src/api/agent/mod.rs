@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 pub use self::orders::*;
 pub use self::report::*;
 pub use self::requests::*;
-use crate::plugin::{Digest, PublicKey};
+use crate::plugin::{Digest, Manifest, PublicKey};
 use crate::sealing::SealingKey;
 
 /// How long a poll is held when the orders do not change.
@@ -80,6 +80,9 @@ pub struct Plugin {
     pub name: String,
     pub version: String,
     pub schemes: Vec<String>,
+    /// Of one from a file, which the control plane knows from nowhere else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<Manifest>,
 }
 
 /// Asks for a piece of a component, which comes in Base64.

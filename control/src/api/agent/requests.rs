@@ -36,6 +36,12 @@ pub enum Request {
         targets: BTreeMap<String, Generation>,
         goal: Goal,
     },
+    /// Answered with a [`TableList`](crate::status::TableList).
+    TableProgress {
+        pipeline: PipelineName,
+        target: String,
+        search: String,
+    },
     /// Answered with whether the two hold the same.
     Compare(Sealed, Sealed),
     /// Answered with the same contents, sealed for that key.

@@ -5,10 +5,12 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use percent_encoding::percent_decode_str;
 
 use super::extract::{BodyLimit, bearer};
 use super::{Peer, Shared};
 use crate::api::admin::{AuditEntry, Role};
+use crate::plugin::Digest;
 use crate::server::plane::Plane;
 use crate::spec::shown_name;
 use crate::status::Fault;
@@ -59,12 +61,14 @@ pub async fn require_caller(
     Ok(response)
 }
 
-/// Hides each part of the path and the query that is no name.
+/// Hides each part of the path and the query that is no name and no digest.
 fn action(request: &Request) -> String {
     let target = request.uri().path_and_query().map_or("", |it| it.as_str());
     let parts = target.split_inclusive(['/', '?', '&', '=']).take(MAX_ACTION_PARTS).map(|part| {
         let (name, separator) = part.split_at(part.trim_end_matches(['/', '?', '&', '=']).len());
-        format!("{}{separator}", if name.is_empty() { name } else { shown_name(name) })
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        let is_plain = name.is_empty() || name.parse::<Digest>().is_ok();
+        format!("{}{separator}", if is_plain { &name } else { shown_name(&name) })
     });
     format!("{} {}", request.method(), parts.collect::<String>())
 }

@@ -48,9 +48,6 @@ pub struct Peer {
 )]
 struct Outline;
 
-const FRONT_PAGE: &str = "This is a SQLFlow control plane.\n\nWith SQLFLOW_CONTEXT set to its admin.toml, `sqlflow pipeline list` \
-                          shows what it runs. /v1/openapi.json describes its API.\n";
-
 fn guarded_routes() -> Routes {
     [
         agents::routes(),
@@ -69,7 +66,7 @@ fn open_routes() -> Routes {
     access::open_routes().merge(monitoring::open_routes())
 }
 
-pub fn router(plane: Arc<Plane>) -> Router {
+pub fn router(plane: Arc<Plane>, pages: Router) -> Router {
     let unknown = async || {
         Fault::needs_operator("no-such-route", "this control plane has no such API")
             .with_advice("/v1/openapi.json lists what it has.")
@@ -78,10 +75,10 @@ pub fn router(plane: Arc<Plane>) -> Router {
         .route_layer(from_fn_with_state(plane.clone(), guard::require_caller))
         .merge(open_routes())
         .merge(for_agents::routes(&plane))
-        .route("/", axum::routing::get(async || FRONT_PAGE))
+        .with_state(plane)
+        .merge(pages)
         .fallback(unknown)
         .method_not_allowed_fallback(unknown)
-        .with_state(plane)
 }
 
 pub fn openapi() -> utoipa::openapi::OpenApi {

@@ -7,7 +7,7 @@ use super::{Reply, Routes, Shared};
 use crate::api::admin::*;
 use crate::api::agent::Goal;
 use crate::spec::{PipelineName, PipelineSpec, SourceSpec, TargetSpec};
-use crate::status::{Event, Fault};
+use crate::status::{Event, Fault, TableList};
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -22,6 +22,8 @@ pub fn routes() -> Routes {
         .routes(routes!(skip_row))
         .routes(routes!(cut_over))
         .routes(routes!(list_events))
+        .routes(routes!(list_samples))
+        .routes(routes!(list_table_progress))
         .routes(routes!(set_source))
         .routes(routes!(set_target, remove_target))
 }
@@ -147,6 +149,28 @@ async fn list_events(
 ) -> Reply<Vec<Event>> {
     plane.store.state().pipeline(&name)?;
     plane.store.events(&name, page).await.map(Json)
+}
+
+/// Read a pipeline's throughput and lag, every two seconds of the last 15 minutes
+#[utoipa::path(get, path = "/v1/pipelines/{name}/samples", params(SamplesRequest), responses((status = OK, body = Vec<Sample>)))]
+async fn list_samples(
+    plane: Shared,
+    Path((name,)): Path<(PipelineName,)>,
+    Query(query): Query<SamplesRequest>,
+) -> Reply<Vec<Sample>> {
+    plane.samples(&name, query.after).map(Json)
+}
+
+/// Show how far the load of each table is
+///
+/// The list is empty while the pipeline does not run.
+#[utoipa::path(get, path = "/v1/pipelines/{name}/targets/{target}/tables", params(TablesRequest), responses((status = OK, body = TableList)))]
+async fn list_table_progress(
+    plane: Shared,
+    Path((name, target)): Path<(PipelineName, String)>,
+    Query(query): Query<TablesRequest>,
+) -> Reply<TableList> {
+    plane.tables(&name, target, query.search).await.map(Json)
 }
 
 /// Change the source's settings, with no reload

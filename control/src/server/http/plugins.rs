@@ -6,7 +6,7 @@ use utoipa_axum::routes;
 
 use super::extract::{BodyLimit, Json, Path};
 use super::{Reply, Routes, Shared};
-use crate::api::admin::{Outcome, PluginInfo, Publication, UpgradeRequest};
+use crate::api::admin::{ConnectorInfo, Outcome, PluginInfo, Publication, UpgradeRequest};
 use crate::plugin::MAX_COMPONENT_BYTES;
 use crate::spec::PipelineName;
 use crate::status::Fault;
@@ -16,11 +16,18 @@ const MAX_PUBLICATION_BYTES: usize = MAX_COMPONENT_BYTES as usize / 3 * 4 + (1 <
 
 pub fn routes() -> Routes {
     Routes::new()
+        .routes(routes!(list_connectors))
         .routes(routes!(list_plugins))
         .routes(routes!(publish_plugin, remove_plugin).layer(Extension(BodyLimit(MAX_PUBLICATION_BYTES))))
         .routes(routes!(approve_plugin))
         .routes(routes!(upgrade_plugin))
         .routes(routes!(roll_back_plugin))
+}
+
+/// List the connectors that a new pipeline can use, with their settings
+#[utoipa::path(get, path = "/v1/connectors", responses((status = OK, body = Vec<ConnectorInfo>)))]
+async fn list_connectors(plane: Shared) -> Reply<Vec<ConnectorInfo>> {
+    Ok(Json(plane.store.state().connectors()))
 }
 
 /// List every version of every plugin

@@ -1,12 +1,12 @@
 //! A pipeline's status, from its intent and its agents' reports.
 
 use crate::api::admin::{PipelineStatus, StandbyStatus, TargetStatus};
-use crate::api::agent::Intent;
+use crate::api::agent::{Intent, Request};
 use crate::server::plane::Plane;
 use crate::server::records::{Pipeline, Swap, Target};
 use crate::server::store::State;
 use crate::spec::PipelineName;
-use crate::status::{Fault, PipelineState, Progress};
+use crate::status::{Fault, PipelineState, Progress, TableList};
 
 impl Plane {
     pub fn status(&self, name: &PipelineName) -> Result<PipelineStatus, Fault> {
@@ -17,6 +17,14 @@ impl Plane {
     pub fn statuses(&self) -> Vec<PipelineStatus> {
         let state = self.store.state();
         state.pipelines.values().map(|pipeline| self.status_in(&state, pipeline)).collect()
+    }
+
+    /// Empty while the pipeline does not run.
+    pub async fn tables(&self, name: &PipelineName, target: String, search: String) -> Result<TableList, Fault> {
+        let state = self.store.state();
+        let pipeline = state.pipeline(name)?;
+        pipeline.targets.get(&target).ok_or_else(|| super::no_such_target(name, &target))?;
+        self.ask(&pipeline.captured_by, Request::TableProgress { pipeline: name.clone(), target, search }).await
     }
 
     pub fn status_in(&self, state: &State, pipeline: &Pipeline) -> PipelineStatus {
@@ -39,6 +47,7 @@ impl Plane {
             captured_by: pipeline.captured_by.clone(),
             standby,
             source: pipeline.source.url.clone(),
+            reads_log_files: pipeline.log.is_some(),
             broker: self
                 .report(&pipeline.captured_by, pipeline, |report| report.broker.clone())
                 .flatten()

@@ -128,9 +128,10 @@ impl Services<'_> {
         spec.targets[0].apply_on = Some(APPLY.into());
         client.apply(&spec).await?;
         print(format_args!(
-            "\nOpen {}\nIts certificate is its own, so a browser will ask. Or, in another terminal:\n  export SQLFLOW_CONTEXT={}\n  \
+            "\nOpen {}/#/sign-in/{}\nIts certificate is its own, so a browser will ask. Or, in another terminal:\n  export SQLFLOW_CONTEXT={}\n  \
              {} pipeline status demo\nThe source is {}, and its copy {}.\nCtrl-C stops the demo.\n",
             context.address,
+            context.token.0,
             context_file.display(),
             env::current_exe()?.display(),
             source.display(),

@@ -61,7 +61,7 @@ async fn load(plugin: &Path) -> anyhow::Result<Arc<Connector>> {
 }
 
 fn built_in(plugin: &Path) -> Option<&'static str> {
-    BUILT_IN.iter().map(|(name, _)| *name).find(|name| plugin.as_os_str() == *name)
+    BUILT_IN.iter().map(|it| it.name.as_str()).find(|name| plugin.as_os_str() == *name)
 }
 
 pub async fn test(TestArguments { plugin, url, partner, log_folder }: TestArguments, json: bool) -> anyhow::Result<()> {

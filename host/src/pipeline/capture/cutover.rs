@@ -17,10 +17,11 @@ const QUIET_FOR: Duration = Duration::from_secs(1);
 
 impl Errands<'_> {
     /// Readies the target of a copy that has no stream, as soon as it is whole.
-    pub async fn finish_copy(&mut self) -> Result<Vec<String>, Setback> {
+    pub async fn finish_copy(&mut self, is_asked_for: bool) -> Result<Vec<String>, Setback> {
         self.monitor.until(|view| view.standing.as_ref().is_some_and(|standing| standing.is_whole).then_some(())).await;
         if self.checkpoint.is_cut_over {
-            return Ok(vec!["The target already has its copy. To copy again, reset the pipeline.".to_owned()]);
+            let note = "The target already has its copy. To copy again, reset the pipeline.";
+            return Ok(Vec::from_iter(is_asked_for.then(|| note.to_owned())));
         }
         let (counters, note) = match self.counters().await {
             Ok((_, counters)) => (counters, None),

@@ -1,6 +1,5 @@
 //! What capture does beside the stream, one thing at a time, over the link that is up.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +12,13 @@ use tokio::time::sleep;
 
 use super::Answer;
 use super::monitor::Monitor;
-use super::pending::Temper;
+use super::temper::Temper;
 use crate::pipeline::SourceDatabase;
-use crate::pipeline::checkpoint::{Checkpoint, Pending};
-use crate::pipeline::errands::{Ask, Asker, Chunks, Sight, stamp_digest};
+use crate::pipeline::checkpoint::Checkpoint;
+use crate::pipeline::errands::{Ask, Asker, Sight, stamp_digest};
 use crate::pipeline::mapping::Mapping;
 use crate::pipeline::messages::{Command, Outbox};
 use crate::pipeline::setback::{SCHEMA_CHANGED, Setback, out_of_step};
-use crate::sandbox::model::TableId;
 
 /// How long a reader may take to find the schema change that a snapshot has met. Its revision then ends the link.
 pub const REVISION_WAIT: Duration = Duration::from_secs(3);
@@ -55,13 +53,6 @@ pub struct Errands<'a> {
     pub commands: &'a Mutex<Outbox<Command>>,
     /// The apply side's, one for each command.
     pub answers: mpsc::Receiver<Answer>,
-}
-
-pub struct Look {
-    pub mapping: Arc<Mapping>,
-    pub pending: BTreeMap<TableId, Pending>,
-    pub chunks: Chunks,
-    pub changes_applied: u64,
 }
 
 impl Errands<'_> {
@@ -115,12 +106,14 @@ impl Errands<'_> {
         Ok(self.answers.recv().await.ok_or_else(out_of_step)??)
     }
 
-    pub async fn look(&mut self) -> Result<Look, Setback> {
+    /// Brings the checkpoint's tables, chunks and count of changes up to date.
+    pub async fn look(&mut self) -> Result<Arc<Mapping>, Setback> {
         let known = self.checkpoint.tables.values().map(|table| (table.id, stamp_digest(table))).collect();
         let Sight { new_tables, pending, chunks, changes_applied, blueprint } =
             self.asker.ask(Ask::Look(known)).await?;
         self.checkpoint.tables.extend(new_tables.into_iter().map(|table| (table.id, table)));
-        let mapping = Mapping::from_blueprint(blueprint, &self.checkpoint.catalog(), &self.checkpoint.seal)?;
-        Ok(Look { mapping: mapping.into(), pending, chunks, changes_applied })
+        (self.checkpoint.pending, self.checkpoint.chunks) = (pending, chunks);
+        self.checkpoint.applied.changes = changes_applied;
+        Ok(Mapping::from_blueprint(blueprint, &self.checkpoint.catalog(), &self.checkpoint.seal)?.into())
     }
 }

@@ -198,14 +198,15 @@ impl Load {
     async fn send_strand(self: Arc<Self>, mut turn: Turn, mut lane: Lane, place: usize) -> Result<Lane, Setback> {
         let (parts, answers) = &mut lane;
         let mut reader = self.readers.take(&mut turn, self.database.open()).await?;
-        let (mut unanswered, mut bytes) = (0, 0);
+        let (mut unanswered, mut bytes, (table, split)) = (0, 0, &self.pass.tables[place]);
+        let count = |_: Committed| self.monitor.tally.add_committed_chunk(table.id, split.chunks.len());
         let next_chunk = || if self.is_over() { None } else { self.waiting()[place].pop_front() };
         while let Some(number) = next_chunk() {
             bytes += self.send_chunk(&mut reader, parts, place, number).await?;
             unanswered += 1;
             // Unread answers would use up the lane's credit in the end.
             if unanswered > 2 {
-                answers.recv().await?;
+                count(answers.recv().await?);
                 unanswered -= 1;
             }
         }
@@ -216,7 +217,7 @@ impl Load {
         let turn = self.readers.put_back(reader, turn);
         let _turn = self.is_cramped.then_some(turn);
         for _ in 0..unanswered {
-            answers.recv().await?;
+            count(answers.recv().await?);
         }
         Ok(lane)
     }
@@ -241,10 +242,12 @@ impl Load {
         }
         let chunk = Chunk { pass: *pass, at, of: chunks.len() as u32, rows: 0 };
         parts.send(ChunkPart::Start { table: table.id, number, chunk }).await?;
+        self.monitor.tally.add_rows(table.id, 0);
         let mut bytes = 0;
         while let Some(rows) = reader.next_rows().await.inspect_err(spoil)? {
             let rows = self.censor.rows(table.id, rows)?;
             bytes += rows.arrow.len();
+            self.monitor.tally.add_rows(table.id, rows.count);
             self.pace.spend(rows.arrow.len()).await;
             let sending_since = Instant::now();
             parts.send_rows(rows, self.monitor.is_relayed).await?;

@@ -21,6 +21,8 @@ mod recovery;
 mod revising;
 mod roster;
 mod runner;
+mod tally;
+mod temper;
 mod trunk;
 mod verify;
 
@@ -31,7 +33,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use futures_util::future::{join_all, try_join_all};
 use sqlflow_control::api::agent::{Achievement, Goal};
 use sqlflow_control::spec::TargetSpec;
-use sqlflow_control::status::{Fault, Progress};
+use sqlflow_control::status::{Fault, Progress, TableProgress};
 use sqlflow_relay::identity::{Fingerprint, Identity};
 use sqlflow_relay::pace::Pace;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -117,6 +119,10 @@ impl Capture {
 
     pub fn progress(&self) -> BTreeMap<String, Progress> {
         self.trunk.targets.borrow().iter().map(|(name, monitor)| (name.clone(), monitor.progress())).collect()
+    }
+
+    pub fn tables(&self, target: &str) -> Vec<TableProgress> {
+        self.trunk.targets.borrow().get(target).map(|monitor| monitor.tally.tables()).unwrap_or_default()
     }
 
     /// Fails if another process has the pipeline.

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use super::Route;
 use super::lag::Lag;
 use super::rates::Rates;
+use super::tally::Tally;
 use crate::pipeline::messages::Standing;
 use crate::pipeline::{Site, SourceDatabase};
 use crate::sandbox::model::{LogUsage, Position};
@@ -31,6 +32,7 @@ pub struct Monitor {
     pub reading_micros: AtomicU64,
     pub sending_micros: AtomicU64,
     pub rates: Mutex<Rates<5>>,
+    pub tally: Tally,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -126,8 +128,20 @@ impl Monitor {
         };
         let (site, pipeline) = (source.site.clone(), source.pipeline.clone());
         let view = watch::Sender::new(View { copies_once: source.spec.copies_once(), ..View::default() });
-        let (reading_micros, sending_micros, rates) = Default::default();
-        Monitor { site, pipeline, target, view, is_relayed, courier, traffic, reading_micros, sending_micros, rates }
+        let (reading_micros, sending_micros, rates, tally) = Default::default();
+        Monitor {
+            site,
+            pipeline,
+            target,
+            view,
+            is_relayed,
+            courier,
+            traffic,
+            reading_micros,
+            sending_micros,
+            rates,
+            tally,
+        }
     }
 
     /// Adds to the pipeline's history.

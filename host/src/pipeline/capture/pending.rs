@@ -10,34 +10,18 @@ use sqlflow_control::status::{EventKind, FaultClass};
 use tokio::time::sleep;
 
 use super::comparison::{Comparison, Subject};
-use super::errand::{Errands, Look, REVISION_WAIT};
+use super::errand::{Errands, REVISION_WAIT};
 use super::load::{Crew, Load, Pass};
-use crate::pipeline::checkpoint::{Method, spread};
+use crate::pipeline::checkpoint::{Checkpoint, Method, spread};
 use crate::pipeline::errands::{Ask, Chunks};
 use crate::pipeline::folder::{Side, TargetFolder};
 use crate::pipeline::messages::Command;
 use crate::pipeline::needs;
 use crate::pipeline::setback::{SCHEMA_CHANGED, Setback};
-use crate::sandbox::OUT_OF_MEMORY;
 use crate::sandbox::model::TableId;
-
-/// With this code a source refuses the rest of a table's chunks.
-const TABLE_REWRITTEN: &str = "table-rewritten";
 
 /// The waits between failed passes grow from a second to about a minute.
 const MAX_DOUBLINGS: u32 = 6;
-
-/// What earlier passes have taught.
-#[derive(Default)]
-pub struct Temper {
-    /// A load ran out of memory, and now takes one chunk at a time.
-    pub is_cramped: bool,
-    /// Chunks from several snapshots did not go together, so tables start over, each in one snapshot however long it takes.
-    pub needs_one_snapshot: bool,
-    is_mixing: bool,
-    /// In a row.
-    failures: u32,
-}
 
 impl Errands<'_> {
     pub async fn load_pending(&mut self) -> Result<(), Setback> {
@@ -45,30 +29,22 @@ impl Errands<'_> {
             return Err(Setback::Again);
         }
         let fault = match self.pass().await {
-            Err(Setback::Fault(fault)) => fault,
+            Err(Setback::Fault(fault)) if fault.class == FaultClass::Transient || fault.code == SCHEMA_CHANGED => fault,
             outcome => return outcome,
         };
-        let Temper { is_cramped, needs_one_snapshot, is_mixing, failures } = &mut *self.temper;
-        // As by a unique index, where a value has passed from one row to another between two snapshots.
-        let is_refusal = fault.class == FaultClass::NeedsOperator && fault.message.starts_with("target: ");
-        if fault.code == OUT_OF_MEMORY && !std::mem::replace(is_cramped, true) {
-            return Err(Setback::Again);
-        } else if *is_mixing && (is_refusal || fault.code == TABLE_REWRITTEN) {
-            tracing::warn!("the unfinished tables start over: {}", fault.message);
-            *needs_one_snapshot = true;
-            return Err(Setback::Again);
-        } else if fault.class == FaultClass::Transient || fault.code == SCHEMA_CHANGED {
-            // A restart would hold up the other tables too. A schema change ends the wait with its revision.
-            let wait = Duration::from_secs(1 << (*failures).min(MAX_DOUBLINGS));
-            *failures += 1;
-            self.monitor.update(|view| {
-                view.load_setback = Some(fault.message).filter(|_| fault.code != SCHEMA_CHANGED || wait > REVISION_WAIT)
-            });
-            self.asker.ask::<()>(Ask::End(None)).await?;
-            sleep(wait).await;
+        if let Some(change) = self.temper.adapt(&fault, true, 0) {
+            tracing::warn!("{change}: {}", fault.message);
             return Err(Setback::Again);
         }
-        Err(fault.into())
+        // A restart would hold up the other tables too. A schema change ends the wait with its revision.
+        let wait = Duration::from_secs(1 << self.temper.failures.min(MAX_DOUBLINGS));
+        self.temper.failures += 1;
+        self.monitor.update(|view| {
+            view.load_setback = Some(fault.message).filter(|_| fault.code != SCHEMA_CHANGED || wait > REVISION_WAIT)
+        });
+        self.asker.ask::<()>(Ask::End(None)).await?;
+        sleep(wait).await;
+        Err(Setback::Again)
     }
 
     fn folder(&self) -> TargetFolder {
@@ -79,11 +55,11 @@ impl Errands<'_> {
         let (source, monitor) = (self.source, self.monitor);
         let readers = needs::reserve_for_load(Side::Capture, &source.memory, &source.site)?;
         self.asker.ask::<()>(Ask::Pin).await?;
-        let Look { mapping, pending, chunks, .. } = self.look().await?;
+        let mapping = self.look().await?;
+        let Checkpoint { pending, chunks, .. } = &self.checkpoint;
         let (catalog, mut splits) = (self.checkpoint.catalog(), self.folder().splits()?);
         let may_resume = self.is_alterable && !self.temper.needs_one_snapshot;
-        let has_all =
-            |id: &TableId| chunks.get(id).is_some_and(|it| it.values().all(|chunk| chunk.of as usize == it.len()));
+        let has_all = |id: &TableId| self.checkpoint.has_all_chunks(*id);
         let fits_split =
             |id: &TableId| chunks[id].values().all(|chunk| splits.get(id).is_some_and(|it| it.pass == chunk.pass));
         let is_stale = |id: &&TableId| chunks.contains_key(id) && !(may_resume && (has_all(id) || fits_split(id)));
@@ -107,6 +83,10 @@ impl Errands<'_> {
                 .for_each(|it| monitor.record(EventKind::TableLoading, format!("{}: {}", table.label(), it.why)));
         }
         let (chunks, writers): (Chunks, usize) = self.asker.ask(Ask::Ready(emptied)).await?;
+        self.checkpoint
+            .leaves()
+            .filter(|it| pending.contains_key(&it.id))
+            .for_each(|it| monitor.tally.begin(it, &chunks));
         let (kept_log, mut holder) = (monitor.keep_log(), source.open().await?);
         let snapshot = holder.new_snapshot().await?;
         let pass =
@@ -143,18 +123,19 @@ impl Errands<'_> {
             loaded_at.extend(comparison.survey.later_orders());
         }
         drop((pass, kept_log));
-        *self.temper = Temper { is_cramped: self.temper.is_cramped, ..Temper::default() };
+        self.temper.note_pass_done();
         monitor.update(|view| view.load_setback = None);
         self.settle(loaded_at).await
     }
 
     async fn settle(&mut self, loaded_at: BTreeMap<TableId, u128>) -> Result<(), Setback> {
-        let joining = Vec::from_iter(
-            self.checkpoint.leaves().filter(|table| loaded_at.contains_key(&table.id)).map(|it| it.label()),
-        );
+        let joining = Vec::from_iter(self.checkpoint.leaves().filter(|table| loaded_at.contains_key(&table.id)));
         self.monitor.ask_for_head();
         if self.asker.ask(Ask::Settle(loaded_at)).await? {
-            joining.iter().for_each(|table| self.monitor.record(EventKind::TableLoaded, table));
+            for table in joining {
+                self.monitor.tally.finish(table.id);
+                self.monitor.record(EventKind::TableLoaded, table.label());
+            }
         }
         needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
         // The standing that is known may be from before.

@@ -50,14 +50,20 @@ impl Recovery {
                 timeout(delay, runner.trunk.link_restored.notified()).await.ok();
                 self.redials += 1;
             }
-            Setback::Fault(fault)
-                if fault.code == OUT_OF_MEMORY && runner.pass.is_some() && !runner.temper.is_cramped =>
-            {
-                tracing::warn!("the load goes on with one chunk at a time: {}", fault.message);
-                runner.temper.is_cramped = true;
+            Setback::Fault(fault) => {
+                let (has_pending, applied) = {
+                    let view = runner.monitor.view();
+                    (view.has_pending_tables(), view.applied_order())
+                };
+                let Some(change) = runner.temper.adapt(&fault, has_pending || runner.pass.is_some(), applied) else {
+                    return self.restart_after(runner, fault).await;
+                };
+                tracing::warn!("{change}: {}", fault.message);
+                if fault.code == OUT_OF_MEMORY {
+                    runner.feed.close();
+                }
                 self.keep_spooling(runner, Duration::ZERO).await?;
             }
-            Setback::Fault(fault) => self.restart_after(runner, fault).await?,
         }
         Ok(())
     }

@@ -17,10 +17,10 @@ use super::feed::Feed;
 use super::load::{Crew, Pass};
 use super::meeting::Claimed;
 use super::monitor::{Monitor, Phase};
-use super::pending::Temper;
 use super::recovery::Recovery;
+use super::temper::Temper;
 use super::trunk::Trunk;
-use super::{Answer, Peer};
+use super::{Answer, Mode, Peer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
 use crate::pipeline::errands::Asker;
@@ -175,6 +175,7 @@ impl Runner {
         let Claimed { checkpoint, spool_tail, ticket, writers, is_alterable } =
             self.meet(lineage, &mut commands, &mut notices).await?;
         let origin = self.follow(&checkpoint)?;
+        self.monitor.tally.take_up(&checkpoint);
         let spool =
             if origin.seal.copies_once { None } else { Some(self.feed.supply(origin.clone(), &spool_tail).await?) };
 
@@ -205,7 +206,7 @@ impl Runner {
         let after_load = async {
             let Some(spool) = &spool else {
                 if monitor.view().phase != Phase::Finished {
-                    trunk.note(errands.finish_copy().await?);
+                    trunk.note(errands.finish_copy(trunk.mode != Mode::Errand).await?);
                     monitor.record(EventKind::Finished, "the copy is whole");
                     monitor.update(|view| view.phase = Phase::Finished);
                 }

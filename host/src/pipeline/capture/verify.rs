@@ -11,7 +11,7 @@ use sqlflow_control::time::Timestamp;
 use tokio::time::timeout;
 
 use super::comparison::{Comparison, Subject};
-use super::errand::{Errands, Look};
+use super::errand::Errands;
 use crate::pipeline::catalog::Families;
 use crate::pipeline::errands::Ask;
 use crate::pipeline::folder::Side;
@@ -75,8 +75,8 @@ impl Errands<'_> {
                 return Err(out_of_step().into());
             }
         }
-        let Look { mapping, pending, changes_applied, .. } = self.look().await?;
-        if !pending.is_empty() {
+        let mapping = self.look().await?;
+        if !self.checkpoint.pending.is_empty() {
             return Err(Setback::Again);
         }
         let catalog = self.checkpoint.catalog();
@@ -102,6 +102,6 @@ impl Errands<'_> {
             }
         }
         verification.wire_bytes = monitor.traffic.wire_bytes() - wire_bytes;
-        Ok((verification, changes_applied))
+        Ok((verification, self.checkpoint.applied.changes))
     }
 }

@@ -30,7 +30,12 @@ impl SimulatedAgent {
         let key = format!("{:064x}", rand::random::<u128>());
         let facts = Facts {
             host_names: vec![format!("{name}.example")],
-            plugins: vec![Plugin { name: "postgres".into(), version: "1".into(), schemes: vec!["postgres".into()] }],
+            plugins: vec![Plugin {
+                name: "postgres".into(),
+                version: "1".into(),
+                schemes: vec!["postgres".into()],
+                manifest: None,
+            }],
             broker: None,
             relay_key: Some(RelayKey::try_from(key).expect("64 digits")),
             ..Facts::default()

@@ -1,9 +1,10 @@
 //! Loads that outlast a snapshot, and tables that are loaded while the rest stream.
 
-use sqlflow_tests::any::Engine;
+use sqlflow_tests::any::{Engine, Store};
 use sqlflow_tests::{Pipeline, ServerOptions};
 
 use super::pipeline;
+use crate::gate::Gate;
 use crate::{ITEMS, bulky_items};
 
 /// Enough for several chunks, with the count of rows.
@@ -42,6 +43,23 @@ fn an_interrupted_table_keeps_its_finished_chunks_and_ends_exact(engine: Engine)
 }
 
 for_each!([postgres, mariadb, sqlite]: an_interrupted_table_keeps_its_finished_chunks_and_ends_exact);
+
+#[test]
+fn a_unique_value_that_has_moved_between_two_snapshots_starts_the_table_over() {
+    let setup = wide_rows(Engine::Sqlite).0.replace(", 0 FROM", ", nullif(value = 100, 0) FROM");
+    let pipeline = pipeline(Engine::Sqlite, Engine::Postgres, &setup);
+    let Store::Postgres(target) = &pipeline.target else { unreachable!() };
+    target.sql("CREATE TABLE wide (id bigint PRIMARY KEY, filler text, n bigint UNIQUE)");
+    let mut gate = Gate::on(target, "wide", "id = 280000");
+    gate.close();
+    let mut run = pipeline.start();
+    run.wait_for("the first chunk", || gate.waiting() == 1 && target.count("wide WHERE n = 1") == 1);
+    run.kill_9();
+    gate.open();
+    pipeline.source.sql("UPDATE wide SET n = NULL WHERE id = 100; UPDATE wide SET n = 1 WHERE id = 280000");
+    pipeline.try_catch_up().assert_success().assert_mentions(&["start over"]);
+    assert_eq!(target.sql("SELECT count(*), min(id) FILTER (WHERE n = 1) FROM wide"), "280000|280000");
+}
 
 #[test]
 fn a_long_load_goes_on_from_later_snapshots() {

@@ -265,3 +265,14 @@ fn a_standby_is_ready_only_if_it_can_get_the_plugin() {
     shop.fleet.command(&["standby", "link", "spare", "apply"]).assert_success();
     assert!(shop.fleet.state_dir(spare).join("plugins").exists());
 }
+
+#[test]
+fn the_web_ui_approves_upgrades_and_rolls_back() {
+    let shop = Shop::open(Launch::default());
+    shop.release("1");
+    shop.apply().assert_success();
+    shop.publish(&Shop::component("2")).assert_success();
+    crate::browser::play("plugins", &shop.fleet, json!({}));
+    assert_eq!(shop.fleet.status("shop")["plugins"][0]["previous_version"], "2");
+    shop.assert_flows();
+}

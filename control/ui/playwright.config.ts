@@ -1,0 +1,26 @@
+// The end-to-end tests in tests/tests/e2e/ui.rs start the servers for each spec, and then run it: `./dev test ui::`.
+
+import { execSync } from "node:child_process";
+import { defineConfig } from "@playwright/test";
+
+const stage = JSON.parse(process.env.STAGE ?? "{}");
+
+export default defineConfig({
+  testDir: "tests",
+  outputDir: `${stage.scratch}/results`,
+  reporter: "line",
+  workers: 1,
+  // Only a hang reaches these, even on a busy machine.
+  timeout: 600_000,
+  expect: { timeout: Number(process.env.PATIENCE_MS ?? 120_000) },
+  use: {
+    baseURL: stage.address,
+    actionTimeout: Number(process.env.PATIENCE_MS ?? 120_000),
+    ignoreHTTPSErrors: true,
+    viewport: { width: 1360, height: 860 },
+    launchOptions: {
+      executablePath: process.env.CHROMIUM ?? execSync("command -v chromium", { encoding: "utf8" }).trim(),
+      args: ["--disable-gpu", "--disable-quic"],
+    },
+  },
+});

@@ -1,0 +1,33 @@
+import type { components } from "./schema";
+
+type Schemas = components["schemas"];
+
+export type Agent = Schemas["AgentInfo"];
+export type Broker = Schemas["BrokerInfo"];
+export type BrokerList = Schemas["BrokerList"];
+export type Caller = Schemas["Caller"];
+export type Capability = Schemas["Capability"];
+export type CaptureMode = Schemas["CaptureMode"];
+export type Checkup = Schemas["Checkup"];
+export type ColumnMapping = Schemas["ColumnMapping"];
+export type ConnectionRequest = Schemas["ConnectionRequest"];
+export type Connector = Schemas["ConnectorInfo"];
+export type EventKind = Schemas["EventKind"];
+export type ExistingRows = Schemas["ExistingRows"];
+export type Fault = Schemas["Fault"];
+export type Pairing = Schemas["PairingInfo"];
+export type Pipeline = Schemas["PipelineStatus"];
+export type PipelineSpec = Schemas["PipelineSpec"];
+export type Plan = Schemas["Plan"];
+export type Plugin = Schemas["PluginInfo"];
+export type Role = Schemas["Role"];
+export type Sample = Schemas["Sample"];
+export type Setting = Schemas["Setting"];
+export type Side = Schemas["Side"];
+export type SourceSpec = Schemas["SourceSpec"];
+export type TableDifference = Schemas["TableDifference"];
+export type TableInfo = Schemas["TableInfo"];
+export type TableProgress = Schemas["TableProgress"];
+export type Target = Schemas["TargetStatus"];
+export type TargetSpec = Schemas["TargetSpec"];
+export type Verification = Schemas["Verification"];
