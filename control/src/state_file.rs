@@ -1,8 +1,7 @@
 //! Small files that hold secrets: private to their owner, replaced atomically, and versioned.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -17,7 +16,7 @@ struct Versioned<T> {
 
 /// Creates `dir` and keeps other processes of the same `role` out of it until the file is dropped.
 pub fn lock(dir: &Path, role: &str) -> anyhow::Result<File> {
-    let file = (DirBuilder::new().recursive(true).mode(0o700).create(dir))
+    let file = sqlflow_platform::create_private_dir(dir)
         .and_then(|()| open_private(&dir.join(format!("{role}.lock"))))
         .with_context(|| format!("cannot use the state folder {}", dir.display()))?;
     match file.try_lock() {
@@ -30,7 +29,7 @@ pub fn lock(dir: &Path, role: &str) -> anyhow::Result<File> {
 }
 
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().create(true).append(true).mode(0o600).open(path)
+    sqlflow_platform::private_file().append(true).open(path)
 }
 
 pub fn replace(path: &Path, bytes: &[u8]) -> anyhow::Result<()> {

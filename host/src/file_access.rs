@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::Dir;
 use sqlflow_control::spec::objection_to_path;
 use sqlflow_control::status::{Fault, FaultClass};
 
@@ -75,8 +75,7 @@ impl FileAccess {
         let (folder, rest) = self.locate_log(path)?;
         let open = || {
             let folder = Dir::open_ambient_dir(folder, cap_std::ambient_authority())?;
-            // Opening a pipe would otherwise wait for its writer.
-            let file = folder.open_with(rest, OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK))?.into_std();
+            let file = sqlflow_platform::open_without_waiting(&folder, &rest)?.into_std();
             if file.metadata()?.is_file() {
                 Ok(file)
             } else {

@@ -157,16 +157,6 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("no panic under the lock")
 }
 
-/// glibc keeps freed memory for itself unless it is asked, which after compiling or a backlog is tens of megabytes.
-pub fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code, reason = "std has no such call")]
-    // SAFETY: it takes no pointer, and locks the allocator's arenas itself.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,9 +2,8 @@
 
 use std::error::Error;
 use std::fmt;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -99,7 +98,7 @@ pub fn crypto_provider() -> CryptoProvider {
 
 /// The file appears whole, with mode 0600, or not at all. Of two racing processes, both use the first one's key.
 fn create_key(dir: &Path, path: &Path) -> Result<(), Cause> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    sqlflow_platform::create_private_dir(dir)?;
     let mut file = tempfile::NamedTempFile::new_in(dir)?;
     file.write_all(KeyPair::generate()?.serialize_pem().as_bytes())?;
     file.as_file().sync_all()?;

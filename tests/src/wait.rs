@@ -8,8 +8,14 @@ const DEADLINE: Duration = Duration::from_secs(180);
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !condition() {
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(start.elapsed() < DEADLINE, "waited {DEADLINE:?} in vain for {what}");
-        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(250)));
+        // Most conditions start a client and a session, which must leave time for the work that is awaited.
+        let pause = (start.elapsed() / 10).max(asked.elapsed() * 2);
+        thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(250)));
     }
 }

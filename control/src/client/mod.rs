@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use url::Url;
 
+use crate::api::agent::{PROTOCOL, PROTOCOL_HEADER};
 use crate::status::Fault;
 use crate::tls::{CaPin, Credential, NOT_PINNED};
 use crate::token::Token;
@@ -36,12 +37,16 @@ pub struct Client {
 impl Client {
     /// `addresses` are separated by commas. When one fails, the next is used.
     pub fn new(addresses: &str, ca: CaPin, token: Option<Token>) -> anyhow::Result<Client> {
+        let addresses = Client::parse_addresses(addresses)?;
+        Ok(Client { http: watch::Sender::new(http(ca, None)?), addresses, current: watch::Sender::new(0), ca, token })
+    }
+
+    pub fn parse_addresses(addresses: &str) -> anyhow::Result<Arc<[Url]>> {
         let parse = |address: &str| {
             Url::parse(address.trim()).ok().filter(|url| url.scheme() == "https" && !url.authority().contains('@'))
         };
         let addresses = addresses.split(',').map(parse).collect::<Option<_>>();
-        let addresses = addresses.ok_or_else(|| anyhow!("write the control plane's address as https://HOST:PORT"))?;
-        Ok(Client { http: watch::Sender::new(http(ca, None)?), addresses, current: watch::Sender::new(0), ca, token })
+        addresses.ok_or_else(|| anyhow!("write the control plane's address as https://HOST:PORT"))
     }
 
     /// For this client and its clones, from the next call on.
@@ -78,7 +83,7 @@ impl Client {
             let place = *self.current.borrow();
             let mut url = self.addresses[place].clone();
             url.path_segments_mut().expect("an https URL has a path").clear().push("v1").extend(path);
-            let request = self.http.borrow().request(method.clone(), url);
+            let request = self.http.borrow().request(method.clone(), url).header(PROTOCOL_HEADER, PROTOCOL);
             let request = self.token.iter().fold(request, |request, token| request.bearer_auth(&token.0));
             let exchange = async {
                 let response = finish(request).send().await?;

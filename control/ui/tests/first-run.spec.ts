@@ -17,9 +17,14 @@ test("a new installation gets its first agent, user and token", async ({ page })
   await look(page, "first-run");
   await button(page, "Install an agent").first().click();
   await field(dialog, "Allowed folder").fill(stage.folder);
+  await expect(dialog.locator("pre")).toContainText("sudo sqlflow install agent");
+  await dialog.getByRole("checkbox", { name: "systemd service" }).uncheck();
   const command = await dialog.locator("pre").innerText();
-  const asTested = command.replace(/^sqlflow/, '"$0"').replace("/var/lib/", `${stage.scratch}/`);
-  const agent = spawn("sh", ["-c", `exec ${asTested} --advertise 127.0.0.1`, stage.binary], { stdio: "inherit" });
+  const asTested = command.replace(/^sqlflow/, '"$0"');
+  const agent = spawn("sh", ["-c", `exec ${asTested} --advertise 127.0.0.1`, stage.binary], {
+    cwd: stage.scratch,
+    stdio: "inherit",
+  });
   try {
     await expect(dialog).toContainText("near-source has joined");
     await look(page, "install");

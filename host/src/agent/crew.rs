@@ -1,7 +1,7 @@
 //! The tasks that carry out an agent's orders.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sqlflow_control::api::agent::{Assignment, Assignments, Listen, Orders, RequestId};
@@ -28,11 +28,15 @@ pub struct Crew {
     requests: BTreeMap<RequestId, AbortOnDropHandle<()>>,
 }
 
+pub fn saved_assignments(state_dir: &Path) -> anyhow::Result<Assignments> {
+    Ok(state_file::read(&state_dir.join(FILE), FILE_VERSION)?.unwrap_or_default())
+}
+
 impl Crew {
     /// Takes up the assignments of the last run.
     pub(super) fn resume(agent: Arc<Agent>) -> anyhow::Result<Crew> {
         let file = agent.state_dir.join(FILE);
-        let saved: Assignments = state_file::read(&file, FILE_VERSION)?.unwrap_or_default();
+        let saved = saved_assignments(&agent.state_dir)?;
         let ((listen, wanted), mut standing_tasks) = (watch::channel(None), JoinSet::new());
         standing_tasks.spawn(listener::keep(agent.clone(), wanted));
         let (keepers, requests) = Default::default();

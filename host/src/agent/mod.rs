@@ -25,6 +25,7 @@ use tokio::sync::watch;
 
 use self::board::Board;
 use self::crew::Crew;
+pub use self::crew::saved_assignments;
 use self::paces::Paces;
 use crate::member::{Enrolment, Membership, contact, monitoring};
 use crate::pipeline::{Resources, Site, SourceDatabase, TargetDatabase};

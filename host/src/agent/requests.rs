@@ -53,6 +53,11 @@ async fn work_out(agent: &Agent, site: &Arc<Site>, request: &Request) -> Answer 
             let capture = agent.board.borrow().pipelines.get(pipeline).and_then(|work| work.capture.clone());
             json(TableList::of(capture.map(|capture| capture.tables(target)).unwrap_or_default(), search))
         }
+        Request::Unknown(_) => {
+            let message = format!("the agent runs SQLFlow {}, which cannot do that yet", env!("CARGO_PKG_VERSION"));
+            Err(Fault::needs_operator("agent-too-old", message)
+                .with_advice("Upgrade it. Its pipelines go on meanwhile."))
+        }
         Request::Compare(one, other) => json(unseal(one).ok() == Some(unseal(other)?)),
         Request::Reseal(all, key) => {
             json(all.iter().map(|it| unseal(it).map(|it| key.seal(&it))).collect::<Result<Vec<_>, _>>()?)

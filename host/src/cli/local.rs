@@ -1,27 +1,25 @@
 //! The commands that need no control plane.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::convert::Infallible;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
 use sqlflow_control::api::agent::{Achievement, Goal};
 use sqlflow_control::spec::{CaptureMode, DatabaseUrl, PipelineSpec};
-use sqlflow_control::status::{PipelineState, Progress};
+use sqlflow_platform::stop_signal;
 use tokio::time::sleep;
 
 use super::door::{self, Question};
 use super::errands::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
+use super::narrator::Narrator;
 use super::output::{print, remark};
 use super::resources::ResourceArguments;
-use super::{Until, reports, stop_signal};
+use super::{Until, reports};
 use crate::pipeline::{Capture, Mode, Route, Site, SourceDatabase, TargetDatabase, checkup, upkeep};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-const LOAD_LINE_INTERVAL: Duration = Duration::from_secs(2);
-const STREAM_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct PipelineArguments {
@@ -146,59 +144,31 @@ async fn drive(
     capture
         .retarget(|_| false, targets.into_iter().map(|it| (it.spec.name.clone(), Route::Local(it.spec))).collect())
         .await;
-    let mut narrator = Narrator { capture: &capture, told: BTreeMap::new(), warned: BTreeSet::new() };
+    let mut narrator = Narrator::default();
+    let mut tell = |is_last| {
+        capture.take_notes().iter().for_each(remark);
+        narrator.tell(&capture.progress(), is_last);
+    };
+    let follow = async {
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            tell(false);
+        }
+    };
     let outcome = tokio::select! {
         Some(reached) = async { Some(question?.put_to(&capture).await) } => Some(reached.map_err(Into::into)),
         fault = capture.failure(), if is_endless => Some(Err(fault.into())),
         Err(error) = door::keep(&source, &capture) => Some(Err(error)),
-        never = narrator.follow() => match never {},
+        never = follow => never,
         () = stop => None,
     };
-    narrator.tell(true);
+    tell(true);
     capture.stop().await;
     match outcome {
         Some(reached) => reached,
         None if is_endless => Ok(Achievement::default()),
         // A script must not take this for the goal.
         None => bail!("stopped before the end; the same command resumes"),
-    }
-}
-
-struct Narrator<'a> {
-    capture: &'a Capture,
-    /// For each target, its last line and when that was.
-    told: BTreeMap<String, (Progress, Instant)>,
-    /// Each without its figures, which change.
-    warned: BTreeSet<String>,
-}
-
-impl Narrator<'_> {
-    async fn follow(&mut self) -> Infallible {
-        loop {
-            sleep(LOOK_INTERVAL).await;
-            self.tell(false);
-        }
-    }
-
-    /// Prints new notes and a new state at once, and new figures from time to time.
-    fn tell(&mut self, is_last: bool) {
-        self.capture.take_notes().iter().for_each(remark);
-        let targets = self.capture.progress();
-        for (name, progress) in &targets {
-            let is_new = |warning: &&String| self.warned.insert(warning.replace(|c: char| c.is_ascii_digit(), ""));
-            progress.warnings.iter().filter(is_new).for_each(|warning| remark(format_args!("warning: {warning}")));
-            let (told, told_at) = self.told.entry(name.clone()).or_insert((Progress::default(), Instant::now()));
-            let interval = if told.state == PipelineState::Loading { LOAD_LINE_INTERVAL } else { STREAM_LINE_INTERVAL };
-            let is_due = is_last || progress.state != told.state || told_at.elapsed() >= interval;
-            if is_due && progress.to_string() != told.to_string() {
-                // Faults are logged, or end the command.
-                if matches!(progress.state, PipelineState::Loading | PipelineState::Streaming | PipelineState::Finished)
-                {
-                    remark(if targets.len() > 1 { format!("{name}: {progress}") } else { progress.to_string() });
-                }
-                (*told, *told_at) = (progress.clone(), Instant::now());
-            }
-        }
     }
 }
 

@@ -5,9 +5,13 @@ mod agents;
 mod brokers;
 mod connections;
 mod demo;
+mod doctor;
 mod door;
 mod errands;
+mod install;
 mod local;
+mod manual;
+mod narrator;
 mod output;
 mod pipelines;
 mod plugins;
@@ -19,12 +23,12 @@ mod services;
 mod webhooks;
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{FromArgMatches, Parser, Subcommand, ValueEnum};
 use sqlflow_control::api::admin;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
@@ -106,6 +110,12 @@ enum Command {
     Agent(services::AgentArguments),
     /// Run a log broker, which serves a database's log files to agents
     Broker(services::BrokerArguments),
+    /// Run an agent, a broker or the control plane as a systemd service
+    Install(install::InstallArguments),
+    /// Remove such a service. Its state stays
+    Uninstall(install::UninstallArguments),
+    /// Check this agent's ways to the control plane, the relay and its brokers, and its disk
+    Doctor(doctor::DoctorArguments),
     /// Admit and list a control plane's agents and brokers
     Agents(Remote<agents::AgentsCommand>),
     /// Choose a pipeline's log brokers
@@ -134,6 +144,11 @@ enum Command {
     Audit(access::AuditArguments),
     /// Print the OpenAPI document of the control plane's API
     Openapi,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -154,15 +169,19 @@ impl From<Until> for admin::Until {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { command, log_format } =
-        Arguments::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+    let Arguments { command, log_format } = manual::command()
+        .try_get_matches()
+        .and_then(|it| Arguments::from_arg_matches(&it))
+        .unwrap_or_else(|error| without_secrets(error).exit());
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("SQLFLOW_LOG");
     // Below this level it repeats what a plugin writes, before the secrets are taken out.
     let filter = filter.from_env_lossy().add_directive("wasmtime_wasi=info".parse().expect("a valid directive"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     match log_format {
-        LogFormat::Text => logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.with_writer(io::stderr).json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => logs.with_writer(|| output::LogWriter).with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => {
+            logs.with_writer(|| output::LogWriter).json().flatten_event(true).with_span_list(false).init()
+        }
     }
 
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
@@ -211,6 +230,11 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Control(arguments) => services::control(arguments).await,
         Command::Agent(arguments) => services::agent(arguments).await,
         Command::Broker(arguments) => services::broker(arguments).await,
+        Command::Install(arguments) => install::install(arguments),
+        Command::Uninstall(arguments) => install::uninstall(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments).await,
+        Command::Completions { shell } => Ok(manual::print_completions(shell)?),
+        Command::ManPages { folder } => manual::write_man_pages(&folder),
         Command::Brokers(remote) => brokers::run(remote).await,
         Command::Agents(remote) => agents::agents(remote).await,
         Command::Standby(remote) => agents::standby(remote).await,
@@ -226,15 +250,4 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Pipeline(remote) => pipelines::run(remote).await,
         Command::Plugin(remote) => plugins::run(remote).await,
     }
-}
-
-/// Takes over Ctrl-C and SIGTERM at once, and returns the wait for either.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -2,17 +2,35 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
+use indicatif::MultiProgress;
 use serde::Serialize;
+
+/// The progress bars, which only a terminal shows. They make way for each line.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// A result.
 pub fn print(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", harmless(text))
+    BARS.suspend(|| writeln!(io::stdout(), "{}", harmless(text)))
 }
 
 /// Progress or an error. A closed terminal must not stop a pipeline.
 pub fn remark(text: impl Display) {
-    writeln!(io::stderr(), "{}", harmless(text)).ok();
+    BARS.suspend(|| writeln!(io::stderr(), "{}", harmless(text))).ok();
+}
+
+/// Standard error, for logs.
+pub struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Prints `value` as JSON, or else the lines that `describe` makes of it.
@@ -54,6 +72,6 @@ impl Details {
     }
 }
 
-fn harmless(text: impl Display) -> String {
+pub fn harmless(text: impl Display) -> String {
     text.to_string().replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }

@@ -8,16 +8,20 @@ use clap::Subcommand;
 use sqlflow_control::api::admin::{
     CutoverRequest, Deleted, Outcome, ReloadRequest, SkipRequest, VerifyRequest, WaitRequest,
 };
+use sqlflow_control::client::Client;
 use sqlflow_control::spec::{ExistingRows, PipelineName, PipelineSpec, TargetSpec, check_name};
 use sqlflow_control::status::Fault;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::connections::DatabaseArguments;
 use super::errands::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
+use super::narrator::Narrator;
 use super::output::{show, table};
 use super::remote::{PageArguments, Remote};
 use super::{Until, reports};
 use crate::pipeline::upkeep::ran_on_the_source;
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Subcommand)]
 pub enum PipelineCommand {
@@ -147,8 +151,8 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
         PipelineCommand::RemoveTarget { name, target, force } => client.remove_target(&name, &target, force).await?,
         PipelineCommand::Wait { name, until, target, timeout: seconds } => {
             let limit = seconds.map_or(Duration::MAX, Duration::from_secs);
-            let Ok(outcome) = timeout(limit, client.wait(&name, &WaitRequest { until: until.into(), target })).await
-            else {
+            let request = WaitRequest { until: until.into(), target };
+            let Ok(outcome) = timeout(limit, wait(&client, &name, &request)).await else {
                 let progress = client.status(&name).await?.progress;
                 let message = format!("gave up after {} seconds; pipeline {name} is {progress}", limit.as_secs());
                 bail!(Fault::transient("wait-timeout", message));
@@ -190,6 +194,22 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
             if status.targets.len() > 1 { status.progress.state.to_string() } else { status.progress.to_string() };
         notes.iter().cloned().chain([format!("Pipeline {} is {summary}", status.name)]).chain(targets).collect()
     })
+}
+
+async fn wait(client: &Client, name: &PipelineName, request: &WaitRequest) -> Result<Outcome, Fault> {
+    let mut narrator = Narrator::default();
+    let follow = async {
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            let targets = client.status(name).await.into_iter().flat_map(|status| status.targets);
+            let awaited = targets.filter(|it| request.target.as_ref().is_none_or(|wanted| *wanted == it.name));
+            narrator.tell(&awaited.map(|it| (it.name, it.progress)).collect(), false);
+        }
+    };
+    tokio::select! {
+        outcome = client.wait(name, request) => outcome,
+        never = follow => never,
+    }
 }
 
 fn deletion(Deleted { name, notes, warnings }: &Deleted) -> Vec<String> {

@@ -1,17 +1,20 @@
 //! The commands that run until they are stopped.
 
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
+use sqlflow_control::client::Client;
 use sqlflow_control::plugin::PublicKey;
 use sqlflow_control::server::{CONTEXT_FILE, Server, Settings};
+use sqlflow_control::spec::{DatabaseUrl, check_name};
+use sqlflow_platform::stop_signal;
 use sqlflow_relay::identity::is_server_name;
 #[cfg(feature = "ui")]
 use sqlflow_ui::pages;
 
 use super::resources::ResourceArguments;
-use super::stop_signal;
 use crate::member::{Credentials, Membership};
 use crate::{agent, broker};
 
@@ -88,12 +91,34 @@ pub struct BrokerArguments {
 impl MemberArguments {
     fn parse(self) -> anyhow::Result<Membership> {
         let MemberArguments { control, join, name, advertise, metrics_listen } = self;
+        check_name(&name).context("--name is not valid")?;
+        Client::parse_addresses(&control.join(","))?;
         let join = join.map(|token| token.parse()).transpose()?;
         Ok(Membership {
             credentials: Credentials { control: control.join(","), name, join },
             advertised: advertise,
             metrics_listen,
         })
+    }
+}
+
+impl AgentArguments {
+    pub fn check(self) -> anyhow::Result<()> {
+        self.member.parse().and(self.resources.in_folder(self.state_dir, None)).map(drop)
+    }
+}
+
+impl BrokerArguments {
+    pub fn check(self) -> anyhow::Result<()> {
+        self.member.parse().map(drop)
+    }
+}
+
+impl ControlArguments {
+    pub fn check(self) -> anyhow::Result<()> {
+        self.listen.to_socket_addrs().context("give --listen as HOST:PORT")?;
+        self.store.map(|url| url.parse::<DatabaseUrl>()).transpose().context("--store")?;
+        Settings::read(self.config.as_deref()).map(drop)
     }
 }
 

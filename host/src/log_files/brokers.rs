@@ -76,7 +76,7 @@ impl Brokers {
         listed.rotate_left(after_failed);
         let mut faults = Vec::new();
         for route in listed {
-            match self.connect(&route).await {
+            match connect(&self.identity, &self.pipeline, &route).await {
                 Ok(line) => return Ok(self.settle_on(route, line, &faults)),
                 Err(fault) if fault.class == FaultClass::Transient => faults.push(fault),
                 Err(fault) => return Err(fault),
@@ -101,32 +101,6 @@ impl Brokers {
         Connection { route, line }
     }
 
-    /// Dials all of its hosts at once.
-    async fn connect(&self, route: &BrokerRoute) -> Result<Line, Fault> {
-        let purpose = Purpose::Log { pipeline: self.pipeline.to_string() };
-        let attempt = async |host: &String| {
-            let dialing = dial(&self.identity, route.key.0, host, route.port, purpose.clone(), Arc::default());
-            let silent = || DialError::new(DialStep::Tcp, "no answer in time");
-            timeout(DIAL_TIMEOUT, dialing)
-                .await
-                .unwrap_or_else(|_| Err(silent()))
-                .map_err(|error| (host.clone(), error))
-        };
-        let (mut attempts, mut failures) =
-            (route.hosts.iter().map(attempt).collect::<FuturesUnordered<_>>(), Vec::new());
-        while let Some(outcome) = attempts.next().await {
-            match outcome {
-                Ok(link) => return Ok(Line::to_broker(link)),
-                // The broker itself has answered.
-                Err((host, error)) if error.step >= DialStep::Refused => return Err(dial_fault(route, &host, &error)),
-                Err(failure) => failures.push(failure),
-            }
-        }
-        let furthest = failures.into_iter().max_by_key(|(_, error)| (!error.is_cut_off, error.step));
-        let (host, error) = furthest.unwrap_or((String::new(), DialError::new(DialStep::Dns, "it reports no host")));
-        Err(dial_fault(route, &host, &error))
-    }
-
     pub async fn ask(&self, Connection { route, line }: &mut Connection, request: Request) -> Result<Reply, Fault> {
         let name = &route.name;
         let lost =
@@ -149,6 +123,28 @@ impl Brokers {
     fn history(&self) -> MutexGuard<'_, History> {
         self.history.lock().expect("no panic under the lock")
     }
+}
+
+/// Dials all of its hosts at once.
+pub async fn connect(identity: &Identity, pipeline: &PipelineName, route: &BrokerRoute) -> Result<Line, Fault> {
+    let purpose = Purpose::Log { pipeline: pipeline.to_string() };
+    let attempt = async |host: &String| {
+        let dialing = dial(identity, route.key.0, host, route.port, purpose.clone(), Arc::default());
+        let silent = || DialError::new(DialStep::Tcp, "no answer in time");
+        timeout(DIAL_TIMEOUT, dialing).await.unwrap_or_else(|_| Err(silent())).map_err(|error| (host.clone(), error))
+    };
+    let (mut attempts, mut failures) = (route.hosts.iter().map(attempt).collect::<FuturesUnordered<_>>(), Vec::new());
+    while let Some(outcome) = attempts.next().await {
+        match outcome {
+            Ok(link) => return Ok(Line::to_broker(link)),
+            // The broker itself has answered.
+            Err((host, error)) if error.step >= DialStep::Refused => return Err(dial_fault(route, &host, &error)),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    let furthest = failures.into_iter().max_by_key(|(_, error)| (!error.is_cut_off, error.step));
+    let (host, error) = furthest.unwrap_or((String::new(), DialError::new(DialStep::Dns, "it reports no host")));
+    Err(dial_fault(route, &host, &error))
 }
 
 fn is_listed(routes: &[BrokerRoute], route: &BrokerRoute) -> bool {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use sqlflow_control::status::Fault;
 
 use self::brokers::Connection;
-pub use self::brokers::{BROKER_LOST, Brokers};
+pub use self::brokers::{BROKER_LOST, Brokers, connect as connect_to_broker};
 pub use self::folders::Folders;
 use self::protocol::{Reply, Request};
 

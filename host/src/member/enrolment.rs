@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use sqlflow_control::api::agent::{Facts, Join};
 use sqlflow_control::client::Client;
 use sqlflow_control::sealing::UnsealingKey;
-use sqlflow_control::spec::check_name;
 use sqlflow_control::state_file;
 use sqlflow_control::status::FaultClass;
 use sqlflow_control::tls::{CaPin, Credential};
@@ -41,13 +40,15 @@ struct Record {
     unsealing_key: UnsealingKey,
     #[serde(default)]
     is_broker: bool,
+    /// As it was last started with, for `sqlflow doctor`.
+    #[serde(default)]
+    control: String,
 }
 
 impl Enrolment {
     /// Joins if the agent has not yet. A join token that is left on the command line does no harm afterwards.
     pub async fn open(credentials: Credentials, state_dir: &Path, facts: Facts) -> anyhow::Result<Enrolment> {
         let Credentials { control, name, join } = credentials;
-        check_name(&name).context("--name is not valid")?;
         let (path, is_broker) = (state_dir.join(FILE), facts.broker.is_some());
         let record = match (state_file::read::<Record>(&path, FILE_VERSION)?, join) {
             (Some(stored), join) if stored.credential.certificate_pem.is_some() => {
@@ -65,7 +66,11 @@ impl Enrolment {
                     join.is_none_or(|join| join.ca == stored.ca),
                     "{folder} has joined another control plane than this token's; give an empty --state-dir"
                 );
-                stored
+                let current = Record { control: control.clone(), ..stored.clone() };
+                if stored.control != control {
+                    state_file::write(&path, FILE_VERSION, &current)?;
+                }
+                current
             }
             (stored, Some(JoinToken { ca, secret })) => {
                 let gate = Client::new(&control, ca, Some(secret))?;
@@ -73,13 +78,40 @@ impl Enrolment {
                     Some(stored) => (stored.credential, stored.unsealing_key),
                     None => (Credential::generate()?, UnsealingKey::generate()),
                 };
-                join_with(&gate, &path, Record { name, ca, credential, unsealing_key, is_broker }, facts).await?
+                join_with(&gate, &path, Record { name, ca, credential, unsealing_key, is_broker, control }, facts)
+                    .await?
             }
             (_, None) => {
                 bail!("this agent has not joined a control plane; give --join with a token from `sqlflow agents token`")
             }
         };
-        let client = Client::new(&control, record.ca, None)?;
+        Enrolment::of(path, record)
+    }
+
+    /// Of a member that has joined, and may be running. It changes nothing.
+    pub fn read(state_dir: &Path) -> anyhow::Result<Enrolment> {
+        let path = state_dir.join(FILE);
+        let record =
+            state_file::read::<Record>(&path, FILE_VERSION)?.filter(|it| it.credential.certificate_pem.is_some());
+        let record = record.with_context(|| format!("no agent or broker has joined from {}", state_dir.display()))?;
+        ensure!(!record.control.is_empty(), "{} has no address of a control plane; start it once", record.name);
+        Enrolment::of(path, record)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    pub fn control(&self) -> &str {
+        &self.record.control
+    }
+
+    pub fn role(&self) -> &'static str {
+        if self.record.is_broker { "broker" } else { "agent" }
+    }
+
+    fn of(path: PathBuf, record: Record) -> anyhow::Result<Enrolment> {
+        let client = Client::new(&record.control, record.ca, None)?;
         client.present(&record.credential).with_context(|| format!("{} is damaged", path.display()))?;
         Ok(Enrolment { path, record, client })
     }

@@ -9,9 +9,8 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -128,11 +127,7 @@ impl Folder {
     }
 
     fn create(&self) -> Result<(), Fault> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.records)
-            .map_err(|error| unusable(&self.records, error))
+        sqlflow_platform::create_private_dir(&self.records).map_err(|error| unusable(&self.records, error))
     }
 
     pub fn read<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>, Fault> {

@@ -1,9 +1,8 @@
 //! What all pipelines of one process share.
 
 use std::env;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::available_parallelism;
@@ -20,7 +19,7 @@ use super::folder::{Folder, unusable};
 use super::journal::Journal;
 use super::restarts::Waits;
 use crate::file_access::FileAccess;
-use crate::memory::{self, Budget};
+use crate::memory::Budget;
 use crate::plugins::Pinned;
 use crate::sandbox::{Connector, Sandbox};
 
@@ -69,7 +68,7 @@ impl Site {
         let sandbox = Arc::new(Sandbox::open(&resources.plugins, memory.clone()).await?);
         let _trimmer = Arc::new(AbortOnDropHandle::new(tokio::spawn(async {
             loop {
-                memory::return_freed_memory();
+                sqlflow_platform::return_freed_memory();
                 sleep(TRIM_INTERVAL).await;
             }
         })));
@@ -125,7 +124,7 @@ impl Site {
     pub(super) fn make_secret(&self, name: &str) -> Result<(), Fault> {
         let (folder, path) = (self.resources.state_dir.join(SECRETS_FOLDER), self.secret_file(name));
         let make = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            sqlflow_platform::create_private_dir(&folder)?;
             let mut file = tempfile::NamedTempFile::new_in(&folder)?;
             file.write_all(hex::encode(rand::random::<[u8; 32]>()).as_bytes())?;
             file.as_file().sync_all()?;

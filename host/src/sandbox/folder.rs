@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, OpenOptions};
 use sqlflow_control::status::Fault;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -79,9 +79,7 @@ impl Host for Guest {
 
     async fn read(&mut self, path: String, offset: u64, max_bytes: u32) -> Answer<Option<Vec<u8>>> {
         let read = move |dir: &Dir, path: &Path| {
-            // Opening a pipe would otherwise wait for its writer.
-            let options = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).clone();
-            let (mut file, mut bytes) = (dir.open_with(path, &options)?, Vec::new());
+            let (mut file, mut bytes) = (sqlflow_platform::open_without_waiting(dir, path)?, Vec::new());
             file.seek(SeekFrom::Start(offset))?;
             file.take(max_bytes.min(MAX_READ_BYTES).into()).read_to_end(&mut bytes).map(|_| bytes)
         };

@@ -63,6 +63,8 @@ pub mod model {
     }
 }
 
+const MAX_LISTED_BYTES: usize = 16 << 10;
+
 /// In the order of [`BUILT_IN`].
 const COMPONENTS: [&[u8]; 5] = [
     include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm")),
@@ -112,8 +114,12 @@ impl Sandbox {
             schemes: it.schemes.iter().map(|scheme| scheme.name.clone()).collect(),
             manifest: None,
         };
-        let from_files =
-            self.from_files.iter().map(|it| Plugin { manifest: Some(it.manifest.clone()), ..brief(&it.manifest) });
+        // They go with every report. One that is left out works as well, but the web UI does not offer it.
+        let mut bytes = 0;
+        let from_files = self.from_files.iter().map(|it| {
+            bytes += serde_json::to_vec(&it.manifest).expect("plain data").len();
+            Plugin { manifest: (bytes <= MAX_LISTED_BYTES).then(|| it.manifest.clone()), ..brief(&it.manifest) }
+        });
         BUILT_IN.iter().map(brief).chain(from_files).collect()
     }
 

@@ -2,7 +2,6 @@
 //! memory.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -173,7 +172,10 @@ fn open(path: &Path, access: Access, heap_bytes: usize) -> anyhow::Result<Option
     }))?;
     connection.set_prepared_statement_cache_capacity(64);
     let (file, machine) = (fs::metadata(path)?, gethostname::gethostname());
-    Ok(Some((connection, format!("{} {} {} {:?}", machine.display(), file.dev(), file.ino(), file.created().ok()))))
+    Ok(Some((
+        connection,
+        format!("{} {} {:?}", machine.display(), sqlflow_platform::file_identity(&file), file.created().ok()),
+    )))
 }
 
 fn run(

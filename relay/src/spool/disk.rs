@@ -1,9 +1,8 @@
 //! All that a spool asks of the file system, so that a simulation can stand in for it.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
@@ -44,7 +43,7 @@ impl RealDisk {
     }
 
     fn create_dir(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)
+        sqlflow_platform::create_private_dir(&self.dir)
     }
 }
 
@@ -56,7 +55,7 @@ impl Disk for RealDisk {
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         self.create_dir()?;
-        Ok(Box::new(File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?))
+        Ok(Box::new(sqlflow_platform::private_file().write(true).truncate(true).open(path)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
@@ -89,14 +88,13 @@ impl Disk for RealDisk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let disk = rustix::fs::statvfs(&self.dir)?;
-        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+        sqlflow_platform::free_bytes(&self.dir)
     }
 }
 
 impl DiskFile for File {
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+        sqlflow_platform::write_all_at(self, bytes, offset)
     }
 
     fn truncate(&self, bytes: u64) -> io::Result<()> {

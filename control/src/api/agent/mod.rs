@@ -17,6 +17,9 @@ pub use self::requests::*;
 use crate::plugin::{Digest, Manifest, PublicKey};
 use crate::sealing::SealingKey;
 
+/// Rises when an older control plane would misread what an agent sends. A control plane serves agents of earlier ones.
+pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL_HEADER: &str = "sqlflow-protocol";
 /// How long a poll is held when the orders do not change.
 pub const POLL_TIME: Duration = Duration::from_secs(25);
 pub const DEFAULT_BROKER_PORT: u16 = 7421;

@@ -63,6 +63,9 @@ pub enum Request {
     },
     /// Answered as the other one is, with this plugin for its database.
     Using(Box<Release>, Box<Request>),
+    /// From a newer control plane. It must not keep the rest of the orders from being read.
+    #[serde(untagged)]
+    Unknown(serde_json::Value),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,5 +120,19 @@ pub struct Dial {
 impl From<Verification> for Achievement {
     fn from(verification: Verification) -> Achievement {
         Achievement { notes: Vec::new(), verifications: vec![verification] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_request_is_read_as_unknown_and_a_known_one_as_itself() {
+        let known = Request::Verify { peer: "ab".repeat(32).try_into().unwrap(), hosts: Vec::new(), port: 1 };
+        let json = format!(r#"{{"1": {{"teleport": {{}}}}, "2": {}}}"#, serde_json::to_string(&known).unwrap());
+        let requests: BTreeMap<RequestId, Request> = serde_json::from_str(&json).unwrap();
+        assert!(matches!(requests[&1], Request::Unknown(_)));
+        assert_eq!(requests[&2], known);
     }
 }

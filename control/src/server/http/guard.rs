@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::extract::{BodyLimit, bearer};
 use super::{Peer, Shared};
 use crate::api::admin::{AuditEntry, Role};
+use crate::api::agent::{PROTOCOL, PROTOCOL_HEADER};
 use crate::plugin::Digest;
 use crate::server::plane::Plane;
 use crate::spec::shown_name;
@@ -24,6 +25,20 @@ const MAX_ACTION_PARTS: usize = 16;
 const PRIVATE: [&str; 3] = ["/v1/users", "/v1/api-tokens", "/v1/audit"];
 /// What anyone may change.
 const OWN_SESSION: &str = "/v1/session";
+
+/// Agents and commands say which they speak. Other clients go by the `/v1` of their paths.
+pub async fn require_known_protocol(request: Request, next: Next) -> Result<Response, Fault> {
+    let spoken = request.headers().get(PROTOCOL_HEADER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    match spoken.filter(|spoken| *spoken > PROTOCOL) {
+        None => Ok(next.run(request).await),
+        // Transient, so that an agent carries on and is back as soon as the control plane is upgraded.
+        Some(spoken) => Err(Fault::transient(
+            "protocol-too-new",
+            format!("this SQLFlow speaks protocol {spoken}, and the control plane only up to {PROTOCOL}"),
+        )
+        .with_advice("Upgrade the control plane first.")),
+    }
+}
 
 pub async fn require_caller(
     plane: Shared,

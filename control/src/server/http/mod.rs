@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, RefOr, ResponseBuilder};
@@ -75,6 +75,7 @@ pub fn router(plane: Arc<Plane>, pages: Router) -> Router {
         .route_layer(from_fn_with_state(plane.clone(), guard::require_caller))
         .merge(open_routes())
         .merge(for_agents::routes(&plane))
+        .route_layer(from_fn(guard::require_known_protocol))
         .with_state(plane)
         .merge(pages)
         .fallback(unknown)

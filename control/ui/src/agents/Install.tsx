@@ -6,7 +6,7 @@ import type { Agent } from "../api/types";
 import { Button, type ButtonProps } from "../components/Button";
 import { CodeBlock } from "../components/Code";
 import { DialogButton } from "../components/Dialog";
-import { TextField } from "../components/Field";
+import { CheckField, TextField } from "../components/Field";
 import { Loaded, Waiting } from "../components/Loaded";
 import { ErrorNotice, Notice } from "../components/Notice";
 import { freeName, isName, NAME_RULES, shellCommand } from "../lib/names";
@@ -41,6 +41,7 @@ function Install(props: Props & { agents: Agent[]; close: () => void }): ReactNo
   const [name, setName] = useState(freeName(suggestedName, earlier));
   const [control, setControl] = useState(location.origin);
   const [folder, setFolder] = useState("");
+  const [isService, setService] = useState(true);
   const [listen, setListen] = useState("0.0.0.0:7421");
   const token = useProbe(["join-token"], () =>
     reply(api.POST("/v1/join-tokens", { body: { valid_seconds: TOKEN_SECONDS } })),
@@ -51,8 +52,9 @@ function Install(props: Props & { agents: Agent[]; close: () => void }): ReactNo
   const lacksFolder = kind === "broker" && allowed.length === 0;
   const command = (join: string) =>
     shellCommand([
-      ...["sqlflow", kind, "--control", control.trim(), "--name", name.trim()],
-      ...["--state-dir", `/var/lib/sqlflow-${name.trim()}`],
+      ...(isService ? ["sudo", "sqlflow", "install"] : ["sqlflow"]),
+      ...[kind, "--control", control.trim(), "--name", name.trim()],
+      ...(isService ? [] : ["--state-dir", `sqlflow-${name.trim()}`]),
       ...(kind === "broker" ? ["--listen", listen.trim()] : []),
       ...allowed.flatMap((it) => ["--allow", it]),
       ...["--join", join],
@@ -84,6 +86,16 @@ function Install(props: Props & { agents: Agent[]; close: () => void }): ReactNo
           <TextField label="Listen on" value={listen} onText={setListen} hint="Capture agents dial this port." />
         )}
       </div>
+      <CheckField
+        label="Install it as a systemd service"
+        hint={
+          isService
+            ? "It gets a user of its own, and starts with the machine."
+            : "It runs in that terminal, with its state in a new folder there."
+        }
+        checked={isService}
+        onChange={() => setService(!isService)}
+      />
       <Loaded query={token} waiting="Making a join token…">
         {(issued) =>
           problem || lacksFolder ? (
@@ -91,9 +103,7 @@ function Install(props: Props & { agents: Agent[]; close: () => void }): ReactNo
           ) : (
             <div>
               <CodeBlock label="Run on that machine" text={command(issued.token)} />
-              <span className="hint">
-                The token serves one join, within an hour. The user must be able to write to the state folder.
-              </span>
+              <span className="hint">The token serves one join, within an hour.</span>
             </div>
           )
         }

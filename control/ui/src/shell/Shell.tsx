@@ -7,6 +7,7 @@ import { Badge } from "../components/Badge";
 import { Button } from "../components/Button";
 import { ErrorNotice } from "../components/Notice";
 import { Account } from "./Account";
+import { Crash } from "./Crash";
 import { Toasts } from "./Toasts";
 
 const SECTIONS = [
@@ -56,7 +57,7 @@ export function Shell({ caller, children }: { caller: Caller; children: ReactNod
           tone="warn"
           title={`Not updated since ${new Date(dataUpdatedAt).toLocaleTimeString()}`}
         />
-        {children}
+        <Crash key={location}>{children}</Crash>
       </main>
       <Toasts />
     </div>

@@ -4,7 +4,6 @@ mod shop;
 
 use std::convert::Infallible;
 use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -18,12 +17,11 @@ use sqlflow_control::context::Context;
 use sqlflow_control::server::CONTEXT_FILE;
 use sqlflow_control::spec::{PipelineName, PipelineSpec};
 use sqlflow_control::status::PipelineState;
+use sqlflow_platform::{hangup_signal, shield_from_ctrl_c, stop_signal};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use super::output::print;
-use super::stop_signal;
 
 const CAPTURE: &str = "near-source";
 const APPLY: &str = "near-target";
@@ -43,11 +41,11 @@ pub struct DemoArguments {
 
 pub async fn run(DemoArguments { seconds, listen }: DemoArguments) -> anyhow::Result<()> {
     // The processes that it starts would outlast a closed terminal.
-    let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+    let (stop, hangup) = (stop_signal()?, hangup_signal()?);
     let mut stop = std::pin::pin!(async move {
         tokio::select! {
             () = stop => {}
-            _ = hangup.recv() => {}
+            () = hangup => {}
         }
     });
     let dir = tempfile::Builder::new().prefix("sqlflow-demo-").tempdir().context("cannot make a temporary folder")?;
@@ -145,9 +143,8 @@ impl Services<'_> {
         command.args(arguments).args(["--state-dir", name]).current_dir(self.dir);
         // Settings that are meant for a real installation must not lead these to it.
         command.env_remove("SQLFLOW_STORE").env_remove("SQLFLOW_JOIN").envs(token.map(|token| ("SQLFLOW_JOIN", token)));
-        // In a group of their own, they outlast Ctrl-C for the comparison.
-        command
-            .process_group(0)
+        // They are needed for the comparison.
+        shield_from_ctrl_c(&mut command)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(fs::File::create(self.dir.join(format!("{name}.log")))?);

@@ -296,3 +296,12 @@ fn an_agent_reads_local_files_only_in_a_folder_that_it_allows() {
 }
 
 on_each_server!(killing_a_broker_under_writes_loses_nothing_and_needs_no_restart);
+
+#[test]
+fn the_doctor_tries_each_broker() {
+    let mut stage = Stage::running(Mariadb, &["a", "b"]);
+    stage.kill("b");
+    let findings = stage.fleet.command(&["doctor", "--state-dir", "capture"]);
+    findings.assert_mentions(&["ok    broker a of shop", "FAIL  broker b of shop"]);
+    stage.flows_through("a");
+}

@@ -28,6 +28,8 @@ impl Project {
     fn run(&self, arguments: &[&str]) -> Output {
         let mut command = plugin_command(&self.folder, arguments);
         command.env("CARGO_TARGET_DIR", build_cache().join("plugins")).env("PATH", path_with_python_tools());
+        // It would take half a minute for each build.
+        command.env("CARGO_PROFILE_RELEASE_LTO", "off");
         Process::spawn(&mut command).finish_slowly()
     }
 

@@ -1,0 +1,128 @@
+//! Checks, from an agent's or a broker's machine, all that it needs to reach. It can run beside it, and changes nothing.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, bail, ensure};
+use bytesize::ByteSize;
+use clap::Args;
+use sqlflow_control::api::agent::{Assignments, Intent, Listen, RouteOrder};
+use sqlflow_relay::identity::{Fingerprint, Identity};
+use sqlflow_relay::net::{DialStep, Purpose, dial};
+use tokio::net::TcpStream;
+
+use super::output::print;
+use crate::agent::saved_assignments;
+use crate::log_files::connect_to_broker;
+use crate::member::Enrolment;
+
+/// Below this, capture waits for room.
+const MIN_FREE_BYTES: u64 = 128 << 20;
+
+#[derive(Args)]
+pub struct DoctorArguments {
+    /// The agent's or the broker's
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/sqlflow-agent")]
+    state_dir: PathBuf,
+}
+
+#[derive(Default)]
+struct Findings {
+    failures: usize,
+}
+
+impl Findings {
+    fn note(&mut self, subject: &str, outcome: anyhow::Result<String>) -> std::io::Result<()> {
+        self.failures += usize::from(outcome.is_err());
+        match outcome {
+            Ok(detail) => print(format_args!("ok    {subject}: {detail}")),
+            Err(error) => print(format!("FAIL  {subject}: {error:#}").replace('\n', "\n      ")),
+        }
+    }
+}
+
+pub async fn run(DoctorArguments { state_dir }: DoctorArguments) -> anyhow::Result<()> {
+    let member = Enrolment::read(&state_dir).context("give its --state-dir, and run this as its user or as root")?;
+    let mut findings = Findings::default();
+    findings.note("control plane", control_plane(&member).await)?;
+    findings.note("disk", disk(&state_dir))?;
+
+    // What it has on disk is what it runs, also while the control plane is away.
+    let Assignments { pipelines, listen, .. } = saved_assignments(&state_dir)?;
+    if let Some(listen) = &listen {
+        findings.note("relay listener", listener(listen).await)?;
+    }
+    let mut dialed = BTreeSet::new();
+    for (name, assignment) in &pipelines {
+        let Some((capture, identity)) = assignment.capture.as_ref().zip(Identity::load(&state_dir)?) else { continue };
+        for (_, route) in capture.routes.values() {
+            if let RouteOrder::Relay { pins, host, port } = route
+                && dialed.insert((host, port))
+            {
+                findings
+                    .note(&format!("relay to {host} port {port}"), relay(&identity, pins.apply.0, host, *port).await)?;
+            }
+        }
+        // A broker admits only the agent of a pipeline that runs.
+        for broker in capture.brokers.iter().flatten().filter(|_| assignment.intent == Intent::Run) {
+            let admitted = connect_to_broker(&identity, name, broker).await.map(|_| "it admits this agent".to_owned());
+            findings.note(&format!("broker {} of {name}", broker.name), admitted.map_err(Into::into))?;
+        }
+    }
+    if dialed.is_empty() && listen.is_none() && member.role() == "agent" {
+        print("No pipeline uses the relay from here. `sqlflow relay verify` tests a pairing that has none yet.")?;
+    }
+    ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);
+    Ok(())
+}
+
+async fn control_plane(member: &Enrolment) -> anyhow::Result<String> {
+    let (name, began) = (member.name(), Instant::now());
+    let orders = member.client.orders(None).await?;
+    ensure!(orders.approved, "{name} awaits approval\nRun `sqlflow agents approve {name}`.");
+    Ok(format!(
+        "{} answers in {} ms, and has approved the {} {name}",
+        member.control(),
+        began.elapsed().as_millis(),
+        member.role()
+    ))
+}
+
+fn disk(state_dir: &Path) -> anyhow::Result<String> {
+    let spools = Some(state_dir.join("spool")).filter(|it| it.is_dir()).unwrap_or(state_dir.to_owned());
+    let (free, folder) = (ByteSize(sqlflow_platform::free_bytes(&spools)?), spools.display());
+    ensure!(
+        free.0 >= MIN_FREE_BYTES,
+        "{folder} has only {free} free\nMake room. Until then capture waits, and the source keeps its log."
+    );
+    let began = Instant::now();
+    let write = |mut file: std::fs::File| file.write_all(&[0; 4096]).and_then(|()| file.sync_all());
+    tempfile::tempfile_in(&spools).and_then(write).with_context(|| format!("cannot write in {folder}"))?;
+    Ok(format!("{folder} has {free} free, and syncs in {} ms", began.elapsed().as_millis()))
+}
+
+async fn listener(Listen { host, port, .. }: &Listen) -> anyhow::Result<String> {
+    let own = crate::member::facts::local_addresses();
+    let bound = host.as_deref().filter(|host| host.parse().is_ok_and(|address| own.contains(&address)));
+    match TcpStream::connect((bound.unwrap_or("localhost"), *port)).await {
+        Ok(_) => Ok(format!("port {port} is open on this machine; the capture agent's doctor tests the way to it")),
+        Err(error) => bail!("port {port}: {error}\nStart the agent. If it runs, its log says why it does not listen."),
+    }
+}
+
+async fn relay(identity: &Identity, peer: Fingerprint, host: &str, port: u16) -> anyhow::Result<String> {
+    let began = Instant::now();
+    let Err(error) = dial(identity, peer, host, port, Purpose::Verify, Arc::default()).await else {
+        return Ok(format!("mutual TLS with the pinned keys, in {} ms", began.elapsed().as_millis()));
+    };
+    let cure = match error.step {
+        DialStep::Dns => "Check this machine's name service.",
+        DialStep::Tcp => "Check that the apply agent runs, and the firewall rule that `sqlflow relay show` gives.",
+        DialStep::Identity => "If a key was replaced on purpose, run `sqlflow relay pair`.",
+        _ => "Check that no proxy ends TLS on the way, and that both agents run the same version.",
+    };
+    bail!("failed at step {}: {error}\n{cure}", error.step)
+}

@@ -1,0 +1,248 @@
+//! Installs an agent, a broker or the control plane as a systemd service.
+
+mod options;
+mod unit;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fmt, fs, io};
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use sqlflow_control::server::CONTEXT_FILE;
+use sqlflow_control::state_file;
+
+use self::options::{Captured, Options};
+use self::unit::Unit;
+use super::output::print;
+use super::services::{AgentArguments, BrokerArguments, ControlArguments};
+use crate::member::Enrolment;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Role {
+    Agent,
+    Broker,
+    Control,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}
+
+#[derive(Args)]
+pub struct InstallArguments {
+    #[command(subcommand)]
+    service: Service,
+    #[command(flatten)]
+    place: Place,
+    /// A group that it needs for its files, such as mysql; may be repeated
+    #[arg(long = "group", global = true, value_name = "NAME", value_parser = account_name, display_order = 900)]
+    groups: Vec<String>,
+}
+
+#[derive(Subcommand)]
+enum Service {
+    /// Install an agent
+    Agent(Captured<AgentArguments>),
+    /// Install a log broker
+    Broker(Captured<BrokerArguments>),
+    /// Install the control plane
+    Control(Captured<ControlArguments>),
+}
+
+#[derive(Args)]
+pub struct UninstallArguments {
+    role: Role,
+    #[command(flatten)]
+    place: Place,
+    /// Also delete its state folder, with its keys, spools and secrets, and its environment file
+    #[arg(long)]
+    purge: bool,
+}
+
+#[derive(Args)]
+struct Place {
+    /// The name of the service and of its user, for a second one on a machine [default: sqlflow-ROLE]
+    #[arg(long, global = true, value_name = "NAME", value_parser = account_name, display_order = 900)]
+    unit: Option<String>,
+    /// Only write or remove its files, under this folder, as for a machine's image
+    #[arg(long, global = true, value_name = "DIR", display_order = 900)]
+    root: Option<PathBuf>,
+}
+
+/// As systemd takes it for a user.
+fn account_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.len() <= 31
+        && text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    is_valid.then(|| text.to_owned()).ok_or("give up to 31 letters, digits, `-` or `_`, starting with a letter")
+}
+
+/// One service's files.
+struct Installation {
+    role: Role,
+    name: String,
+    root: Option<PathBuf>,
+}
+
+impl Installation {
+    fn new(role: Role, Place { unit, root }: Place) -> anyhow::Result<Installation> {
+        let name = unit.unwrap_or(format!("sqlflow-{role}"));
+        // So that it is never another program's unit, or a person's account.
+        ensure!(name.starts_with("sqlflow"), "--unit must start with sqlflow, as in sqlflow-{role}-2");
+        if root.is_none() {
+            let has_systemd = Path::new("/run/systemd/system").is_dir();
+            ensure!(
+                has_systemd,
+                "this machine does not run systemd; start `sqlflow {role}` with its own service manager"
+            );
+            ensure!(sqlflow_platform::is_administrator(), "this needs root; put sudo before it");
+        }
+        Ok(Installation { role, name, root })
+    }
+
+    fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.as_deref().unwrap_or(Path::new("/")).join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    fn unit_file(&self) -> PathBuf {
+        self.rooted(format!("/etc/systemd/system/{}.service", self.name))
+    }
+
+    fn environment_file(&self) -> PathBuf {
+        self.rooted(format!("/etc/sqlflow/{}.env", self.name))
+    }
+
+    fn user_file(&self) -> PathBuf {
+        self.rooted(format!("/etc/sysusers.d/{}.conf", self.name))
+    }
+
+    /// The folder changes its owner, or is deleted, with all that is in it. So it must hold nothing else.
+    fn require_own(&self, state_dir: &Path) -> anyhow::Result<()> {
+        let folder = self.rooted(state_dir);
+        let has_others =
+            fs::read_dir(&folder).is_ok_and(|mut all| all.any(|it| it.is_ok_and(|it| it.file_name() != "secrets")));
+        let is_own = !has_others || folder.join(format!("{}.lock", self.role)).exists();
+        ensure!(is_own, "{} has files, and is not the state folder of a SQLFlow {}", state_dir.display(), self.role);
+        Ok(())
+    }
+
+    /// Does nothing under `--root`.
+    fn run(&self, program: &str, arguments: &[&str]) -> anyhow::Result<()> {
+        if self.root.is_none() {
+            let status =
+                Command::new(program).args(arguments).status().with_context(|| format!("cannot run {program}"))?;
+            ensure!(status.success(), "`{program} {}` has failed", arguments.join(" "));
+        }
+        Ok(())
+    }
+}
+
+pub fn install(InstallArguments { service, place, groups }: InstallArguments) -> anyhow::Result<()> {
+    let (role, options) = match service {
+        Service::Agent(it) => (Role::Agent, it.options().and_then(|options| it.parsed.check().map(|()| options))?),
+        Service::Broker(it) => (Role::Broker, it.options().and_then(|options| it.parsed.check().map(|()| options))?),
+        Service::Control(it) => (Role::Control, it.options().and_then(|options| it.parsed.check().map(|()| options))?),
+    };
+    let (here, program) = (Installation::new(role, place)?, env::current_exe()?);
+    let name = here.name.as_str();
+    let installed = read(&here.unit_file())?.as_deref().and_then(unit::state_dir_of);
+    let state_dir = options.values("state-dir").next().map(PathBuf::from).or(installed);
+    let state_dir = state_dir.unwrap_or(Path::new("/var/lib").join(name));
+    let environment = unit::environment(read(&here.environment_file())?.as_deref(), &options.variables);
+    here.require_own(&state_dir)?;
+    require_usable(&here, &program, &state_dir, &options)?;
+    let can_join = role == Role::Control
+        || environment.contains("SQLFLOW_JOIN=")
+        || Enrolment::read(&here.rooted(&state_dir)).is_ok();
+    ensure!(can_join, "it has not joined a control plane; give --join with a token from `sqlflow agents token`");
+
+    let unit = Unit { role, name, program: &program, state_dir: &state_dir, groups: &groups, options: &options };
+    write(&here.user_file(), &format!("u {name} - \"SQLFlow {role}\"\n"))?;
+    write(&here.unit_file(), &unit.text())?;
+    fs::create_dir_all(here.rooted("/etc/sqlflow"))?;
+    state_file::replace(&here.environment_file(), environment.as_bytes())?;
+    fs::create_dir_all(here.rooted(&state_dir).with_file_name(""))?;
+    sqlflow_platform::create_private_dir(&here.rooted(&state_dir))?;
+    here.run("systemd-sysusers", &[&format!("{name}.conf")])?;
+    here.run("chown", &["-R", "--", &format!("{name}:"), &state_dir.to_string_lossy()])?;
+    for command in [&["daemon-reload"][..], &["enable", "--quiet", name], &["restart", name]] {
+        here.run("systemctl", command)?;
+    }
+
+    print(format_args!("Wrote {} and {}.", here.unit_file().display(), here.environment_file().display()))?;
+    Ok(print(match role {
+        _ if here.root.is_some() => {
+            format!(
+                "On that system, run systemd-sysusers, give {} to the user {name}, and enable {name}.",
+                state_dir.display()
+            )
+        }
+        Role::Control => {
+            format!("{name} is started. Its first token is in {}.", state_dir.join(CONTEXT_FILE).display())
+        }
+        _ => {
+            format!("{name} is started; `journalctl -u {name}` has its log. A new one needs `sqlflow agents approve`.")
+        }
+    })?)
+}
+
+fn require_usable(here: &Installation, program: &Path, state_dir: &Path, options: &Options) -> anyhow::Result<()> {
+    if here.root.is_some() {
+        return Ok(());
+    }
+    let is_open = |path: &Path| path.metadata().is_ok_and(|it| sqlflow_platform::is_open_to_all(&it));
+    ensure!(
+        program.ancestors().all(is_open),
+        "the service's own user cannot run {}; copy it to /usr/local/bin, and install from there",
+        program.display()
+    );
+    match options.paths.iter().find(|path| *path != state_dir && !path.exists()) {
+        Some(path) => bail!("{} does not exist", path.display()),
+        None => Ok(()),
+    }
+}
+
+pub fn uninstall(UninstallArguments { role, place, purge }: UninstallArguments) -> anyhow::Result<()> {
+    let here = Installation::new(role, place)?;
+    let (name, unit_file) = (here.name.as_str(), here.unit_file());
+    let state_dir = read(&unit_file)?.as_deref().and_then(unit::state_dir_of);
+    let state_dir = state_dir.with_context(|| format!("`sqlflow install` has not written {}", unit_file.display()))?;
+    if purge {
+        here.require_own(&state_dir)?;
+    }
+    here.run("systemctl", &["disable", "--now", "--quiet", name])?;
+    if purge {
+        for folder in [here.rooted(&state_dir), here.rooted(format!("/var/cache/{name}"))] {
+            unless_gone(fs::remove_dir_all(&folder), &folder)?;
+        }
+        unless_gone(fs::remove_file(here.environment_file()), &here.environment_file())?;
+    }
+    for file in [unit_file, here.user_file()] {
+        unless_gone(fs::remove_file(&file), &file)?;
+    }
+    here.run("systemctl", &["daemon-reload"])?;
+    Ok(print(match purge {
+        true => format!("{name} is removed, with its state."),
+        false => format!("{name} is removed. Its state stays in {}, for the next install.", state_dir.display()),
+    })?)
+}
+
+fn read(path: &Path) -> anyhow::Result<Option<String>> {
+    unless_gone(fs::read_to_string(path), path)
+}
+
+fn write(path: &Path, text: &str) -> anyhow::Result<()> {
+    let written = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, text));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn unless_gone<T>(outcome: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some).with_context(|| format!("cannot use {}", path.display())),
+    }
+}
