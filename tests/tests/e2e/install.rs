@@ -77,7 +77,8 @@ fn the_state_and_the_environment_outlast_an_uninstall_unless_it_purges() {
     assert_eq!(fs::read_dir(root).unwrap().count(), 0);
 
     under(root, AGENT, &["--join", &token]).assert_success();
-    under(root, AGENT, &["--state-dir", "/var"]).assert_error(&["/var has files"]);
+    under(root, AGENT, &["--state-dir", "/var"]).assert_error(&["/var has lib"]);
+    under(root, "uninstall broker --unit sqlflow-agent", &[]).assert_error(&["not from `sqlflow install broker`"]);
     let [lock, environment] =
         ["var/lib/sqlflow-agent/agent.lock", "etc/sqlflow/sqlflow-agent.env"].map(|it| root.join(it));
     fs::write(&lock, "").unwrap();
@@ -87,6 +88,9 @@ fn the_state_and_the_environment_outlast_an_uninstall_unless_it_purges() {
     assert!(lock.exists() && !root.join("etc/systemd/system/sqlflow-agent.service").exists());
     under(root, AGENT, &[]).assert_success();
     assert_eq!(fs::read_to_string(&environment).unwrap(), edited);
+    fs::write(lock.with_file_name("thesis"), "").unwrap();
+    under(root, "uninstall agent --purge", &[]).assert_error(&["has thesis"]);
+    fs::remove_file(lock.with_file_name("thesis")).unwrap();
     under(root, "uninstall agent --purge", &[]).assert_success();
     assert!(!lock.exists() && !environment.exists());
 }

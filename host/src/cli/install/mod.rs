@@ -5,7 +5,8 @@ mod unit;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fmt, fs, io};
+use std::time::Duration;
+use std::{env, fmt, fs, io, thread};
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
@@ -17,6 +18,24 @@ use self::unit::Unit;
 use super::output::print;
 use super::services::{AgentArguments, BrokerArguments, ControlArguments};
 use crate::member::Enrolment;
+
+/// How the names in a state folder begin.
+const STATE_FILES: [&str; 12] = [
+    "admin.toml",
+    "assignments.json",
+    "ca.pem",
+    "control.db",
+    "enrolment.json",
+    "lost+found",
+    "pipelines",
+    "plugins",
+    "relay.key",
+    "secrets",
+    "spool",
+    ".tmp",
+];
+/// A service that cannot start has ended by then.
+const START_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Role {
@@ -122,12 +141,23 @@ impl Installation {
 
     /// The folder changes its owner, or is deleted, with all that is in it. So it must hold nothing else.
     fn require_own(&self, state_dir: &Path) -> anyhow::Result<()> {
-        let folder = self.rooted(state_dir);
-        let has_others =
-            fs::read_dir(&folder).is_ok_and(|mut all| all.any(|it| it.is_ok_and(|it| it.file_name() != "secrets")));
-        let is_own = !has_others || folder.join(format!("{}.lock", self.role)).exists();
-        ensure!(is_own, "{} has files, and is not the state folder of a SQLFlow {}", state_dir.display(), self.role);
-        Ok(())
+        let entries = unless_gone(fs::read_dir(self.rooted(state_dir)), state_dir)?.into_iter().flatten().flatten();
+        let mut names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let is_own = |name: &String| {
+            *name == format!("{}.lock", self.role) || STATE_FILES.iter().any(|own| name.starts_with(own))
+        };
+        match names.find(|name| !is_own(name)) {
+            Some(name) => {
+                bail!("{} has {name}, which is no part of a SQLFlow {}'s state", state_dir.display(), self.role)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// None if there is no such service.
+    fn installed_state_dir(&self) -> anyhow::Result<Option<PathBuf>> {
+        let not_ours = || format!("{} is not from `sqlflow install {}`", self.unit_file().display(), self.role);
+        read(&self.unit_file())?.map(|text| unit::state_dir_of(&text, self.role).with_context(not_ours)).transpose()
     }
 
     /// Does nothing under `--root`.
@@ -149,15 +179,19 @@ pub fn install(InstallArguments { service, place, groups }: InstallArguments) ->
     };
     let (here, program) = (Installation::new(role, place)?, env::current_exe()?);
     let name = here.name.as_str();
-    let installed = read(&here.unit_file())?.as_deref().and_then(unit::state_dir_of);
+    let installed = here.installed_state_dir()?;
     let state_dir = options.values("state-dir").next().map(PathBuf::from).or(installed);
     let state_dir = state_dir.unwrap_or(Path::new("/var/lib").join(name));
     let environment = unit::environment(read(&here.environment_file())?.as_deref(), &options.variables);
     here.require_own(&state_dir)?;
     require_usable(&here, &program, &state_dir, &options)?;
-    let can_join = role == Role::Control
-        || environment.contains("SQLFLOW_JOIN=")
-        || Enrolment::read(&here.rooted(&state_dir)).is_ok();
+    let member = Enrolment::read(&here.rooted(&state_dir)).ok();
+    if let Some(owner) =
+        member.as_ref().map(Enrolment::name).filter(|owner| options.values("name").any(|it| it != *owner))
+    {
+        bail!("{} belongs to {owner}; give that --name, or another --unit", state_dir.display());
+    }
+    let can_join = role == Role::Control || environment.contains("SQLFLOW_JOIN=") || member.is_some();
     ensure!(can_join, "it has not joined a control plane; give --join with a token from `sqlflow agents token`");
 
     let unit = Unit { role, name, program: &program, state_dir: &state_dir, groups: &groups, options: &options };
@@ -171,6 +205,11 @@ pub fn install(InstallArguments { service, place, groups }: InstallArguments) ->
     here.run("chown", &["-R", "--", &format!("{name}:"), &state_dir.to_string_lossy()])?;
     for command in [&["daemon-reload"][..], &["enable", "--quiet", name], &["restart", name]] {
         here.run("systemctl", command)?;
+    }
+    if here.root.is_none() {
+        thread::sleep(START_TIME);
+        let is_running = here.run("systemctl", &["is-active", "--quiet", name]).is_ok();
+        ensure!(is_running, "{name} is installed, but has ended at once; `journalctl -u {name}` says why");
     }
 
     print(format_args!("Wrote {} and {}.", here.unit_file().display(), here.environment_file().display()))?;
@@ -209,8 +248,9 @@ fn require_usable(here: &Installation, program: &Path, state_dir: &Path, options
 pub fn uninstall(UninstallArguments { role, place, purge }: UninstallArguments) -> anyhow::Result<()> {
     let here = Installation::new(role, place)?;
     let (name, unit_file) = (here.name.as_str(), here.unit_file());
-    let state_dir = read(&unit_file)?.as_deref().and_then(unit::state_dir_of);
-    let state_dir = state_dir.with_context(|| format!("`sqlflow install` has not written {}", unit_file.display()))?;
+    let absent =
+        || format!("{name} is not installed; any state that it has left is yours to delete, by default in /var/lib");
+    let state_dir = here.installed_state_dir()?.with_context(absent)?;
     if purge {
         here.require_own(&state_dir)?;
     }

@@ -121,8 +121,9 @@ WantedBy=multi-user.target
     }
 }
 
-/// None for a unit that `install` has not written.
-pub fn state_dir_of(unit: &str) -> Option<PathBuf> {
+/// None for a unit that `install` has not written for this role.
+pub fn state_dir_of(unit: &str, role: Role) -> Option<PathBuf> {
+    unit.lines().find(|line| *line == format!("Description=SQLFlow {role}"))?;
     serde_json::from_str(unit.lines().find_map(|line| line.strip_prefix(STATE_KEY))?).ok()
 }
 
