@@ -67,6 +67,9 @@ pub struct Progress {
     pub loading_tables: Vec<String>,
     #[serde(default)]
     pub last_verify: Option<LastVerify>,
+    /// The target has been readied for writes of its own.
+    #[serde(default)]
+    pub is_cut_over: bool,
 }
 
 impl Progress {
@@ -95,6 +98,7 @@ impl Progress {
             metrics: targets.iter().map(|(_, it)| it.metrics.clone()).reduce(Metrics::with).unwrap_or_default(),
             link_outage: first(|it| &it.link_outage),
             waiting: first(|it| &it.waiting),
+            is_cut_over: targets.iter().all(|(_, it)| it.is_cut_over),
             has_own_reader: targets.iter().any(|(_, it)| it.has_own_reader),
             ..(*worst).clone()
         }

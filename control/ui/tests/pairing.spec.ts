@@ -37,9 +37,13 @@ test("a failed pairing says at which step, and is mended in place", async ({ pag
   await button(page, "Clear all").click();
   await expect(button(page, "Next")).toBeDisabled();
   await field(page, "Search tables").fill("t4999");
-  await button(page, "Select these 1").click();
-  await page.getByRole("checkbox", { name: "Also replicate tables that are created later" }).uncheck();
+  await button(page, "Select 1 found").click();
   await next(page, "Prepare");
   await next(page, "Review");
-  await expect(page.locator("pre")).toContainText('tables = [ "t4999" ]');
+  await expect(page.locator("pre")).toContainText('\ntables = [ "t4999" ]');
+
+  await page.getByRole("link", { name: "Source" }).click();
+  await page.getByRole("radio", { name: /^apply/ }).check();
+  await next(page, "Target");
+  await expect(page.getByRole("radio", { name: /^On the capture agent/ })).toBeChecked();
 });

@@ -9,7 +9,7 @@ test("a running pipeline is repaired, gets another target, and is cut over", asy
   await expect(upkeep.getByRole("row", { name: "Missing" })).toContainText("id = 2");
   await look(page, "pipeline-differs");
   await confirm(page, button(upkeep, "Repair"), "Repair");
-  await expect(upkeep).toContainText("Target target equals the source");
+  await expect(upkeep).toContainText("The target equals the source");
 
   await button(page, "Add target").click();
   await field(dialog, "Target name").fill("target");
@@ -37,6 +37,8 @@ test("a running pipeline is repaired, gets another target, and is cut over", asy
   await button(dialog, "Cut over").click();
   await expect(dialog).toContainText("is ready for writes");
   await button(dialog, "Done").click();
+
+  await expect(card(page, "Targets").getByText("Cut over", { exact: true })).toHaveCount(2);
 
   await button(page, "Delete").click();
   await field(dialog, "Type its name to confirm").fill("shop");

@@ -77,6 +77,7 @@ test("the wizard leads from two fresh agents to a relayed pipeline", async ({ pa
   await expect(card(page, "Events")).toContainText("loaded 5 tables");
   await button(page, "Pause").click();
   await expect(page.getByText("The source keeps its changes for this pipeline")).toBeVisible();
+  await expect(button(page, "Pause")).toBeFocused();
   await button(page, "Start").click();
   await page.getByText("shop has started.").last().waitFor();
   await page.getByRole("link", { name: "Pipelines" }).click();

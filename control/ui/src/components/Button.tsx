@@ -8,14 +8,25 @@ export interface ButtonProps extends ComponentProps<"button"> {
   isBusy?: boolean;
 }
 
-export function Button({ tone, icon: Icon, isSmall, isBusy, children, onClick, ...rest }: ButtonProps): ReactNode {
+export function Button({
+  tone,
+  icon: Icon,
+  isSmall,
+  isBusy,
+  disabled,
+  children,
+  onClick,
+  ...rest
+}: ButtonProps): ReactNode {
+  const isOff = isBusy || disabled;
   return (
     <button
       type="button"
       className={["button", tone, isSmall && "small"].filter(Boolean).join(" ")}
       // A disabled button would lose the keyboard's focus.
-      aria-disabled={isBusy}
-      onClick={isBusy ? (event) => event.preventDefault() : onClick}
+      aria-disabled={isOff}
+      data-busy={isBusy}
+      onClick={isOff ? (event) => event.preventDefault() : onClick}
       {...rest}
     >
       {isBusy ? <Spinner /> : Icon && <Icon aria-hidden />}

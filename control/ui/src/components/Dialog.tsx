@@ -28,6 +28,12 @@ export function DialogButton({ label, title = label, button, isWide, children }:
   );
 }
 
+const SETTLING_MS = 700;
+
+function rescueFocus(): void {
+  if (document.activeElement === document.body) document.querySelector("h1")?.focus({ preventScroll: true });
+}
+
 type DialogProps = Pick<DialogButtonProps, "title" | "isWide" | "children"> & { onClosed: () => void };
 
 function Dialog({ title, isWide, onClosed, children }: DialogProps): ReactNode {
@@ -37,6 +43,8 @@ function Dialog({ title, isWide, onClosed, children }: DialogProps): ReactNode {
     dialog.current?.showModal();
     dialog.current?.querySelector<HTMLElement>("input:not([type=radio], [type=checkbox]), select")?.focus();
   }, []);
+  // What it has done may take its button away, and the keyboard's place with it.
+  useEffect(() => () => void setTimeout(rescueFocus, SETTLING_MS), []);
   // Closed this way, the browser returns the focus to the button.
   const close = () => dialog.current?.close();
   return createPortal(

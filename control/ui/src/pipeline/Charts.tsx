@@ -6,6 +6,7 @@ import { queryClient, useLive } from "../api/queries";
 import type { Pipeline, Sample } from "../api/types";
 import { Card } from "../components/Page";
 import { duration, roughly, rowRate } from "../lib/format";
+import { lagOf } from "./health";
 
 const SAMPLES_KEPT = 450;
 const SHORTEST_SPAN_SECONDS = 120;
@@ -17,14 +18,15 @@ async function withNewSamples(name: string): Promise<Sample[]> {
   return [...known, ...(await reply(api.GET("/v1/pipelines/{name}/samples", { params })))].slice(-SAMPLES_KEPT);
 }
 
-export function Charts({ pipeline: { name, metrics } }: { pipeline: Pipeline }): ReactNode {
+export function Charts({ pipeline }: { pipeline: Pipeline }): ReactNode {
+  const { name, metrics } = pipeline;
   const samples = useLive(["samples", name], () => withNewSamples(name)).data;
   return (
     <div className="columns">
       <Card title="Throughput" actions={<span className="figure">{rowRate(metrics.rows_per_second)}</span>}>
         <Chart label="Rows per second" samples={samples} figure="rows_per_second" least={10} format={roughly} />
       </Card>
-      <Card title="Lag" actions={<span className="figure">{duration(metrics.lag_seconds)}</span>}>
+      <Card title="Lag" actions={<span className="figure">{duration(lagOf(pipeline))}</span>}>
         <Chart label="Lag" samples={samples} figure="lag_seconds" least={1} format={duration} />
       </Card>
     </div>

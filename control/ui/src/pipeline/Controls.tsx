@@ -6,6 +6,7 @@ import type { Pipeline } from "../api/types";
 import { Action, QuickAction } from "../components/Action";
 import { CheckField, TextField } from "../components/Field";
 import { announce } from "../shell/Toasts";
+import { forgetFile } from "./keptFile";
 
 export function Controls({ pipeline }: { pipeline: Pipeline }): ReactNode {
   const [, navigate] = useLocation();
@@ -13,6 +14,7 @@ export function Controls({ pipeline }: { pipeline: Pipeline }): ReactNode {
   const remove = async (form: FormData) => {
     const params = { path: { name }, query: { force: form.has("force") } };
     (await reply(api.DELETE("/v1/pipelines/{name}", { params }))).warnings.forEach(announce);
+    forgetFile(name);
     navigate("/", { replace: true });
   };
   const canStart = ["paused", "failed", "restarting"].includes(state);

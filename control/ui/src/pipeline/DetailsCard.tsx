@@ -1,16 +1,42 @@
 import type { ReactNode } from "react";
 import type { Pipeline } from "../api/types";
+import { CodeBlock } from "../components/Code";
+import { DialogButton } from "../components/Dialog";
+import { Message, Notice } from "../components/Notice";
 import { Card, Fact, Facts } from "../components/Page";
 import { bytes, count, UNKNOWN } from "../lib/format";
 import { RelayFacts } from "../pairing/PairingDetails";
 import { PairingButton } from "../pairing/PairingPanel";
+import { keptFile } from "./keptFile";
 
 export function DetailsCard({ pipeline }: { pipeline: Pipeline }): ReactNode {
   const { metrics, captured_by: capture, runs_on, plugins } = pipeline;
   const applyAgents = [...new Set(pipeline.targets.flatMap((target) => target.apply_on ?? []))];
+  // With no rows on their way, the rates are only those of heartbeats.
+  const ratio =
+    metrics.rows_per_second > 0
+      ? metrics.compression_ratio
+      : metrics.wire_bytes && metrics.payload_bytes / metrics.wire_bytes;
+  const file = keptFile(pipeline.name);
   const total = (sum: number) => <span className="muted"> · {bytes(sum)} since it started</span>;
   return (
-    <Card title="Details">
+    <Card
+      title="Details"
+      actions={
+        file && (
+          <DialogButton label="Pipeline file" button={{ isSmall: true }} isWide>
+            {() => (
+              <>
+                <Notice tone="info">
+                  <Message text="This is how this browser has created it. To change the pipeline, edit the file and run `sqlflow pipeline apply`. First add any later changes: a target that the file lacks is removed." />
+                </Notice>
+                <CodeBlock label={`${pipeline.name}.toml`} text={file} />
+              </>
+            )}
+          </DialogButton>
+        )
+      }
+    >
       <Facts>
         <Fact name="Source">
           <span className="mono">{pipeline.source}</span>
@@ -25,7 +51,7 @@ export function DetailsCard({ pipeline }: { pipeline: Pipeline }): ReactNode {
               {bytes(metrics.wire_bytes_per_second)}/s{total(metrics.wire_bytes)}
             </Fact>
             <Fact name="Compression ratio">
-              {metrics.compression_ratio == null ? UNKNOWN : `${metrics.compression_ratio.toFixed(1)}×`}
+              {ratio ? `${ratio.toFixed(1)}×` : UNKNOWN}
               {metrics.compression_level != null && (
                 <span className="muted"> · zstd level {metrics.compression_level}</span>
               )}

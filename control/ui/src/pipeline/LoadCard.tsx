@@ -21,7 +21,7 @@ const COLUMNS: Column<TableProgress>[] = [
     },
   },
   {
-    title: "Rows",
+    title: "Rows read",
     kind: "number",
     cell({ state, rows, estimated_rows }) {
       if (rows == null) return `about ${roughly(estimated_rows)}`;
@@ -44,7 +44,7 @@ export function LoadCard({ pipeline }: { pipeline: Pipeline }): ReactNode {
       title="Load"
       lead={
         tables_total > 0 &&
-        `${count(tables_loaded)} of ${counted(tables_total, "table")}, ${counted(rows_loaded, "row")}${left}`
+        `${count(tables_loaded)} of ${counted(tables_total, "table")}, ${counted(rows_loaded, "row")} on the target${left}`
       }
       actions={
         targets.length > 1 && (

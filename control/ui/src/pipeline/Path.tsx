@@ -8,7 +8,7 @@ import { isFlowing } from "./health";
 
 export function Path({ pipeline, agents }: { pipeline: Pipeline; agents: Agent[] }): ReactNode {
   const { source, broker, captured_by, targets } = pipeline;
-  const isReporting = (name: string) => agents.some((agent) => agent.name === name && agent.state === "online");
+  const isSilent = (name?: string | null) => agents.some((agent) => agent.name === name && agent.state !== "online");
   const isMoving = targets.some(isFlowing);
   return (
     <section className="card stack" aria-label="Path from source to targets">
@@ -32,20 +32,26 @@ export function Path({ pipeline, agents }: { pipeline: Pipeline; agents: Agent[]
             icon={Server}
             role="Capture agent"
             name={captured_by}
+            isSilent={isSilent(captured_by)}
             detail={`spool ${bytes(pipeline.metrics.capture_spool_bytes)}`}
           />
         </div>
         <div className="branches">
           {targets.map((target) => (
-            <Branch key={target.name} target={target} isOnly={targets.length === 1} />
+            <Branch
+              key={target.name}
+              target={target}
+              isOnly={targets.length === 1}
+              isSilent={isSilent(target.apply_on)}
+            />
           ))}
         </div>
       </div>
       {agents.length > 0 &&
         [...new Set(targets.flatMap((target) => target.apply_on ?? []))].map((apply) => {
           const silent = [
-            !isReporting(captured_by) && `capture (${captured_by})`,
-            !isReporting(apply) && `apply (${apply})`,
+            isSilent(captured_by) && `capture (${captured_by})`,
+            isSilent(apply) && `apply (${apply})`,
           ].filter(Boolean);
           return (
             <p key={apply} className="relay-line" role="status">
@@ -65,23 +71,33 @@ function place(url: string): string {
   return url.replace(/^[^:]*:(\/\/([^/]*@)?)?/, "");
 }
 
-function Branch({ target, isOnly }: { target: Target; isOnly: boolean }): ReactNode {
+function Branch({ target, isOnly, isSilent }: { target: Target; isOnly: boolean; isSilent: boolean }): ReactNode {
   const { metrics, apply_on, link_outage } = target;
-  const isMoving = isFlowing(target) && !link_outage;
+  const isMoving = isFlowing(target);
   return (
     <div className="leg">
       {apply_on && (
         <>
-          <Way isMoving={isMoving} isDown={Boolean(link_outage)} isBottleneck={metrics.bottleneck === "link"}>
+          <Way
+            isMoving={isMoving}
+            isDown={Boolean(link_outage)}
+            isBottleneck={metrics.bottleneck === "link" && !link_outage}
+          >
             {link_outage ? "Relay down" : `Relay ${bytes(metrics.wire_bytes_per_second)}/s`}
           </Way>
-          <Stop icon={Server} role="Apply agent" name={apply_on} detail={`spool ${bytes(metrics.apply_spool_bytes)}`} />
+          <Stop
+            icon={Server}
+            role="Apply agent"
+            name={apply_on}
+            isSilent={isSilent}
+            detail={`spool ${bytes(metrics.apply_spool_bytes)}`}
+          />
         </>
       )}
       <Way isMoving={isMoving} />
       <Stop
         icon={Database}
-        role={isOnly ? "Target" : `Target ${target.name}`}
+        role={isOnly || target.name === "target" ? "Target" : `Target ${target.name}`}
         name={engineOf(target.url)}
         detail={place(target.url)}
         isBottleneck={metrics.bottleneck === "target"}
@@ -96,9 +112,10 @@ interface StopProps {
   name: string;
   detail?: string;
   isBottleneck?: boolean;
+  isSilent?: boolean;
 }
 
-function Stop({ icon: Icon, role, name, detail, isBottleneck }: StopProps): ReactNode {
+function Stop({ icon: Icon, role, name, detail, isBottleneck, isSilent }: StopProps): ReactNode {
   return (
     <div className={isBottleneck ? "stop bottleneck" : "stop"} role="group" aria-label={role}>
       <span className="hint">
@@ -109,6 +126,7 @@ function Stop({ icon: Icon, role, name, detail, isBottleneck }: StopProps): Reac
         {detail}
       </span>
       {isBottleneck && <Badge tone="warn">Bottleneck</Badge>}
+      {isSilent && <Badge tone="bad">Not reporting</Badge>}
     </div>
   );
 }

@@ -1,7 +1,6 @@
 import type { ReactNode } from "react";
 import { Link } from "wouter";
 import { useAgents, usePipeline } from "../api/queries";
-import { StateBadge } from "../components/Badge";
 import { Loaded } from "../components/Loaded";
 import { Page } from "../components/Page";
 import { AvailabilityCard } from "./AvailabilityCard";
@@ -9,6 +8,7 @@ import { Charts } from "./Charts";
 import { Controls } from "./Controls";
 import { DetailsCard } from "./DetailsCard";
 import { EventsCard } from "./EventsCard";
+import { HealthBadge } from "./health";
 import { LoadCard } from "./LoadCard";
 import { Path } from "./Path";
 import { TargetsCard } from "./TargetsCard";
@@ -21,7 +21,7 @@ export function PipelinePage({ name }: { name: string }): ReactNode {
   return (
     <Page
       title={name}
-      badge={query.data && <StateBadge state={query.data.state} />}
+      badge={query.data && <HealthBadge of={query.data} />}
       actions={query.data && <Controls pipeline={query.data} />}
     >
       <Loaded query={query}>

@@ -4,13 +4,12 @@ import { api, reply } from "../api/client";
 import { useIsAdmin } from "../api/queries";
 import type { Agent, Pipeline } from "../api/types";
 import { Action } from "../components/Action";
-import { StateBadge } from "../components/Badge";
 import { DialogButton } from "../components/Dialog";
 import { CheckField } from "../components/Field";
 import { Card } from "../components/Page";
 import { duration, rowRate } from "../lib/format";
 import { AddTarget } from "./AddTarget";
-import { isFlowing } from "./health";
+import { HealthBadge, isFlowing } from "./health";
 
 export function TargetsCard({ pipeline, agents }: { pipeline: Pipeline; agents: Agent[] }): ReactNode {
   const add = useIsAdmin() && (
@@ -25,7 +24,7 @@ export function TargetsCard({ pipeline, agents }: { pipeline: Pipeline; agents: 
           <div className="heading">
             <span className="row">
               <strong>{target.name}</strong>
-              <StateBadge state={target.state} />
+              <HealthBadge of={target} />
             </span>
             {pipeline.targets.length > 1 && <RemoveTarget name={pipeline.name} target={target.name} />}
           </div>

@@ -29,7 +29,7 @@ export function Troubles({ pipeline }: { pipeline: Pipeline }): ReactNode {
 
 function TargetTroubles({ pipeline, target }: { pipeline: Pipeline; target: Target }): ReactNode {
   const { fault, state, link_outage, waiting, warnings = [] } = target;
-  const about = (title: string) => (pipeline.targets.length > 1 ? `Target ${target.name}: ${title}` : title);
+  const about = (title: string) => (pipeline.targets.length > 1 ? `${title} (${target.name})` : title);
   return (
     <>
       {fault && (
@@ -41,7 +41,9 @@ function TargetTroubles({ pipeline, target }: { pipeline: Pipeline; target: Targ
           {target.next_restart_seconds != null && (
             <p aria-live="off">Next restart in {duration(target.next_restart_seconds)} at the latest.</p>
           )}
-          {state === "failed" && <p>It does not restart by itself. Mend the cause, then choose Start.</p>}
+          {state === "failed" && fault.code !== "cut-over" && (
+            <p>It does not restart by itself. Mend the cause, then choose Start.</p>
+          )}
           {fault.message.includes(", row (") && <SetAside name={pipeline.name} target={target.name} />}
         </FaultNotice>
       )}

@@ -34,7 +34,10 @@ export function UpkeepCard({ pipeline }: { pipeline: Pipeline }): ReactNode {
         </div>
       )}
       {verify.isPending && <Waiting>{verify.variables.repair ? "Repairing" : "Comparing"} while writes go on…</Waiting>}
-      <ErrorNotice error={verify.error} />
+      <ErrorNotice
+        error={verify.error}
+        title={`At ${new Date(verify.submittedAt).toLocaleTimeString()}, it did not finish`}
+      />
       {verify.data?.targets.map((it) => (
         <VerifyResult
           key={it.target}

@@ -24,7 +24,7 @@ export function VerifyResult({
         : (["good", "equals"] as const);
   return (
     <div className="stack">
-      <Notice tone={tone} title={`Target ${target} ${verdict} the source`}>
+      <Notice tone={tone} title={`${target === "target" ? "The target" : `Target ${target}`} ${verdict} the source`}>
         <p>
           Compared {counted(tables, "table")} with {counted(rows, "row")}.
           {repaired.length > 0 && ` Repaired ${repaired.map(tableLabel).join(", ")}.`}
@@ -42,6 +42,7 @@ export function VerifyResult({
             act={async () => onRepair()}
           >
             <p>The target gets the source's rows where they differ. Rows that only the target has are deleted.</p>
+            <p>Rows that are set aside come back too, and stop the pipeline again if the target still refuses them.</p>
           </Action>
         )}
       </Notice>

@@ -16,24 +16,22 @@ export function FirstRun(): ReactNode {
         {(all) => {
           const agents = all.filter((agent) => !agent.broker && agent.approval === "approved");
           const pending = all.filter((agent) => agent.approval === "pending").map((agent) => agent.name);
-          const install = (place: number, name: string) => (
-            <InstallButton
-              kind="agent"
-              suggestedName={name}
-              button={{ tone: agents.length === place ? "primary" : undefined }}
-            />
+          const nearSource = agents.find((agent) => !agent.name.includes("target"))?.name;
+          const nearTarget = agents.find((agent) => agent.name !== nearSource)?.name;
+          const install = (name: string, isNext: boolean) => (
+            <InstallButton kind="agent" suggestedName={name} button={{ tone: isNext ? "primary" : undefined }} />
           );
           return (
             <>
               <ol className="card first-steps">
-                <Step
-                  title="Install an agent near the source"
-                  done={agents[0]?.name}
-                  action={install(0, "near-source")}
-                >
+                <Step title="Install an agent near the source" done={nearSource} action={install("near-source", true)}>
                   It reads the source's changes, and compresses them for the way.
                 </Step>
-                <Step title="Install one near the target" done={agents[1]?.name} action={install(1, "near-target")}>
+                <Step
+                  title="Install one near the target"
+                  done={nearTarget}
+                  action={install("near-target", nearSource !== undefined)}
+                >
                   It applies what comes over the relay. If both databases are close together, one agent is enough.
                 </Step>
                 <Step

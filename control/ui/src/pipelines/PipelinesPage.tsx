@@ -3,7 +3,7 @@ import { useState, type ReactNode } from "react";
 import { Link } from "wouter";
 import { useIsAdmin, usePipelines } from "../api/queries";
 import type { Pipeline } from "../api/types";
-import { Meter, StateBadge } from "../components/Badge";
+import { Meter } from "../components/Badge";
 import { SearchField } from "../components/Field";
 import { Empty, Loaded } from "../components/Loaded";
 import { Page } from "../components/Page";
@@ -11,7 +11,7 @@ import { Table, type Column } from "../components/Table";
 import { engineOf } from "../connection/connection";
 import { count, counted, duration, rowRate, UNKNOWN } from "../lib/format";
 import { matches } from "../lib/names";
-import { isFlowing, troubleOf } from "../pipeline/health";
+import { HealthBadge, isFlowing, lagOf, troubleOf } from "../pipeline/health";
 import { FirstRun } from "./FirstRun";
 
 const COLUMNS: Column<Pipeline>[] = [
@@ -34,7 +34,7 @@ const COLUMNS: Column<Pipeline>[] = [
     title: "State",
     cell: (pipeline) => (
       <>
-        <StateBadge state={pipeline.state} />
+        <HealthBadge of={pipeline} />
         {pipeline.state === "loading" && (
           <Meter label="Load" value={pipeline.metrics.rows_loaded} most={pipeline.metrics.rows_estimated} />
         )}
@@ -42,7 +42,7 @@ const COLUMNS: Column<Pipeline>[] = [
       </>
     ),
   },
-  { title: "Lag", kind: "number", cell: ({ metrics }) => duration(metrics.lag_seconds) },
+  { title: "Lag", kind: "number", cell: (it) => duration(lagOf(it)) },
   {
     title: "Throughput",
     kind: "number",
@@ -83,7 +83,7 @@ function Overview({ pipelines, search }: { pipelines: Pipeline[]; search: string
     );
   }
   const troubled = pipelines.filter((it) => troubleOf(it) !== undefined);
-  const lags = pipelines.flatMap((it) => it.metrics.lag_seconds ?? []);
+  const lags = pipelines.flatMap((it) => lagOf(it) ?? []);
   // Those in trouble come first, or they might be on a later page.
   const rows = [...new Set([...troubled, ...pipelines])].filter((it) =>
     matches(`${it.name} ${it.state} ${it.source}`, search),

@@ -68,6 +68,8 @@ function PlanView({
     );
   }
   const sql = plan.statements.map((statement) => (statement.endsWith(";") ? statement : `${statement};`)).join("\n");
+  // A problem may end in the statement that mends it. With any other line break, part of a name could pass for one.
+  const cures = plan.problems.flatMap((problem) => /^[^\n]*:\n([A-Z]{3,} [^\n]*;)$/.exec(problem)?.[1] ?? []);
   return (
     <div className="stack">
       <Notice
@@ -78,7 +80,11 @@ function PlanView({
         {plan.problems.map((problem, place) => (
           <Message key={place} text={problem} />
         ))}
+        {plan.problems.some((problem) => problem.includes("existing_rows")) && (
+          <p>Here that is “If a table there has rows”, in the Target step.</p>
+        )}
       </Notice>
+      {cures.length > 0 && <CodeBlock label={`For you to run on the ${side}`} text={cures.join("\n")} />}
       {plan.notes.length > 0 && (
         <Notice tone="info">
           <div className="scrolls stack" tabIndex={0}>
@@ -101,18 +107,21 @@ function PlanView({
 function Risks({ columns }: { columns: ColumnMapping[] }): ReactNode {
   if (columns.length === 0) return null;
   return (
-    <Disclosure title={`${counted(columns.length, "column")} could have values that the target cannot hold`}>
-      <Table
-        label="Type mappings with risks"
-        rows={columns}
-        pageRows={20}
-        columns={[
-          { title: "Column", cell: (it) => it.column },
-          { title: "Type", cell: (it) => <span className="mono">{`${it.source_type} → ${it.target_type}`}</span> },
-          { title: "Cannot hold", cell: (it) => it.risks.join("; ") },
-          { title: "Then", cell: (it) => it.rule ?? "the pipeline stops" },
-        ]}
-      />
-    </Disclosure>
+    <Notice tone="warn" title={`${counted(columns.length, "column")} could have values that the target cannot hold`}>
+      <p>Such a value stops the pipeline, unless its column has a rule. The Tables step offers those.</p>
+      <Disclosure title="Show them">
+        <Table
+          label="Type mappings with risks"
+          rows={columns}
+          pageRows={20}
+          columns={[
+            { title: "Column", cell: (it) => it.column },
+            { title: "Type", cell: (it) => <span className="mono">{`${it.source_type} → ${it.target_type}`}</span> },
+            { title: "Would not fit", cell: (it) => it.risks.join("; ") },
+            { title: "Then", cell: (it) => it.rule ?? "the pipeline stops" },
+          ]}
+        />
+      </Disclosure>
+    </Notice>
   );
 }

@@ -8,6 +8,7 @@ import { Fact, Facts } from "../components/Page";
 import { urlOf, withoutSecrets } from "../connection/connection";
 import { counted } from "../lib/format";
 import { RelayFacts } from "../pairing/PairingDetails";
+import { keepFile } from "../pipeline/keptFile";
 import { announce } from "../shell/Toasts";
 import { drafts, forgetDraft, type StepProps } from "./draft";
 import { CAPTURE_MODES } from "./SourceStep";
@@ -17,7 +18,7 @@ import { StepForm } from "./StepForm";
 export function ReviewStep({ draft, back }: StepProps): ReactNode {
   const [, navigate] = useLocation();
   const { name, target } = draft;
-  const isStored = usePipelines().data?.some((it) => it.name === name && name === draft.stored);
+  const stored = usePipelines().data?.find((it) => it.name === draft.stored)?.name;
   const create = useAction(async () => {
     // The same call would change that pipeline, and remove its targets.
     if (draft.stored !== name && (await reply(api.GET("/v1/pipelines"))).some((it) => it.name === name)) {
@@ -25,6 +26,7 @@ export function ReviewStep({ draft, back }: StepProps): ReactNode {
     }
     drafts.set({ ...draft, stored: name });
     await reply(api.PUT("/v1/pipelines/{name}", { ...named(name), body: specOf(draft) }));
+    keepFile(name, tomlOf(draft));
     announce(`${name} has started.`);
     // Before the draft is gone, or the wizard would return to its first step.
     if (location.hash === "#/new/review") navigate(`/pipelines/${name}`, { replace: true });
@@ -59,17 +61,20 @@ export function ReviewStep({ draft, back }: StepProps): ReactNode {
             {hidden.length > 0 ? `${hidden.length - dropped} masked, ${dropped} dropped` : "None"}
           </Fact>
         </Facts>
-        <CodeBlock label={`${name}.toml`} text={tomlOf(draft)} />
+        <div>
+          <CodeBlock label={`${name}.toml`} text={tomlOf(draft)} />
+          <span className="hint">Keep this file: changing the tables or the rules later takes it.</span>
+        </div>
       </div>
       {target.existingRows === "replace" && (
         <Notice tone="warn" title="Rows that these tables already have on the target will be deleted" />
       )}
       <ErrorNotice error={create.error} title="The pipeline has not started" />
-      {isStored && !create.isPending && (
-        <Notice tone="info" title={`${name} exists now`}>
+      {stored && !create.isPending && (
+        <Notice tone={stored === name ? "info" : "warn"} title={`An earlier try has left the pipeline ${stored}`}>
           <p>
-            Go back to change it and start it again, or <Link href={`/pipelines/${name}`}>open its page</Link>, where
-            you can also delete it.
+            {stored === name ? "Trying again replaces it. " : "Under this new name, that one stays. "}
+            You can delete it on <Link href={`/pipelines/${stored}`}>its page</Link>, and this draft is kept.
           </p>
         </Notice>
       )}

@@ -49,9 +49,15 @@ export function SourceStep(props: StepProps & { agents: Agent[]; connectors: Con
   const test = useConnectionTest(runsOn, "source", draft.source);
   const form = { connectors, connection: draft.source, onChange: (source: Connection) => edit({ source }) };
 
-  // The apply agent cannot be the capture agent too.
-  const target = draft.target.applyOn === runsOn ? { ...draft.target, applyOn: "" } : draft.target;
-  const goOn = () => test.thenDo(() => next({ capture, runsOn, name, target }));
+  // A target that has been described stays on its machine: `localhost` or a path would mean another database elsewhere.
+  const moveCapture = (agent: string) => {
+    const { isRelayed, applyOn, connection } = draft.target;
+    const machine = isRelayed ? applyOn : runsOn;
+    const isPlaced = machine !== "" && connection.host + connection.path !== "";
+    const place = { isRelayed: machine !== agent, applyOn: machine === agent ? "" : machine };
+    edit({ runsOn: agent, target: { ...draft.target, ...(isPlaced ? place : { applyOn: "" }) } });
+  };
+  const goOn = () => test.thenDo(() => next({ capture, runsOn, name }));
   return (
     <StepForm onNext={goOn} isBusy={test.isPending} obstacle={runsOn === "" && "Choose an agent that can serve."}>
       <EngineChoice {...form} />
@@ -61,9 +67,7 @@ export function SourceStep(props: StepProps & { agents: Agent[]; connectors: Con
         value={capture || undefined}
         onChoose={(mode) => edit({ capture: mode })}
       />
-      {choices.length > 0 && (
-        <Choices label="Runs on" choices={choices} value={runsOn} onChoose={(agent) => edit({ runsOn: agent })} />
-      )}
+      {choices.length > 0 && <Choices label="Runs on" choices={choices} value={runsOn} onChoose={moveCapture} />}
       <div className={usable(choices, "") === "" ? undefined : "absent"}>
         <Notice tone="info" title="A pipeline needs an agent near its source">
           <InstallButton kind="agent" suggestedName="near-source" button={{ isSmall: true }} />

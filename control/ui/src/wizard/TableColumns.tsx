@@ -54,12 +54,7 @@ export function TableColumns({ draft, edit, table }: Props): ReactNode {
           { title: "On the source", cell: (row) => <span className="mono">{row.source_type}</span> },
           {
             title: "On the target",
-            cell(row) {
-              if (row.rule.hiding === "drop") return <span className="muted">Left out</span>;
-              if (preview.isPending) return <Spinner />;
-              if (mappings?.length === 0) return <span className="muted">The same</span>;
-              return row.mapping ? <Mapping {...row} mapping={row.mapping} /> : UNKNOWN;
-            },
+            cell: (row) => <Mapping {...row} isPending={preview.isPending} isSame={mappings?.length === 0} />,
           },
           { title: "What leaves the source", cell: (row) => <Hiding {...row} /> },
         ]}
@@ -80,12 +75,24 @@ interface RuleProps {
   set: (change: Partial<ColumnRule>) => void;
 }
 
-function Mapping({ name, isKey, rule, set, mapping }: RuleProps & { mapping: ColumnMapping }): ReactNode {
+function Mapping(props: RuleProps & { mapping?: ColumnMapping; isPending: boolean; isSame: boolean }): ReactNode {
+  const { name, isKey, rule, set, mapping, isPending, isSame } = props;
+  if (rule.hiding === "drop") return <span className="muted">Left out</span>;
+  const risks = mapping?.risks ?? [];
   return (
     <>
-      <span className="mono">{mapping.target_type}</span>
-      {mapping.risks.length > 0 && <span className="hint caution">Cannot hold {mapping.risks.join("; ")}</span>}
-      {(mapping.risks.length > 0 || rule.fitting !== "") && (
+      <div>
+        {isPending ? (
+          <Spinner />
+        ) : isSame ? (
+          <span className="muted">The same</span>
+        ) : (
+          <span className="mono">{mapping?.target_type ?? UNKNOWN}</span>
+        )}
+      </div>
+      {risks.length > 0 && <span className="hint caution">Would not fit: {risks.join("; ")}</span>}
+      {/* A rule that the target refuses leaves no mapping, and has to be undone here. */}
+      {(risks.length > 0 || rule.fitting !== "") && (
         <select
           aria-label={`If a value of ${name} does not fit`}
           value={rule.fitting}

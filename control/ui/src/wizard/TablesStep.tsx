@@ -53,7 +53,9 @@ function TableChoice(props: StepProps & { tables: SourceTable[] }): ReactNode {
   const choose = (some: SourceTable[], isChosen: boolean) => {
     const changed = new Set(excluded);
     some.forEach(({ pattern }) => (isChosen ? changed.delete(pattern) : changed.add(pattern)));
-    edit({ excluded: [...changed] });
+    // Whoever clears them all means to name a few, and not all but thousands.
+    const isAll = some.length === tables.length && tables.length > 1;
+    edit({ excluded: [...changed], ...(isAll && { followsNewTables: isChosen }) });
   };
   // A pattern that matches nothing is an error, so those from another source go.
   const goOn = () =>
@@ -114,10 +116,10 @@ function TableChoice(props: StepProps & { tables: SourceTable[] }): ReactNode {
         </div>
         <div className="row">
           <Button isSmall onClick={() => choose(found, true)}>
-            Select {found.length < tables.length ? `these ${count(found.length)}` : "all"}
+            Select {found.length < tables.length ? `${count(found.length)} found` : "all"}
           </Button>
           <Button isSmall onClick={() => choose(found, false)}>
-            Clear {found.length < tables.length ? `these ${count(found.length)}` : "all"}
+            Clear {found.length < tables.length ? `${count(found.length)} found` : "all"}
           </Button>
         </div>
       </div>

@@ -44,6 +44,7 @@ impl Errands<'_> {
 
     pub async fn cut_over<T>(&mut self, force: bool, reply: &mut oneshot::Sender<T>) -> Result<Vec<String>, Setback> {
         self.command(Command::Reopen).await?;
+        self.monitor.update(|view| view.is_cut_over = false);
         let watch_source = async {
             let first = self.caught_up().await?;
             sleep(QUIET_FOR).await;
@@ -63,6 +64,7 @@ impl Errands<'_> {
         }
         let (catalog, counters) = self.counters().await?;
         let mut lines = self.command(Command::Cutover(counters)).await?;
+        self.monitor.update(|view| view.is_cut_over = true);
         lines.extend(self.redefined_tables(&catalog));
         lines.push(match &last.verified {
             None => "The target has never been verified.".to_owned(),

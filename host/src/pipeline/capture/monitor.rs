@@ -68,6 +68,7 @@ pub struct View {
     /// The order up to which someone waits for the target.
     pub awaited: u128,
     pub copies_once: bool,
+    pub is_cut_over: bool,
     /// The order up to which the source was told to forget.
     pub released: u128,
     /// Where the target was last known to stand.

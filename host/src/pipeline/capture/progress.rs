@@ -38,6 +38,7 @@ impl Monitor {
             waiting: waiting(&view),
             next_restart_seconds: wait.map(|wait| wait.as_secs_f64().ceil() as u64),
             has_own_reader: view.has_own_reader,
+            is_cut_over: view.is_cut_over || state == PipelineState::Finished,
             warnings: view.warnings(),
             loading_tables: view.standing.as_ref().map(|standing| standing.pending.clone()).unwrap_or_default(),
             last_verify: view.standing.as_ref().and_then(|standing| standing.verified.clone()),

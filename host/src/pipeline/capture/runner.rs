@@ -252,7 +252,7 @@ impl Runner {
             .history
             .held()
             .filter_map(|(id, column)| Some(format!("{}.{column}", checkpoint.tables.get(&id)?.label())));
-        self.monitor.update(|view| view.held_columns = held.collect());
+        self.monitor.update(|view| (view.held_columns, view.is_cut_over) = (held.collect(), checkpoint.is_cut_over));
         self.save_origin(origin.clone())?;
         Ok(origin)
     }
