@@ -65,8 +65,9 @@ pub mod model {
 
 const MAX_LISTED_BYTES: usize = 16 << 10;
 
-/// In the order of [`BUILT_IN`].
-const COMPONENTS: [&[u8]; 5] = [
+const BUILT_IN_COUNT: usize = 5;
+/// In the order of [`BUILT_IN`]. As a constant, they would be in the binary once for each unit of code that names them.
+static COMPONENTS: [&[u8]; BUILT_IN_COUNT] = [
     include_bytes!(concat!(env!("OUT_DIR"), "/postgres.wasm")),
     include_bytes!(concat!(env!("OUT_DIR"), "/mysql.wasm")),
     include_bytes!(concat!(env!("OUT_DIR"), "/sqlite.wasm")),
@@ -78,7 +79,7 @@ pub struct Sandbox {
     linker: Arc<Linker<Guest>>,
     memory: Arc<Budget>,
     /// One takes no time and no memory until a pipeline uses it.
-    built_in: [OnceCell<Arc<Connector>>; COMPONENTS.len()],
+    built_in: [OnceCell<Arc<Connector>>; BUILT_IN_COUNT],
     pub from_files: Vec<Arc<Connector>>,
 }
 
