@@ -24,6 +24,7 @@ test("a failed pairing says at which step, and is mended in place", async ({ pag
   await field(page, "Relay host").fill("127.0.0.1");
   await page.reload();
   await expect(field(page, "Relay host")).toHaveValue("127.0.0.1");
+  await expect(page.getByRole("alert")).toContainText("Failed at");
   await button(page, "Re-pair & verify").click();
   await expect(page.getByText("capture → apply: Verified")).toBeVisible();
   await button(page, "Verify dial").click();

@@ -44,7 +44,7 @@ export function LoadCard({ pipeline }: { pipeline: Pipeline }): ReactNode {
       title="Load"
       lead={
         tables_total > 0 &&
-        `${count(tables_loaded)} of ${counted(tables_total, "table")}, ${counted(rows_loaded, "row")} on the target${left}`
+        `${count(tables_loaded)} of ${counted(tables_total, "table")}, ${counted(rows_loaded, "row")} written${left}`
       }
       actions={
         targets.length > 1 && (
