@@ -88,7 +88,7 @@ mod tests {
     #[track_caller]
     fn assert_parses(line: &str) {
         let words = shlex::split(line).unwrap_or_else(|| panic!("{line}"));
-        let words = words.into_iter().take_while(|word| !word.starts_with(['&', '|', '>', ';']));
+        let words = words.into_iter().take_while(|word| !word.contains(['&', '|', '>']));
         let error = command().try_get_matches_from(words).err().filter(|error| error.kind() != ErrorKind::DisplayHelp);
         assert!(error.is_none(), "{line}\n{}", error.unwrap());
     }
