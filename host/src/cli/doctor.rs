@@ -18,9 +18,7 @@ use super::output::print;
 use crate::agent::saved_assignments;
 use crate::log_files::connect_to_broker;
 use crate::member::Enrolment;
-
-/// Below this, capture waits for room.
-const MIN_FREE_BYTES: u64 = 128 << 20;
+use crate::pipeline::Side;
 
 #[derive(Args)]
 pub struct DoctorArguments {
@@ -95,7 +93,7 @@ fn disk(state_dir: &Path) -> anyhow::Result<String> {
     let spools = Some(state_dir.join("spool")).filter(|it| it.is_dir()).unwrap_or(state_dir.to_owned());
     let (free, folder) = (ByteSize(sqlflow_platform::free_bytes(&spools)?), spools.display());
     ensure!(
-        free.0 >= MIN_FREE_BYTES,
+        free.0 >= Side::Capture.spare_disk_bytes(),
         "{folder} has only {free} free\nMake room. Until then capture waits, and the source keeps its log."
     );
     let began = Instant::now();

@@ -45,6 +45,12 @@ struct Record {
     control: String,
 }
 
+impl Record {
+    fn role(&self) -> &'static str {
+        if self.is_broker { "broker" } else { "agent" }
+    }
+}
+
 impl Enrolment {
     /// Joins if the agent has not yet. A join token that is left on the command line does no harm afterwards.
     pub async fn open(credentials: Credentials, state_dir: &Path, facts: Facts) -> anyhow::Result<Enrolment> {
@@ -52,8 +58,7 @@ impl Enrolment {
         let (path, is_broker) = (state_dir.join(FILE), facts.broker.is_some());
         let record = match (state_file::read::<Record>(&path, FILE_VERSION)?, join) {
             (Some(stored), join) if stored.credential.certificate_pem.is_some() => {
-                let (folder, owner) = (state_dir.display(), &stored.name);
-                let role = if stored.is_broker { "broker" } else { "agent" };
+                let (folder, owner, role) = (state_dir.display(), &stored.name, stored.role());
                 ensure!(
                     stored.is_broker == is_broker,
                     "{folder} belongs to the {role} {owner}; give another --state-dir"
@@ -107,7 +112,7 @@ impl Enrolment {
     }
 
     pub fn role(&self) -> &'static str {
-        if self.record.is_broker { "broker" } else { "agent" }
+        self.record.role()
     }
 
     fn of(path: PathBuf, record: Record) -> anyhow::Result<Enrolment> {

@@ -39,7 +39,7 @@ pub enum Side {
 
 impl Side {
     /// If capture could fill a disk that both sides share, apply would have no room to take the backlog from it.
-    fn spare_disk_bytes(self) -> u64 {
+    pub fn spare_disk_bytes(self) -> u64 {
         match self {
             Side::Capture => 128 << 20,
             Side::Apply => 32 << 20,

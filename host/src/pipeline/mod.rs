@@ -32,6 +32,7 @@ pub use apply::{Apply, Writer, without_replays};
 pub use capture::{Capture, Mode, Peer, Route};
 pub use catalog::malformed;
 pub use database::{SourceDatabase, TargetDatabase, require_ready};
+pub use folder::Side;
 pub use mapping::Pair;
 pub use restarts::Waits;
 pub use setback::out_of_step;

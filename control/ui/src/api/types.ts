@@ -10,7 +10,6 @@ export type Capability = Schemas["Capability"];
 export type CaptureMode = Schemas["CaptureMode"];
 export type Checkup = Schemas["Checkup"];
 export type ColumnMapping = Schemas["ColumnMapping"];
-export type ConnectionRequest = Schemas["ConnectionRequest"];
 export type Connector = Schemas["ConnectorInfo"];
 export type EventKind = Schemas["EventKind"];
 export type ExistingRows = Schemas["ExistingRows"];

@@ -55,3 +55,13 @@ export function FaultNotice({
 export function ErrorNotice({ error, ...rest }: { error: Error | null } & Partial<NoticeProps>): ReactNode {
   return error && <FaultNotice fault={faultOf(error)} {...rest} />;
 }
+
+export function Messages({ texts }: { texts: string[] }): ReactNode {
+  return (
+    <div className="scrolls stack" tabIndex={0}>
+      {texts.map((text, place) => (
+        <Message key={place} text={text} />
+      ))}
+    </div>
+  );
+}

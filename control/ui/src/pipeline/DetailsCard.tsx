@@ -8,10 +8,11 @@ import { bytes, count, UNKNOWN } from "../lib/format";
 import { RelayFacts } from "../pairing/PairingDetails";
 import { PairingButton } from "../pairing/PairingPanel";
 import { keptFile } from "./keptFile";
+import { applyAgentsOf } from "./Path";
 
 export function DetailsCard({ pipeline }: { pipeline: Pipeline }): ReactNode {
   const { metrics, captured_by: capture, runs_on, plugins } = pipeline;
-  const applyAgents = [...new Set(pipeline.targets.flatMap((target) => target.apply_on ?? []))];
+  const applyAgents = applyAgentsOf(pipeline);
   // With no rows on their way, the rates are only those of heartbeats.
   const ratio =
     metrics.rows_per_second > 0

@@ -6,6 +6,10 @@ import { engineOf } from "../connection/connection";
 import { bytes } from "../lib/format";
 import { isFlowing } from "./health";
 
+export function applyAgentsOf({ targets }: Pipeline): string[] {
+  return [...new Set(targets.flatMap((target) => target.apply_on ?? []))];
+}
+
 export function Path({ pipeline, agents }: { pipeline: Pipeline; agents: Agent[] }): ReactNode {
   const { source, broker, captured_by, targets } = pipeline;
   const isSilent = (name?: string | null) => agents.some((agent) => agent.name === name && agent.state !== "online");
@@ -48,7 +52,7 @@ export function Path({ pipeline, agents }: { pipeline: Pipeline; agents: Agent[]
         </div>
       </div>
       {agents.length > 0 &&
-        [...new Set(targets.flatMap((target) => target.apply_on ?? []))].map((apply) => {
+        applyAgentsOf(pipeline).map((apply) => {
           const silent = [
             isSilent(captured_by) && `capture (${captured_by})`,
             isSilent(apply) && `apply (${apply})`,

@@ -8,7 +8,7 @@ import { Badge } from "../components/Badge";
 import { Button } from "../components/Button";
 import { CheckField, SelectField, TextField, textOf } from "../components/Field";
 import { Waiting } from "../components/Loaded";
-import { ErrorNotice, Message, Notice } from "../components/Notice";
+import { ErrorNotice, Messages, Notice } from "../components/Notice";
 import { Card } from "../components/Page";
 import { counted, time } from "../lib/format";
 import { VerifyResult } from "./VerifyResult";
@@ -136,11 +136,7 @@ function Cutover({ pipeline: { name, targets } }: { pipeline: Pipeline }): React
       }
       result={({ notes }) => (
         <Notice tone="good" title="The target has all that the source had committed, and is ready for writes">
-          <div className="scrolls stack" tabIndex={0}>
-            {notes.map((note, place) => (
-              <Message key={place} text={note} />
-            ))}
-          </div>
+          <Messages texts={notes} />
         </Notice>
       )}
     >

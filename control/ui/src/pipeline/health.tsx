@@ -2,8 +2,12 @@ import type { ReactNode } from "react";
 import type { Pipeline, Target } from "../api/types";
 import { Badge, StateBadge } from "../components/Badge";
 
+function isUnderWay(state: Pipeline["state"]): boolean {
+  return state === "loading" || state === "streaming";
+}
+
 export function isFlowing({ state, link_outage }: Pipeline | Target): boolean {
-  return (state === "loading" || state === "streaming") && !link_outage;
+  return isUnderWay(state) && !link_outage;
 }
 
 /** The first thing that needs an operator's eye. */
@@ -19,8 +23,7 @@ export function lagOf({ targets, metrics }: Pipeline): number | undefined {
 
 /** An outage is no fault and keeps the state, but nothing arrives. */
 export function HealthBadge({ of: { state, link_outage, is_cut_over } }: { of: Pipeline | Target }): ReactNode {
-  const isUnderWay = state === "loading" || state === "streaming";
-  if (isUnderWay && link_outage) return <span className="badge state warn">Link down</span>;
-  if (isUnderWay && is_cut_over) return <Badge tone="info">Cut over</Badge>;
+  if (isUnderWay(state) && link_outage) return <span className="badge state warn">Link down</span>;
+  if (isUnderWay(state) && is_cut_over) return <Badge tone="info">Cut over</Badge>;
   return <StateBadge state={state} />;
 }

@@ -1,14 +1,14 @@
 import type { ReactNode } from "react";
 import { api, reply } from "../api/client";
 import { useAgents } from "../api/queries";
-import type { Capability, Pipeline, Plugin } from "../api/types";
+import type { Capability, Plugin } from "../api/types";
 import { Action } from "../components/Action";
 import { Badge, StateBadge } from "../components/Badge";
 import { Card, Fact, Facts } from "../components/Page";
 import { Table } from "../components/Table";
 import { bytes, time } from "../lib/format";
 import { PipelineLinks } from "../pipelines/PipelineLinks";
-import { PluginUsers } from "./PluginUsers";
+import { PluginUsers, type PluginProps } from "./PluginUsers";
 
 const MEANINGS: Record<Capability, string> = {
   network: "Connect to the host and port in its URL",
@@ -42,16 +42,7 @@ function Shortened({ text }: { text: string }): ReactNode {
   );
 }
 
-/** `versions` has the latest first. */
-export function PluginCard({
-  name,
-  versions,
-  pipelines,
-}: {
-  name: string;
-  versions: Plugin[];
-  pipelines: Pipeline[];
-}): ReactNode {
+export function PluginCard({ name, versions, pipelines }: PluginProps): ReactNode {
   const [latest] = versions;
   return (
     <Card title={name} lead={latest && `${rolesOf(latest)}, for URLs such as ${latest.example_url}`}>

@@ -14,15 +14,14 @@ interface Use {
   pin: Pipeline["plugins"][number];
 }
 
-export function PluginUsers({
-  name,
-  versions,
-  pipelines,
-}: {
+export interface PluginProps {
   name: string;
+  /** The latest first. */
   versions: Plugin[];
   pipelines: Pipeline[];
-}): ReactNode {
+}
+
+export function PluginUsers({ name, versions, pipelines }: PluginProps): ReactNode {
   const uses = pipelines.flatMap((pipeline) =>
     pipeline.plugins.filter((pin) => pin.name === name).map((pin) => ({ pipeline, pin })),
   );

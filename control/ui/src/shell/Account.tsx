@@ -1,6 +1,6 @@
 import { KeyRound, LogOut, Monitor, Moon, Sun } from "lucide-react";
 import type { ReactNode } from "react";
-import { NewPasswordField } from "../access/fields";
+import { NewPasswordField, roleTitle } from "../access/fields";
 import { api, reply } from "../api/client";
 import { endSession } from "../api/session";
 import type { Caller } from "../api/types";
@@ -36,7 +36,7 @@ export function Account({ caller }: { caller: Caller }): ReactNode {
       <div>
         <strong>{caller.name}</strong>
         <span className="hint">
-          {caller.role === "admin" ? "Admin" : "Read-only"} {caller.is_user ? "user" : "token"}
+          {roleTitle(caller.role)} {caller.is_user ? "user" : "token"}
         </span>
       </div>
       {caller.is_user && (

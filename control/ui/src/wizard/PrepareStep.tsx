@@ -5,7 +5,7 @@ import type { Checkup, ColumnMapping, Plan } from "../api/types";
 import { Button } from "../components/Button";
 import { CodeBlock } from "../components/Code";
 import { Loaded } from "../components/Loaded";
-import { Message, Notice } from "../components/Notice";
+import { Message, Messages, Notice } from "../components/Notice";
 import { Disclosure } from "../components/Page";
 import { Table } from "../components/Table";
 import { bytes, counted, roughly } from "../lib/format";
@@ -87,11 +87,7 @@ function PlanView({
       {cures.length > 0 && <CodeBlock label={`For you to run on the ${side}`} text={cures.join("\n")} />}
       {plan.notes.length > 0 && (
         <Notice tone="info">
-          <div className="scrolls stack" tabIndex={0}>
-            {plan.notes.map((note, place) => (
-              <Message key={place} text={note} />
-            ))}
-          </div>
+          <Messages texts={plan.notes} />
         </Notice>
       )}
       {children}
