@@ -57,15 +57,20 @@ pub async fn keep(agent: Arc<Agent>, mut wanted: watch::Receiver<Option<Listen>>
     }
 }
 
+/// The one address to listen on, or `None` for all of them.
+pub fn bound_address(host: Option<&str>) -> Option<IpAddr> {
+    // A name is not looked up, since it may well lead elsewhere from the capture agent.
+    let named = match host? {
+        "localhost" => Ipv4Addr::LOCALHOST.into(),
+        host => host.parse::<IpAddr>().ok()?,
+    };
+    (named.is_loopback() || local_addresses().contains(&named)).then_some(named)
+}
+
 async fn bind(agent: &Agent, listen: &Listen, pinned: &watch::Sender<HashSet<Fingerprint>>) -> Result<Listener, Fault> {
     let (port, identity) = (listen.port, agent.identity()?.named(&listen.names));
     let bind = |address: IpAddr| Listener::bind((address, port).into(), &identity, pinned.subscribe());
-    // A name is not looked up, since it may well lead elsewhere from the capture agent.
-    let named = listen.host.as_deref().and_then(|host| match host {
-        "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
-        _ => host.parse::<IpAddr>().ok(),
-    });
-    let bound = match named.filter(|address| address.is_loopback() || local_addresses().contains(address)) {
+    let bound = match bound_address(listen.host.as_deref()) {
         Some(address) => bind(address).await,
         // The first serves IPv4 too, but not every machine has IPv6.
         None => match bind(Ipv6Addr::UNSPECIFIED.into()).await {

@@ -26,6 +26,7 @@ use tokio::sync::watch;
 use self::board::Board;
 use self::crew::Crew;
 pub use self::crew::saved_assignments;
+pub use self::listener::bound_address;
 use self::paces::Paces;
 use crate::member::{Enrolment, Membership, contact, monitoring};
 use crate::pipeline::{Resources, Site, SourceDatabase, TargetDatabase};

@@ -15,7 +15,7 @@ use sqlflow_relay::net::{DialStep, Purpose, dial};
 use tokio::net::TcpStream;
 
 use super::output::print;
-use crate::agent::saved_assignments;
+use crate::agent::{bound_address, saved_assignments};
 use crate::log_files::connect_to_broker;
 use crate::member::Enrolment;
 use crate::pipeline::Side;
@@ -103,9 +103,8 @@ fn disk(state_dir: &Path) -> anyhow::Result<String> {
 }
 
 async fn listener(Listen { host, port, .. }: &Listen) -> anyhow::Result<String> {
-    let own = crate::member::facts::local_addresses();
-    let bound = host.as_deref().filter(|host| host.parse().is_ok_and(|address| own.contains(&address)));
-    match TcpStream::connect((bound.unwrap_or("localhost"), *port)).await {
+    let bound = bound_address(host.as_deref()).map(|address| address.to_string());
+    match TcpStream::connect((bound.as_deref().unwrap_or("localhost"), *port)).await {
         Ok(_) => Ok(format!("port {port} is open on this machine; the capture agent's doctor tests the way to it")),
         Err(error) => bail!("port {port}: {error}\nStart the agent. If it runs, its log says why it does not listen."),
     }

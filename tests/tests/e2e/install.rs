@@ -118,6 +118,14 @@ fn the_doctor_names_each_way_that_is_down() {
 }
 
 #[test]
+fn the_doctor_looks_for_the_listener_at_the_address_that_it_binds() {
+    let fleet = Fleet::unpaired();
+    let port = fleet.relay_port.to_string();
+    fleet.command(&["relay", "pair", "capture", "apply", "--host", "127.0.0.2", "--port", &port]).assert_success();
+    fleet.command(&["doctor", "--state-dir", "apply"]).assert_success().assert_mentions(&["ok    relay listener"]);
+}
+
+#[test]
 fn an_agent_that_is_newer_than_its_control_plane_is_told_so() {
     let fleet = Fleet::of_control(Launch::default());
     let mut curl = Command::new("curl");
