@@ -4,12 +4,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use mysql_common::constants::Command;
 use sqlflow_sdk::{Fault, FaultClass, Result, Socket};
 
 use super::login::log_in;
 use super::{Cursor, Packets, Settings, malformed, server_fault};
 
-const COM_QUERY: u8 = 3;
 const NULL_CELL: u8 = 0xfb;
 const FILE_REQUEST: u8 = 0xfb;
 
@@ -54,20 +54,21 @@ pub struct Done {
 }
 
 /// NULL reads as empty.
-pub type Row = Vec<String>;
+type Row = Vec<String>;
 
 pub struct Connection {
     pub packets: Packets,
     pub server: Server,
 }
 
+/// Another session on the server.
 pub struct OtherConnection {
     pub id: u64,
     /// The age of its statement, if it is running one.
     pub busy_seconds: Option<u64>,
 }
 
-/// Without the conditions, which may hold the values of a masked key.
+/// A statement for a message: without the conditions, which may hold the values of a masked key.
 fn outline(sql: &str) -> String {
     format!("{:.60}", sql.lines().next().and_then(|line| line.split(" WHERE ").next()).unwrap_or_default())
 }
@@ -139,7 +140,7 @@ impl Connection {
     }
 
     pub fn send(&mut self, sql: &[u8]) -> Result<()> {
-        self.packets.command(&[&[COM_QUERY], sql].concat())
+        self.packets.command(&[&[Command::COM_QUERY as u8], sql].concat())
     }
 
     /// Whether the answer to what was sent has begun to come.

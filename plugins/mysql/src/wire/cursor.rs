@@ -62,13 +62,6 @@ impl<'a> Cursor<'a> {
     pub fn take_many(&mut self, count: u64) -> Result<&'a [u8]> {
         self.take(count.try_into().unwrap_or(usize::MAX))
     }
-
-    /// Up to a zero byte, which is passed over, or else to the end.
-    pub fn terminated(&mut self) -> &'a [u8] {
-        let (text, rest) = self.0.split_at(self.0.iter().position(|byte| *byte == 0).unwrap_or(self.0.len()));
-        self.0 = rest.get(1..).unwrap_or_default();
-        text
-    }
 }
 
 #[cold]

@@ -31,23 +31,12 @@ pub fn server_fault(packet: &[u8]) -> Fault {
             .advise("Correct the database name at the end of the URL, or create the database."),
         1044 => Fault::denied(&code, text).advise("Check the database name in the URL, and the user's grants on it."),
         1142 | 1143 | 1227 => Fault::denied(&code, text).advise("`sqlflow check` prints the grants that are missing."),
-        // Full disks and connection slots, shutdowns, broken connections, locks, kills, and a table that was rebuilt.
-        1021
-        | 1037..=1041
-        | 1053
-        | 1114
-        | 1135
-        | 1152..=1161
-        | 1180
-        | 1203
-        | 1205
-        | 1213
-        | 1226
-        | 1317
-        | 1412
-        | 1927
-        | 3169
-        | 4031 => Fault::transient(&code, text),
+        // Full disks, and a lack of memory or of connection slots.
+        1021 | 1037..=1041 | 1114 | 1135 | 1203 | 1226 => Fault::transient(&code, text),
+        // Shutdowns, broken connections and kills.
+        1053 | 1152..=1161 | 1317 | 1927 | 3169 | 4031 => Fault::transient(&code, text),
+        // A failed commit, locks, and a table that was rebuilt.
+        1180 | 1205 | 1213 | 1412 => Fault::transient(&code, text),
         _ => Fault::needs_operator(&code, text),
     }
 }

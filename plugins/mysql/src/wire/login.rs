@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use mysql_common::auth::plugins::{AuthProc, ChallengeResponsePlugin, Context};
 use mysql_common::constants::CapabilityFlags as Can;
-use mysql_common::packets::AuthPlugin;
+use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest};
 use sqlflow_sdk::{Fault, Result, Socket, Verification};
 
-use super::{Cursor, Packets, Settings, malformed, server_fault};
+use super::{Packets, Settings, decoded, encoded, malformed, server_fault};
 
 /// With `FOUND_ROWS`, an update counts the rows that it matched. `LOCAL_FILES` only ever sends rows from memory.
 const CAPABILITIES: Can = Can::CLIENT_LONG_PASSWORD
@@ -19,7 +19,9 @@ const CAPABILITIES: Can = Can::CLIENT_LONG_PASSWORD
     .union(Can::CLIENT_PLUGIN_AUTH);
 const MAX_PACKET_BYTES: u32 = 1 << 30;
 const UTF8MB4: u8 = 45;
-const SCRAMBLE_BYTES: usize = 20;
+const PROTOCOL_VERSION: u8 = 10;
+/// `mysql_common` asks for utf8mb4 from any server that is this recent.
+const OLDEST_SERVER: (u16, u16, u16) = (8, 0, 0);
 const TLS_ADVICE: &str = "Give ssl-ca=FILE with the authority of the server's certificate. To do without verification, \
                           add ssl-mode=REQUIRED to the URL, or ssl-mode=DISABLED for no encryption.";
 
@@ -31,11 +33,14 @@ pub fn log_in(settings: &Settings) -> Result<(Packets, String)> {
         is_encrypted: false,
     };
     let greeting = login.read()?;
-    let Greeting { version, offers_tls, scramble, method } = Greeting::parse(&greeting)?;
-    match settings.tls.as_ref().filter(|_| offers_tls) {
+    if greeting.first() != Some(&PROTOCOL_VERSION) {
+        return Err(malformed("it is no MySQL server"));
+    }
+    let greeting: HandshakePacket<'_> = decoded(&greeting)?;
+    match settings.tls.as_ref().filter(|_| greeting.capabilities().contains(Can::CLIENT_SSL)) {
         Some(options) => {
             login.is_encrypted = true;
-            login.packets.reply(&login.preamble())?;
+            login.packets.reply(&encoded(&SslRequest::new(login.capabilities(), MAX_PACKET_BYTES, UTF8MB4)))?;
             login.packets.socket.start_tls(options).map_err(|fault| match &*fault.code {
                 "tls-failed" => fault.advise(TLS_ADVICE),
                 _ => fault,
@@ -47,29 +52,10 @@ pub fn log_in(settings: &Settings) -> Result<(Packets, String)> {
                 .advise("Give the server a certificate, or add ssl-mode=DISABLED to the URL to do without."));
         }
     }
-    login.authenticate(method, scramble)?;
-    Ok((login.packets, version))
-}
-
-struct Greeting<'a> {
-    version: String,
-    offers_tls: bool,
-    scramble: Vec<u8>,
-    method: &'a [u8],
-}
-
-impl<'a> Greeting<'a> {
-    fn parse(packet: &'a [u8]) -> Result<Self> {
-        let mut fields = Cursor(packet.strip_prefix(&[10]).ok_or_else(|| malformed("it is no MySQL server"))?);
-        let version = String::from_utf8_lossy(fields.terminated()).into_owned();
-        let [_connection, first_part, _filler] = [fields.take(4)?, fields.take(8)?, fields.take(1)?];
-        let offers_tls = fields.number(2)? & u64::from(Can::CLIENT_SSL.bits()) != 0;
-        fields.take(16)?;
-        let scramble = [first_part, &fields.take(13)?[..12]].concat();
-        // Any other is left for the server to ask for, if the account has it.
-        let method = Some(fields.terminated()).filter(|method| *method == b"caching_sha2_password");
-        Ok(Self { version, offers_tls, scramble, method: method.unwrap_or(b"mysql_native_password") })
-    }
+    // Any other is left for the server to ask for, if the account has it.
+    let plugin = greeting.auth_plugin().filter(|plugin| *plugin == AuthPlugin::CachingSha2Password);
+    login.authenticate(plugin.unwrap_or(AuthPlugin::MysqlNativePassword), &greeting.nonce())?;
+    Ok((login.packets, greeting.server_version_str().into_owned()))
 }
 
 struct Login<'a> {
@@ -79,27 +65,31 @@ struct Login<'a> {
 }
 
 impl Login<'_> {
-    fn preamble(&self) -> Vec<u8> {
-        let capabilities = if self.is_encrypted { CAPABILITIES | Can::CLIENT_SSL } else { CAPABILITIES };
-        [&capabilities.bits().to_le_bytes()[..], &MAX_PACKET_BYTES.to_le_bytes(), &[UTF8MB4], &[0; 23]].concat()
+    fn capabilities(&self) -> Can {
+        if self.is_encrypted { CAPABILITIES | Can::CLIENT_SSL } else { CAPABILITIES }
     }
 
-    fn authenticate(&mut self, method: &[u8], scramble: Vec<u8>) -> Result<()> {
-        let Settings { user, database, .. } = self.settings;
-        let mut exchange = self.exchange(method, scramble.clone())?;
-        let proof = exchange.answer(&scramble)?.unwrap_or_default();
-        let fields = [user.as_bytes(), &[0, proof.len() as u8], &proof, database.as_bytes(), &[0], method, &[0]];
-        self.packets.reply(&[self.preamble(), fields.concat()].concat())?;
+    fn authenticate(&mut self, plugin: AuthPlugin<'_>, scramble: &[u8]) -> Result<()> {
+        let mut exchange = self.exchange(&plugin, scramble)?;
+        let response = HandshakeResponse::new(
+            exchange.answer(scramble)?,
+            OLDEST_SERVER,
+            Some(self.settings.user.as_bytes()),
+            Some(self.settings.database.as_bytes()),
+            Some(plugin),
+            self.capabilities(),
+            None,
+            MAX_PACKET_BYTES,
+        );
+        self.packets.reply(&encoded(&response))?;
         loop {
             let answer = match &self.read()?[..] {
                 [0, ..] => return Ok(()),
-                [0xfe, switch @ ..] => {
-                    let mut fields = Cursor(switch);
-                    let method = fields.terminated();
-                    let is_terminated = fields.0.len() == SCRAMBLE_BYTES + 1;
-                    let scramble = if is_terminated { &fields.0[..SCRAMBLE_BYTES] } else { fields.0 };
-                    exchange = self.exchange(method, scramble.to_vec())?;
-                    exchange.answer(scramble)?
+                [0xfe] => return Err(unsupported("mysql_old_password")),
+                packet @ [0xfe, ..] => {
+                    let switch: AuthSwitchRequest<'_> = decoded(packet)?;
+                    exchange = self.exchange(&switch.auth_plugin(), switch.plugin_data())?;
+                    exchange.answer(switch.plugin_data())?
                 }
                 [1, challenge @ ..] | challenge => exchange.answer(challenge)?,
             };
@@ -107,17 +97,16 @@ impl Login<'_> {
         }
     }
 
-    fn exchange(&self, method: &[u8], scramble: Vec<u8>) -> Result<Exchange> {
-        let plugin = AuthPlugin::from_bytes(method);
+    fn exchange(&self, plugin: &AuthPlugin<'_>, scramble: &[u8]) -> Result<Exchange> {
         let is_verified = self.is_encrypted && self.settings.tls.iter().all(|it| it.verification != Verification::None);
         let exposes_password = match plugin {
             AuthPlugin::MysqlOldPassword => true,
             AuthPlugin::MysqlClearPassword => !is_verified,
             _ => false,
         };
-        let procedure = AuthProc::init(&plugin).ok().filter(|_| !exposes_password);
-        let procedure = procedure.ok_or_else(|| unsupported(String::from_utf8_lossy(method)))?;
-        let password = self.settings.password.clone();
+        let procedure = AuthProc::init(plugin).ok().filter(|_| !exposes_password);
+        let procedure = procedure.ok_or_else(|| unsupported(String::from_utf8_lossy(plugin.as_bytes())))?;
+        let (password, scramble) = (self.settings.password.clone(), scramble.to_vec());
         Ok(Exchange { procedure, secrets: Secrets { password, scramble, is_encrypted: self.is_encrypted } })
     }
 

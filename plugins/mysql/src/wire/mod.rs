@@ -11,6 +11,7 @@ mod settings;
 pub use connection::Connection;
 pub use cursor::Cursor;
 pub use errors::{error_number, malformed, server_fault};
-pub use packets::Packets;
+use packets::decoded;
+pub use packets::{Packets, encoded};
 pub use prepared::BinaryRows;
 pub use settings::{Parameters, Settings};

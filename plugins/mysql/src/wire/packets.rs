@@ -3,13 +3,27 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use mysql_common::io::ParseBuf;
+use mysql_common::proto::{MyDeserialize, MySerialize};
 use sqlflow_sdk::{Result, Socket};
+
+use super::malformed;
 
 /// A frame of exactly this size is continued by the next.
 const FULL_FRAME_BYTES: usize = (1 << 24) - 1;
 const HEADER_BYTES: usize = 4;
 /// A larger frame is not copied just to get its header in front.
 const SMALL_FRAME_BYTES: usize = 64 << 10;
+
+pub fn encoded(packet: &impl MySerialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.serialize(&mut bytes);
+    bytes
+}
+
+pub fn decoded<'a, T: MyDeserialize<'a, Ctx = ()>>(packet: &'a [u8]) -> Result<T> {
+    ParseBuf(packet).parse(()).map_err(malformed)
+}
 
 pub struct Packets {
     pub socket: Socket,

@@ -1,28 +1,24 @@
 //! Queries whose rows come in binary. As text, a `FLOAT` would keep only six digits.
 
 use bytes::Bytes;
+use mysql_common::constants::{ColumnType, Command};
+use mysql_common::packets::{ComStmtClose, ComStmtExecuteRequestBuilder, StmtPacket};
 use sqlflow_sdk::Result;
 
-use super::{Connection, Cursor, malformed};
-
-const COM_STMT_PREPARE: u8 = 0x16;
-const COM_STMT_EXECUTE: u8 = 0x17;
-const COM_STMT_CLOSE: u8 = 0x19;
-/// No cursor, and one iteration.
-const EXECUTE_OPTIONS: [u8; 5] = [0, 1, 0, 0, 0];
+use super::{Connection, Cursor, decoded, encoded, malformed};
 
 pub struct BinaryRows {
-    statement: [u8; 4],
+    statement: u32,
     /// For each column; None where a value has its length in front.
     widths: Vec<Option<usize>>,
 }
 
 impl BinaryRows {
     pub fn query(connection: &mut Connection, sql: &str) -> Result<Self> {
-        connection.packets.command(&[&[COM_STMT_PREPARE], sql.as_bytes()].concat())?;
-        let statement = Cursor(connection.answer()?.get(1..).unwrap_or_default()).array()?;
+        connection.packets.command(&[&[Command::COM_STMT_PREPARE as u8], sql.as_bytes()].concat())?;
+        let statement = decoded::<StmtPacket>(&connection.answer()?)?.statement_id();
         connection.until_end()?;
-        connection.packets.command(&[&[COM_STMT_EXECUTE][..], &statement, &EXECUTE_OPTIONS].concat())?;
+        connection.packets.command(&encoded(&ComStmtExecuteRequestBuilder::new(statement).build(&[]).0))?;
         connection.answer()?;
         let widths = connection.until_end()?.iter().map(|column| width(column)).collect::<Result<_>>()?;
         Ok(Self { statement, widths })
@@ -33,7 +29,7 @@ impl BinaryRows {
     pub fn next(&self, connection: &mut Connection) -> Result<Option<Bytes>> {
         let row = connection.item()?;
         if row.is_none() {
-            connection.packets.command(&[&[COM_STMT_CLOSE][..], &self.statement].concat())?;
+            connection.packets.command(&encoded(&ComStmtClose::new(self.statement)))?;
         }
         Ok(row)
     }
@@ -57,12 +53,13 @@ impl BinaryRows {
 }
 
 fn width(column: &[u8]) -> Result<Option<usize>> {
+    use ColumnType::*;
     let [.., type_code, _, _, _, _, _] = column else { return Err(malformed("a column with no type")) };
-    Ok(match type_code {
-        1 => Some(1),
-        2 | 13 => Some(2),
-        3 | 4 | 9 => Some(4),
-        5 | 8 => Some(8),
+    Ok(match ColumnType::try_from(*type_code) {
+        Ok(MYSQL_TYPE_TINY) => Some(1),
+        Ok(MYSQL_TYPE_SHORT | MYSQL_TYPE_YEAR) => Some(2),
+        Ok(MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG | MYSQL_TYPE_FLOAT) => Some(4),
+        Ok(MYSQL_TYPE_LONGLONG | MYSQL_TYPE_DOUBLE) => Some(8),
         _ => None,
     })
 }

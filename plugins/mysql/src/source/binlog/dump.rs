@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use mysql_common::packets::ComBinlogDump;
 use sqlflow_sdk::{Fault, Result};
 
 use super::Place;
 use super::event::HEADER_BYTES;
 use super::listing::{self, Files};
 use super::log::{Piece, Transport, ends_in_checksum};
-use crate::wire::{Connection, Cursor, Packets, Settings, error_number, server_fault};
+use crate::wire::{Connection, Cursor, Packets, Settings, encoded, error_number, server_fault};
 
-const COM_BINLOG_DUMP: u8 = 0x12;
 const ROTATE: u8 = 4;
 const CANNOT_SEND_LOG: u16 = 1236;
 /// A heartbeat is due each second.
@@ -63,11 +63,11 @@ impl Transport for Dump {
         self.packets = None;
         let mut connection = Connection::open(&self.settings)?;
         connection.run(SESSION)?;
+        // The command has only 32 bits for it. `Log` passes over the events that come too early.
         let offset = u32::try_from(place.offset).unwrap_or(Place::start_of(place.file).offset as u32);
-        let name = place.file_name(&self.stem);
-        let fields =
-            [&[COM_BINLOG_DUMP][..], &offset.to_le_bytes(), &[0; 2], &self.replica_id.to_le_bytes(), name.as_bytes()];
-        connection.packets.command(&fields.concat())?;
+        let name = place.file_name(&self.stem).into_bytes();
+        let command = ComBinlogDump::new(self.replica_id).with_pos(offset).with_filename(name);
+        connection.packets.command(&encoded(&command))?;
         (self.packets, self.file) = (Some(connection.packets), place.file);
         Ok(())
     }
@@ -75,7 +75,7 @@ impl Transport for Dump {
     fn buffered(&mut self) -> Result<Option<Piece>> {
         let Some(packet) = self.packets().buffered() else { return Ok(None) };
         match &packet[..] {
-            // A rotation with no time is the server's word for where it goes on.
+            // A rotation with no time is how the server says where it goes on.
             [0, event @ ..] if event.starts_with(&[0, 0, 0, 0, ROTATE]) => {
                 let mut fields = Cursor(if ends_in_checksum(event) { &event[..event.len() - 4] } else { event });
                 let (_, offset) = (fields.take(HEADER_BYTES)?, fields.number(8)?);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use mysql_common::constants::ColumnType;
 use sqlflow_sdk::Result;
 use sqlflow_sdk::batch::Operation;
 
@@ -15,6 +16,8 @@ const COLUMN_NAMES_FIELD: u8 = 4;
 const NO_FOREIGN_KEY_CHECKS: u64 = 0x02;
 /// From MySQL 9.6 on, where the rows that a cascade changes are in the log too.
 const CASCADES_ARE_LOGGED: u64 = 0x10;
+const ENUM: u8 = ColumnType::MYSQL_TYPE_ENUM as u8;
+const SET: u8 = ColumnType::MYSQL_TYPE_SET as u8;
 const HASH_COLUMN: Form = Form::Integer { bytes: 8, is_unsigned: true };
 
 pub struct TableMap<'a> {
@@ -76,30 +79,36 @@ impl<'a> TableMap<'a> {
 
 /// None if a column of `form` is not logged in this way.
 fn size(code: u8, form: &Form, details: &mut Cursor<'_>) -> Result<Option<Size>> {
+    use ColumnType::*;
+    let Ok(column_type) = ColumnType::try_from(code) else { return Ok(None) };
     let is_string = matches!(form, Form::Utf8 | Form::Latin1 | Form::Bytes);
     let fixed = |is_expected: bool, bytes: u8| is_expected.then_some(Size::Fixed(bytes.into()));
     let counted = |max_bytes: u64| Size::Counted(if max_bytes > 255 { 2 } else { 1 });
-    Ok(match (code, form) {
-        (1 | 2 | 3 | 8 | 9, &Form::Integer { bytes, .. }) => {
-            fixed(matches!((code, bytes), (1, 1) | (2, 2) | (9, 3) | (3, 4) | (8, 8)), bytes)
-        }
-        (4, Form::Float) | (5, Form::Double) => fixed(details.byte()? == 4 * (code - 3), 4 * (code - 3)),
-        (10, Form::Date) => fixed(true, 3),
-        (13, Form::Year) => fixed(true, 1),
-        (17, &Form::Timestamp(digits)) => fixed(details.byte()? == digits, 4 + digits.div_ceil(2)),
-        (18, &Form::DateTime(digits)) => fixed(details.byte()? == digits, 5 + digits.div_ceil(2)),
-        (19, &Form::Time(digits)) => fixed(details.byte()? == digits, 3 + digits.div_ceil(2)),
-        (16, &Form::Bits(bits)) => fixed(details.array()? == [bits % 8, bits / 8], bits.div_ceil(8)),
-        (246, &Form::Decimal { precision, scale }) => {
+    Ok(match (column_type, form) {
+        (MYSQL_TYPE_TINY, &Form::Integer { bytes: bytes @ 1, .. })
+        | (MYSQL_TYPE_SHORT, &Form::Integer { bytes: bytes @ 2, .. })
+        | (MYSQL_TYPE_INT24, &Form::Integer { bytes: bytes @ 3, .. })
+        | (MYSQL_TYPE_LONG, &Form::Integer { bytes: bytes @ 4, .. })
+        | (MYSQL_TYPE_LONGLONG, &Form::Integer { bytes: bytes @ 8, .. }) => fixed(true, bytes),
+        (MYSQL_TYPE_FLOAT, Form::Float) => fixed(details.byte()? == 4, 4),
+        (MYSQL_TYPE_DOUBLE, Form::Double) => fixed(details.byte()? == 8, 8),
+        (MYSQL_TYPE_DATE, Form::Date) => fixed(true, 3),
+        (MYSQL_TYPE_YEAR, Form::Year) => fixed(true, 1),
+        (MYSQL_TYPE_TIMESTAMP2, &Form::Timestamp(digits)) => fixed(details.byte()? == digits, 4 + digits.div_ceil(2)),
+        (MYSQL_TYPE_DATETIME2, &Form::DateTime(digits)) => fixed(details.byte()? == digits, 5 + digits.div_ceil(2)),
+        (MYSQL_TYPE_TIME2, &Form::Time(digits)) => fixed(details.byte()? == digits, 3 + digits.div_ceil(2)),
+        (MYSQL_TYPE_BIT, &Form::Bits(bits)) => fixed(details.array()? == [bits % 8, bits / 8], bits.div_ceil(8)),
+        (MYSQL_TYPE_NEWDECIMAL, &Form::Decimal { precision, scale }) => {
             fixed(details.array()? == [precision, scale], decimal_bytes(precision, scale) as u8)
         }
-        (15, _) if is_string => Some(counted(details.number(2)?)),
-        (245, Form::Json) | (242 | 255, Form::Bytes) => Some(Size::Counted(details.byte()?.into())),
-        (252, _) if is_string => Some(Size::Counted(details.byte()?.into())),
+        (MYSQL_TYPE_VARCHAR, _) if is_string => Some(counted(details.number(2)?)),
+        (MYSQL_TYPE_JSON, Form::Json)
+        | (MYSQL_TYPE_VECTOR | MYSQL_TYPE_GEOMETRY, Form::Bytes)
+        | (MYSQL_TYPE_BLOB, Form::Utf8 | Form::Latin1 | Form::Bytes) => Some(Size::Counted(details.byte()?.into())),
         // The true type comes first. A long CHAR has the high bits of its length in there, inverted.
-        (254, _) => match (details.array()?, form) {
-            ([247, bytes], Form::Enum(_)) | ([248, bytes], Form::Set(_)) => fixed(bytes <= 8, bytes),
-            ([247 | 248, _], _) => None,
+        (MYSQL_TYPE_STRING, _) => match (details.array()?, form) {
+            ([ENUM, bytes], Form::Enum(_)) | ([SET, bytes], Form::Set(_)) => fixed(bytes <= 8, bytes),
+            ([ENUM | SET, _], _) => None,
             ([_, length], Form::FixedBytes(declared)) => (length == *declared).then_some(Size::Counted(1)),
             (_, Form::Uuid | Form::Inet4 | Form::Inet6) => Some(Size::Counted(1)),
             ([high, low], _) => is_string.then(|| counted(u64::from(!high & 0x30) << 4 | u64::from(low))),

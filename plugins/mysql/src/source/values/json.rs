@@ -1,6 +1,7 @@
 //! MySQL's binary JSON, as the text that `SELECT` gives.
 
 use base64::Engine;
+use mysql_common::constants::ColumnType;
 use sqlflow_sdk::Result;
 
 use super::moment::Moment;
@@ -22,6 +23,7 @@ pub fn text(document: &[u8]) -> Result<String> {
     write(*kind, value, 0, document.len().saturating_mul(MAX_GROWTH), &mut out).map(|()| out)
 }
 
+/// Kinds 0 and 1 are a small and a large object, and 2 and 3 the same of an array.
 fn write(kind: u8, bytes: &[u8], depth: usize, max_bytes: usize, out: &mut String) -> Result<()> {
     let mut value = Cursor(bytes);
     let scalar = match kind {
@@ -86,17 +88,20 @@ fn quoted(text: &str) -> String {
 
 /// A value of one of SQL's own types.
 fn opaque(column_type: u8, bytes: &[u8]) -> Result<String> {
+    use ColumnType::*;
     let packed = || Cursor(bytes).array().map(i64::from_le_bytes).map(|it| (it < 0, it.unsigned_abs()));
     let date_time = || packed().map(|(_, bits)| Moment::packed_date_time(bits >> 24, bits % (1 << 24)));
-    Ok(match (column_type, bytes) {
-        (246, [precision, scale, digits @ ..]) if scale <= precision => decimal::text(digits, *precision, *scale)?,
-        (10, _) => quoted(&date_time()?.text(&Form::Date)),
-        (7 | 12, _) => quoted(&date_time()?.text(&Form::DateTime(6))),
-        (11, _) => {
+    Ok(match (ColumnType::try_from(column_type), bytes) {
+        (Ok(MYSQL_TYPE_NEWDECIMAL), [precision, scale, digits @ ..]) if scale <= precision => {
+            decimal::text(digits, *precision, *scale)?
+        }
+        (Ok(MYSQL_TYPE_DATE), _) => quoted(&date_time()?.text(&Form::Date)),
+        (Ok(MYSQL_TYPE_TIMESTAMP | MYSQL_TYPE_DATETIME), _) => quoted(&date_time()?.text(&Form::DateTime(6))),
+        (Ok(MYSQL_TYPE_TIME), _) => {
             let (is_negative, bits) = packed()?;
             quoted(&Moment::packed_time(is_negative, bits >> 24, bits % (1 << 24)).text(&Form::Time(6)))
         }
-        (253, _) => quoted(utf8(bytes)?),
+        (Ok(MYSQL_TYPE_VAR_STRING), _) => quoted(utf8(bytes)?),
         _ => {
             let lines = bytes.chunks(BASE64_LINE / 4 * 3).map(|line| base64::prelude::BASE64_STANDARD.encode(line));
             quoted(&format!("base64:type{column_type}:{}", lines.collect::<Vec<_>>().join("\n")))
