@@ -11,6 +11,11 @@ pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
 }
 
+/// The names of columns, indexes and constraints ignore case.
+pub fn is_same_name(one: &str, other: &str) -> bool {
+    one == other || one.to_lowercase() == other.to_lowercase()
+}
+
 pub fn list(items: impl IntoIterator<Item: Display>) -> String {
     joined(items, ", ")
 }

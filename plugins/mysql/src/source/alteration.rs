@@ -9,8 +9,10 @@ use crate::sql::{joined, literal};
 use crate::tokens::{Kind, Token, after, following, items, parenthesised, skip};
 
 /// With these, the rows get values that the statement does not give, or the table gets another key.
-const UNFOLLOWED: [&str; 4] = ["PRIMARY", "KEY", "SERIAL", "REFERENCES"];
-const NOT_COLUMNS: [&str; 7] = ["PRIMARY", "FOREIGN", "CONSTRAINT", "PARTITION", "PERIOD", "SYSTEM", "VECTOR"];
+const UNFOLLOWED: [&str; 3] = ["PRIMARY", "SERIAL", "REFERENCES"];
+const NOT_COLUMNS: [&str; 9] =
+    ["PRIMARY", "FOREIGN", "CONSTRAINT", "INDEX", "KEY", "PARTITION", "PERIOD", "SYSTEM", "VECTOR"];
+/// Each list goes from the shortest type to the longest.
 const LONG_TYPES: [[&str; 4]; 2] =
     [["tinytext", "text", "mediumtext", "longtext"], ["tinyblob", "blob", "mediumblob", "longblob"]];
 
@@ -20,24 +22,33 @@ pub struct ColumnChange {
     /// None for one that is dropped.
     pub new: Option<String>,
     pub definition: Option<Definition>,
-    /// The column that it comes after, or None for the first.
-    pub after: Option<Option<String>>,
+    pub placement: Placement,
+}
+
+pub enum Placement {
+    /// It stays where it is, or is added at the end.
+    Unsaid,
+    First,
+    After(String),
 }
 
 pub struct Definition {
     /// As the catalog would spell it.
     column_type: String,
     pub is_nullable: bool,
+    /// A `TIMESTAMP` with neither `NULL` nor `NOT NULL`, for which `explicit_defaults_for_timestamp` decided.
+    is_bare_timestamp: bool,
     pub names_charset: bool,
-    pub is_generated: bool,
-    pub is_auto_increment: bool,
-    default: Default,
+    is_generated: bool,
+    is_auto_increment: bool,
+    default: DefaultValue,
 }
 
-enum Default {
+enum DefaultValue {
     None,
     Null,
-    Literal(String),
+    Text(String),
+    Number(String),
     Expression,
 }
 
@@ -50,19 +61,16 @@ pub fn parse(sql: &str, part: &[Token<'_>]) -> Option<Vec<ColumnChange>> {
     let rest = skip(rest, &["COLUMN", "IF EXISTS", "IF NOT EXISTS"]);
     let name = |words: &[Token<'_>]| words.first().filter(|it| it.may_be_name()).map(|it| it.text.to_string());
     let defined = |old: Option<String>, words: &[Token<'_>]| {
-        let (definition, after) = match words.get(1..)? {
-            [definition @ .., first] if first.is("FIRST") => (definition, Some(None)),
-            [definition @ .., word, other] if word.is("AFTER") => (definition, Some(Some(other.text.to_string()))),
-            definition => (definition, None),
+        let (definition, placement) = match words.get(1..)? {
+            [definition @ .., first] if first.is("FIRST") => (definition, Placement::First),
+            [definition @ .., word, it] if word.is("AFTER") => (definition, Placement::After(it.text.to_string())),
+            definition => (definition, Placement::Unsaid),
         };
-        Some(ColumnChange {
-            old,
-            new: Some(name(words)?),
-            definition: Some(Definition::parse(sql, definition)?),
-            after,
-        })
+        let definition = Some(Definition::parse(sql, definition)?);
+        Some(ColumnChange { old, new: Some(name(words)?), definition, placement })
     };
-    let plain = |new| Some(ColumnChange { old: Some(name(rest)?), new, definition: None, after: None });
+    let plain =
+        |new| Some(ColumnChange { old: Some(name(rest)?), new, definition: None, placement: Placement::Unsaid });
     let change = match () {
         () if verb.is("ADD") && rest.first()?.is("(") => {
             return items(parenthesised(rest)?.0).map(|it| defined(None, it)).collect();
@@ -93,54 +101,28 @@ impl Definition {
                 .cloned(),
         );
         let has = |phrase: &str| following(&attributes, phrase).is_some();
-        if UNFOLLOWED.iter().any(|word| has(word)) && !has("UNIQUE KEY") {
+        // A `KEY` by itself is the primary key.
+        if UNFOLLOWED.iter().any(|word| has(word)) || (has("KEY") && !has("UNIQUE KEY")) {
             return None;
         }
-        let spelt =
-            |it: &Token<'_>| if it.kind == Kind::Text { literal(it.text.trim_end()) } else { it.text.to_string() };
-        let parameters = joined(parameters.iter().filter(|word| !word.is(",")).map(spelt), ",");
-        let column_type = match (&*name.text.to_lowercase(), &*parameters) {
-            ("bool" | "boolean", _) => "tinyint(1)".into(),
-            ("integer", _) => "int".into(),
-            ("decimal" | "numeric" | "dec", "") => "decimal(10,0)".into(),
-            ("decimal" | "numeric" | "dec", size) => {
-                format!("decimal({size}{})", if size.contains(',') { "" } else { ",0" })
-            }
-            (name @ ("bit" | "char" | "binary"), "") => format!("{name}(1)"),
-            (name, "") => name.into(),
-            (name, parameters) => format!("{name}({parameters})"),
-        };
-        let default = match following(&attributes, "DEFAULT") {
-            None => Default::None,
-            Some([null, ..]) if null.is("NULL") => Default::Null,
-            Some([flag, ..]) if flag.is("TRUE") || flag.is("FALSE") => {
-                Default::Literal(u8::from(flag.is("TRUE")).to_string())
-            }
-            // The lexer knows only the escapes that the server itself writes.
-            Some([text, rest @ ..])
-                if text.kind == Kind::Text && rest.first().is_none_or(|it| it.kind != Kind::Text) =>
-            {
-                let is_plain = text.text.is_ascii() && !sql[text.span.clone()].contains('\\');
-                if is_plain { Default::Literal(text.text.to_string()) } else { Default::Expression }
-            }
-            Some(words) => {
-                let number = sql[words.first()?.span.start..].split([' ', ',', ')', ';', '\n', '\t', '\r']).next()?;
-                let is_number = number.trim_start_matches('-').replacen('.', "", 1).parse::<u128>().is_ok();
-                if is_number { Default::Literal(number.into()) } else { Default::Expression }
-            }
-        };
+        let column_type = catalog_spelling(name, parameters);
         Some(Self {
             column_type: column_type + if has("UNSIGNED") || has("ZEROFILL") { " unsigned" } else { "" },
             is_nullable: !has("NOT NULL") && !has("AUTO_INCREMENT"),
+            is_bare_timestamp: name.is("TIMESTAMP") && !has("NULL"),
             names_charset: ["CHARACTER SET", "CHARSET", "COLLATE", "BINARY", "ASCII"].iter().any(|it| has(it)),
             is_generated: has("AS"),
             is_auto_increment: has("AUTO_INCREMENT"),
-            default,
+            default: DefaultValue::parse(sql, &attributes)?,
         })
     }
 
     /// `now` is the catalog's column of this name, which must have the statement's type, or the same in another length.
     pub fn column(&self, now: &CatalogColumn) -> Option<CatalogColumn> {
+        // The server has then made it NOT NULL, and given the rows a time.
+        if self.is_bare_timestamp && !now.is_nullable {
+            return None;
+        }
         let is_alias = self.column_type == "json" && now.column_type == "longtext";
         let column_type = if is_alias { now.column_type.clone() } else { self.column_type.clone() };
         let own = CatalogColumn { form: Form::of(&column_type, &now.charset), column_type, ..now.clone() };
@@ -157,10 +139,14 @@ impl Definition {
         let is_number = matches!(form, Form::Integer { .. } | Form::Decimal { .. } | Form::Double)
             && !column.column_type.starts_with("double(");
         let text = match (&self.default, form) {
-            (Default::Expression, _) => return None,
-            (Default::None, Form::Timestamp(_)) if !self.is_nullable => return None,
-            (Default::None | Default::Null, _) if self.is_nullable => return into.push(Value::Null).ok(),
-            (Default::Literal(text), _) => text.clone(),
+            (DefaultValue::Expression, _) => return None,
+            (DefaultValue::None, Form::Timestamp(_)) if !self.is_nullable => return None,
+            (DefaultValue::None | DefaultValue::Null, _) if self.is_nullable => return into.push(Value::Null).ok(),
+            // It may be taken for the place of a label.
+            (DefaultValue::Number(_), Form::Enum(_)) => return None,
+            // The server prints the number anew, so that 007 becomes 7.
+            (DefaultValue::Number(text), Form::Utf8 | Form::Latin1) => text.parse::<i64>().ok()?.to_string(),
+            (DefaultValue::Text(text) | DefaultValue::Number(text), _) => text.clone(),
             (_, Form::Utf8 | Form::Latin1) => String::new(),
             (_, Form::Enum(labels)) => labels.first()?.clone(),
             _ => "0".into(),
@@ -180,6 +166,46 @@ impl Definition {
         };
         let value = Value::parse(into.cell_type(), &text);
         into.cell_type().holds(value).then(|| into.push(value).ok())?
+    }
+}
+
+impl DefaultValue {
+    fn parse(sql: &str, attributes: &[Token<'_>]) -> Option<Self> {
+        Some(match following(attributes, "DEFAULT") {
+            None => Self::None,
+            Some([null, ..]) if null.is("NULL") => Self::Null,
+            Some([flag, ..]) if flag.is("TRUE") || flag.is("FALSE") => {
+                Self::Number(u8::from(flag.is("TRUE")).to_string())
+            }
+            // The lexer knows only the escapes that the server itself writes.
+            Some([text, rest @ ..])
+                if text.kind == Kind::Text && rest.first().is_none_or(|it| it.kind != Kind::Text) =>
+            {
+                let is_plain = text.text.is_ascii() && !sql[text.span.clone()].contains('\\');
+                if is_plain { Self::Text(text.text.to_string()) } else { Self::Expression }
+            }
+            Some(words) => {
+                let number = sql[words.first()?.span.start..].split([' ', ',', ')', ';', '\n', '\t', '\r']).next()?;
+                let is_number = number.trim_start_matches('-').replacen('.', "", 1).parse::<u128>().is_ok();
+                if is_number { Self::Number(number.into()) } else { Self::Expression }
+            }
+        })
+    }
+}
+
+fn catalog_spelling(type_name: &Token<'_>, parameters: &[Token<'_>]) -> String {
+    let spelt = |it: &Token<'_>| if it.kind == Kind::Text { literal(it.text.trim_end()) } else { it.text.to_string() };
+    let parameters = joined(parameters.iter().filter(|word| !word.is(",")).map(spelt), ",");
+    match (&*type_name.text.to_lowercase(), &*parameters) {
+        ("bool" | "boolean", _) => "tinyint(1)".into(),
+        ("integer", _) => "int".into(),
+        ("decimal" | "numeric" | "dec", "") => "decimal(10,0)".into(),
+        ("decimal" | "numeric" | "dec", size) => {
+            format!("decimal({size}{})", if size.contains(',') { "" } else { ",0" })
+        }
+        (name @ ("bit" | "char" | "binary"), "") => format!("{name}(1)"),
+        (name, "") => name.into(),
+        (name, parameters) => format!("{name}({parameters})"),
     }
 }
 
@@ -221,5 +247,52 @@ pub fn widens(old: &CatalogColumn, new: &CatalogColumn) -> bool {
         }
         (Form::Float | Form::Double, _) => old.column_type == new.column_type,
         _ => from == to,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlflow_sdk::batch::{RowsBuilder, RowsReader};
+
+    use super::*;
+    use crate::tokens::tokens;
+
+    /// What the older rows get, where the catalog has the column as `column_type`. None has the table loaded again.
+    fn filled(part: &str, column_type: &str, is_nullable: bool) -> Option<String> {
+        let definition = parse(part, &tokens(part))?.pop()?.definition?;
+        let (form, charset) = (Form::of(column_type, "utf8mb4"), "utf8mb4".into());
+        let now = CatalogColumn { column_type: column_type.into(), charset, form, is_nullable, ..Default::default() };
+        let column = definition.column(&now)?;
+        let types = [column.model().logical_type.cell_type()];
+        let mut row = RowsBuilder::new(types);
+        definition.fill(&column, &mut row.add_row()[0])?;
+        Some(RowsReader::decode(row.finish().unwrap(), &types).unwrap().get(0, 0).to_string())
+    }
+
+    #[test]
+    fn a_number_as_a_default_is_not_taken_for_its_own_text() {
+        assert_eq!(filled("ADD c enum('0','1') DEFAULT '1'", "enum('0','1')", true).unwrap(), "1");
+        assert_eq!(filled("ADD c enum('0','1') DEFAULT 1", "enum('0','1')", true), None);
+        assert_eq!(filled("ADD c enum('0','1') DEFAULT TRUE", "enum('0','1')", true), None);
+        assert_eq!(filled("ADD c varchar(9) DEFAULT '007'", "varchar(9)", true).unwrap(), "007");
+        assert_eq!(filled("ADD c varchar(9) DEFAULT 007", "varchar(9)", true).unwrap(), "7");
+        assert_eq!(filled("ADD c varchar(9) DEFAULT .5", "varchar(9)", true), None);
+        assert_eq!(filled("ADD c decimal(5,2) DEFAULT -1.5", "decimal(5,2)", true).unwrap(), "-1.50");
+    }
+
+    #[test]
+    fn a_bare_timestamp_is_null_only_if_the_server_left_it_nullable() {
+        assert_eq!(filled("ADD c timestamp", "timestamp", true).unwrap(), "NULL");
+        assert_eq!(filled("ADD c timestamp", "timestamp", false), None);
+        assert_eq!(filled("ADD c timestamp NULL", "timestamp", false).unwrap(), "NULL");
+    }
+
+    #[test]
+    fn a_change_of_keys_is_not_taken_for_one_of_columns() {
+        let is_followed = |part| parse(part, &tokens(part)).is_some();
+        assert!(is_followed("ADD c int UNIQUE KEY") && is_followed("DROP `key`"));
+        for part in ["ADD c int KEY", "ADD c int UNIQUE KEY REFERENCES p (id) ON DELETE CASCADE", "DROP KEY k"] {
+            assert!(!is_followed(part), "{part}");
+        }
     }
 }

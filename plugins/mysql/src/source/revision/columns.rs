@@ -5,9 +5,9 @@ use sqlflow_sdk::{Fault, Index, Succession, Table};
 
 use crate::columns::CatalogColumn;
 use crate::native::{self, NativeTable, Piece};
-use crate::source::alteration::{ColumnChange, Definition, widens};
+use crate::source::alteration::{ColumnChange, Definition, Placement, widens};
 use crate::source::scope::Watched;
-use crate::sql::identifier;
+use crate::sql::{identifier, is_same_name};
 use crate::tokens::{Kind, replaced, tokens};
 
 struct Slot<'a> {
@@ -15,6 +15,27 @@ struct Slot<'a> {
     origin: Option<usize>,
     name: &'a str,
     definition: Option<&'a Definition>,
+}
+
+impl Slot<'_> {
+    /// The column with its SQL. None if its values may have changed, or the `current` table does not bear it out.
+    fn column(&self, was: &NativeTable, current: &NativeTable, is_behind: bool) -> Option<(CatalogColumn, String)> {
+        let Some(definition) = self.definition else {
+            let (column, sql) = self.origin.map(|at| (&was.columns[at], &was.body[at]))?;
+            let sql = replaced(sql, [(tokens(sql).first()?.span.clone(), identifier(self.name))]);
+            return Some((CatalogColumn { name: self.name.to_owned(), ..column.clone() }, sql));
+        };
+        let at = current.columns.iter().position(|column| column.is_named(self.name))?;
+        let column = definition.column(&current.columns[at])?;
+        // Outside strict mode, NOT NULL turns each NULL into a zero.
+        let keeps_values = self.origin.map(|at| &was.columns[at]).is_none_or(|old| {
+            widens(old, &column)
+                && (definition.is_nullable || !old.is_nullable)
+                && !(is_behind && definition.names_charset)
+        });
+        let sql = if column == current.columns[at] { current.body[at].clone() } else { column.definition() };
+        keeps_values.then_some((column, sql))
+    }
 }
 
 /// By the statement alone, where each column comes from. None if it names one that is not there.
@@ -28,22 +49,20 @@ fn slots<'a>(old: &'a NativeTable, changes: &'a [ColumnChange]) -> Option<Vec<Sl
     let kept =
         |(at, column): (usize, &'a CatalogColumn)| Slot { origin: Some(at), name: &column.name, definition: None };
     let mut slots = Vec::from_iter(old.columns.iter().enumerate().map(kept));
-    for ColumnChange { old: former, new, definition, after } in changes {
+    for ColumnChange { old: former, new, definition, placement } in changes {
         let (mut place, mut origin) = (slots.len(), None);
         if let Some(former) = former {
             place = slots.iter().position(|slot| slot.origin.is_some_and(|at| old.columns[at].is_named(former)))?;
             origin = slots.remove(place).origin;
         }
-        place = match after {
-            Some(Some(other)) => slots.iter().position(|slot| slot.name.to_lowercase() == other.to_lowercase())? + 1,
-            Some(None) => 0,
-            None => place,
+        place = match placement {
+            Placement::Unsaid => place,
+            Placement::First => 0,
+            Placement::After(other) => slots.iter().position(|slot| is_same_name(slot.name, other))? + 1,
         };
         new.iter().for_each(|name| slots.insert(place, Slot { origin, name, definition: definition.as_ref() }));
     }
-    let is_repeated = |(at, slot): (usize, &Slot<'_>)| {
-        slots[..at].iter().any(|it| it.name.to_lowercase() == slot.name.to_lowercase())
-    };
+    let is_repeated = |(at, slot): (usize, &Slot<'_>)| slots[..at].iter().any(|it| is_same_name(it.name, slot.name));
     (!slots.iter().enumerate().any(is_repeated)).then_some(slots)
 }
 
@@ -58,31 +77,8 @@ pub fn follow(
     let (old, was, current) =
         (watched.table.as_ref()?, &watched.native, native::decode::<NativeTable>(&now.native).ok()?);
     let slots = slots(was, changes)?;
-    let (mut columns, mut body) = (Vec::new(), Vec::new());
-    for Slot { origin, name, definition } in &slots {
-        let (column, sql) = match definition {
-            None => {
-                let (column, sql) = origin.map(|at| (&was.columns[at], &was.body[at]))?;
-                let sql = replaced(sql, [(tokens(sql).first()?.span.clone(), identifier(name))]);
-                (CatalogColumn { name: name.to_string(), ..column.clone() }, sql)
-            }
-            Some(definition) => {
-                let at = current.columns.iter().position(|column| column.is_named(name))?;
-                let column = definition.column(&current.columns[at])?;
-                // Outside strict mode, NOT NULL turns each NULL into a zero.
-                let keeps_values = |old: &CatalogColumn| {
-                    widens(old, &column)
-                        && (definition.is_nullable || !old.is_nullable)
-                        && !(is_behind && definition.names_charset)
-                };
-                origin.is_none_or(|at| keeps_values(&was.columns[at])).then_some(())?;
-                let sql = if column == current.columns[at] { current.body[at].clone() } else { column.definition() };
-                (column, sql)
-            }
-        };
-        columns.push(column);
-        body.push(sql);
-    }
+    let define = |slot: &Slot<'_>| slot.column(was, &current, is_behind);
+    let (columns, body): (Vec<_>, Vec<_>) = slots.iter().map(define).collect::<Option<_>>()?;
     let carried =
         Vec::from_iter(slots.iter().zip(&columns).filter(|(_, column)| !column.is_generated).map(|(slot, _)| slot));
     let origin =
@@ -94,13 +90,7 @@ pub fn follow(
     let table = if columns == current.columns && key == now.key && was.key_index == current.key_index {
         now.clone()
     } else {
-        let is_gone =
-            |word: &str| was.columns.iter().any(|it| it.is_named(word)) && columns.iter().all(|it| !it.is_named(word));
-        let still_holds = |sql: &String| !tokens(sql).iter().any(|word| word.kind == Kind::Name && is_gone(&word.text));
-        body.extend(was.body[was.columns.len()..].iter().filter(|sql| still_holds(sql)).cloned());
-        let pieces = |pieces: &[Piece]| Vec::from_iter(pieces.iter().filter(|it| still_holds(&it.sql)).cloned());
-        let (indexes, foreign_keys, options) = (pieces(&was.indexes), pieces(&was.foreign_keys), current.options);
-        let native = NativeTable { columns, body, indexes, foreign_keys, options, ..was.clone() };
+        let native = NativeTable { options: current.options, ..with_columns(was, columns, body) };
         let renamed = |names: &[String]| {
             names
                 .iter()
@@ -131,4 +121,15 @@ pub fn follow(
     let succession =
         Succession { origins: origins.clone(), ..Succession::by_name(old, &table) }.filled(&table, fill).ok()?;
     Some((table, succession))
+}
+
+/// `was` with these columns and their SQL, less the checks, indexes and foreign keys that name a column which is gone.
+fn with_columns(was: &NativeTable, columns: Vec<CatalogColumn>, mut body: Vec<String>) -> NativeTable {
+    let is_gone =
+        |word: &str| was.columns.iter().any(|it| it.is_named(word)) && columns.iter().all(|it| !it.is_named(word));
+    let still_holds = |sql: &String| !tokens(sql).iter().any(|word| word.kind == Kind::Name && is_gone(&word.text));
+    body.extend(was.body[was.columns.len()..].iter().filter(|sql| still_holds(sql)).cloned());
+    let pieces = |pieces: &[Piece]| Vec::from_iter(pieces.iter().filter(|it| still_holds(&it.sql)).cloned());
+    let (indexes, foreign_keys) = (pieces(&was.indexes), pieces(&was.foreign_keys));
+    NativeTable { columns, body, indexes, foreign_keys, ..was.clone() }
 }
