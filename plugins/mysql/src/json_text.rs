@@ -18,24 +18,27 @@ pub fn exact_expression(document: &str) -> Option<String> {
     if !pieces(document).any(is_fragile_number) {
         return None;
     }
-    let as_sql = |piece: &str| match piece {
-        "{" => "json_object(".to_owned(),
-        "[" => "json_array(".to_owned(),
-        "}" | "]" => ")".to_owned(),
-        ":" => ",".to_owned(),
-        _ if piece.starts_with('"') => literal(&serde_json::from_str::<String>(piece).unwrap_or_default()),
-        _ if is_double(piece) && !piece.contains('e') => format!("{piece}e0"),
-        _ => piece.to_owned(),
+    let as_sql = |piece: &str| {
+        Some(match piece {
+            "{" => "json_object(".to_owned(),
+            "[" => "json_array(".to_owned(),
+            "}" | "]" => ")".to_owned(),
+            ":" => ",".to_owned(),
+            _ if piece.starts_with('"') => literal(&serde_json::from_str::<String>(piece).ok()?),
+            _ if is_double(piece) && !piece.contains('e') => format!("{piece}e0"),
+            _ => piece.to_owned(),
+        })
     };
     // What is no valid JSON is left for the server to refuse, and never gets into SQL.
     serde_json::from_str::<serde::de::IgnoredAny>(document).ok()?;
-    Some(format!("cast({} AS json)", pieces(document).map(as_sql).collect::<String>()))
+    Some(format!("cast({} AS json)", pieces(document).map(as_sql).collect::<Option<String>>()?))
 }
 
 fn is_double(piece: &str) -> bool {
     piece.parse().is_ok_and(|number| double(number) == piece)
 }
 
+/// Whether the server's parser might not give it back as it is spelt.
 fn is_fragile_number(piece: &str) -> bool {
     let is_integer = || piece.parse::<i64>().is_ok() || piece.parse::<u64>().is_ok();
     piece.starts_with(|first: char| first == '-' || first.is_ascii_digit())
@@ -55,7 +58,7 @@ fn pieces(mut rest: &str) -> impl Iterator<Item = &str> {
         let length = match rest.as_bytes() {
             [] => return None,
             [b'"', inside @ ..] => inside.iter().position(closes).map_or(rest.len(), |end| end + 2),
-            _ => rest.find(['"', '{', '}', '[', ']', ',', ':', ' ']).unwrap_or(rest.len()).max(1),
+            _ => rest.find(['"', '{', '}', '[', ']', ',', ':', ' ', '\t', '\n', '\r']).unwrap_or(rest.len()).max(1),
         };
         let piece;
         (piece, rest) = rest.split_at(length);
@@ -75,5 +78,15 @@ mod tests {
             "cast(json_object('it''s', json_array(2.50, 0.5e0, 1e30, null, true)) AS json)"
         );
         assert_eq!(exact_expression("[2.50, sleep(1)]"), None);
+    }
+
+    #[test]
+    fn a_number_is_found_after_any_blank() {
+        assert_eq!(exact_expression("[\r\n\t2.50\n]").unwrap(), "cast(json_array(\r\n\t2.50\n) AS json)");
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_is_left_for_the_server_to_refuse() {
+        assert_eq!(exact_expression(r#"[2.50, "a\ud800"]"#), None);
     }
 }
