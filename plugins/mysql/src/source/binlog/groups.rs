@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use sqlflow_sdk::{Fault, Result};
 
 use super::gtids::{Gtid, Opening};
@@ -49,7 +49,8 @@ pub enum Scanned {
 pub struct Scanner {
     group: Option<Group>,
     in_transaction: bool,
-    savepoints: Vec<(String, u64)>,
+    /// By name, the number of the event that last set each.
+    savepoints: HashMap<String, u64>,
     wanted_tables: HashSet<u64>,
 }
 
@@ -123,14 +124,11 @@ impl Scanner {
             _ if sql.starts_with("XA END ") => {}
             _ if sql.starts_with("XA COMMIT ") => return Ok(xa("XA COMMIT").map(Ending::CommitPrepared)),
             _ if sql.starts_with("XA ROLLBACK ") => return Ok(xa("XA ROLLBACK").map(Ending::RollbackPrepared)),
-            _ if sql.starts_with("SAVEPOINT ") => self.savepoints.push((savepoint(), number)),
+            _ if sql.starts_with("SAVEPOINT ") => _ = self.savepoints.insert(savepoint(), number),
             _ if sql.starts_with("ROLLBACK TO ") => {
-                let name = savepoint();
-                let found = self.savepoints.iter().rposition(|(known, _)| *known == name);
-                let found =
-                    found.ok_or_else(|| unreadable(event, "a rollback to a savepoint that it does not show"))?;
-                let since = self.savepoints[found].1;
-                self.savepoints.truncate(found + 1);
+                let since = self.savepoints.get(&savepoint()).copied();
+                let since =
+                    since.ok_or_else(|| unreadable(event, "a rollback to a savepoint that it does not show"))?;
                 self.open().undone.push(since..number);
             }
             _ => {
@@ -173,4 +171,27 @@ fn prepared(mut fields: Cursor<'_>) -> Result<Ending> {
 
 fn unreadable(event: &Event, what: &str) -> Fault {
     Fault::needs_operator("log-not-understood", format!("at {}, the log has {what}", event.start)).advise(RELOAD_ADVICE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_savepoint_that_is_set_again_moves_and_takes_no_more_room() {
+        let event = |kind, body: Vec<u8>| Event {
+            kind,
+            seconds: 0,
+            body: body.into(),
+            start: Place::default(),
+            end: Place::default(),
+        };
+        let mut scanner = Scanner::default();
+        scanner.push(event(Kind::MariadbGtid, vec![0; 13]), &|_, _| true).unwrap();
+        for sql in ["SAVEPOINT `a`", "SAVEPOINT `b`", "SAVEPOINT `A`", "ROLLBACK TO `a`", "ROLLBACK TO `b`"] {
+            scanner.push(event(Kind::Query, [&[0; 14], sql.as_bytes()].concat()), &|_, _| true).unwrap();
+        }
+        assert_eq!(scanner.savepoints.len(), 2);
+        assert_eq!(scanner.open().undone, [3..4, 2..5]);
+    }
 }
