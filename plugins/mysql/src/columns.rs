@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlflow_sdk::{Column, Domain, Ignored, Result};
 
 use crate::form::Form;
-use crate::sql::{identifier, literal};
+use crate::sql::{identifier, is_same_name, literal};
 use crate::wire::Connection;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,8 +44,17 @@ impl CatalogColumn {
         self.column_type.split(['(', ' ']).next().unwrap_or_default()
     }
 
+    pub fn is_text_or_blob(&self) -> bool {
+        self.type_name().ends_with("text") || self.type_name().ends_with("blob")
+    }
+
+    /// Discovery reports a type that is not supported as a problem, so its values are never read.
+    pub fn form_or_bytes(&self) -> &Form {
+        self.form.as_ref().unwrap_or(&Form::Bytes)
+    }
+
     pub fn model(&self) -> Column {
-        let form = self.form.as_ref().unwrap_or(&Form::Bytes);
+        let form = self.form_or_bytes();
         let length = self.column_type.split(['(', ')']).nth(1).and_then(|length| length.parse().ok());
         // Text that travels as bytes may have several for each character.
         let is_sized = match self.type_name() {
@@ -69,33 +78,44 @@ impl CatalogColumn {
         }
     }
 
-    /// With no default.
-    pub fn definition(&self) -> String {
-        let Self { name, column_type, charset, collation, is_nullable, is_auto_increment, .. } = self;
-        let text =
-            if charset.is_empty() { String::new() } else { format!(" CHARACTER SET {charset} COLLATE {collation}") };
-        let (null, counter) =
-            (if *is_nullable { "NULL" } else { "NOT NULL" }, if *is_auto_increment { " AUTO_INCREMENT" } else { "" });
-        format!("{} {column_type}{text} {null}{counter}", identifier(name))
+    /// With its character set and collation.
+    pub fn full_type(&self) -> String {
+        match &*self.collation {
+            "" => self.column_type.clone(),
+            collation => format!("{} CHARACTER SET {} COLLATE {collation}", self.column_type, self.charset),
+        }
     }
 
-    /// Column names ignore case.
+    /// With no default.
+    pub fn definition(&self) -> String {
+        let null = if self.is_nullable { "NULL" } else { "NOT NULL" };
+        let counter = if self.is_auto_increment { " AUTO_INCREMENT" } else { "" };
+        format!("{} {} {null}{counter}", identifier(&self.name), self.full_type())
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
-        self.name == name || self.name.to_lowercase() == name.to_lowercase()
+        is_same_name(&self.name, name)
     }
 }
 
-/// By table, in order: of one table, or else of the whole database.
-pub fn read(connection: &mut Connection, table: Option<&str>) -> Result<HashMap<String, Vec<CatalogColumn>>> {
-    let only = table.map(|name| format!("AND table_name = {}", literal(name))).unwrap_or_default();
+/// In order. None are given for a table that is not there.
+pub fn of_table(connection: &mut Connection, table: &str) -> Result<Vec<CatalogColumn>> {
+    Ok(read(connection, &format!("AND table_name = {}", literal(table)))?.into_values().flatten().collect())
+}
+
+pub fn of_database(connection: &mut Connection) -> Result<HashMap<String, Vec<CatalogColumn>>> {
+    read(connection, "")
+}
+
+fn read(connection: &mut Connection, only: &str) -> Result<HashMap<String, Vec<CatalogColumn>>> {
     let sql = format!(
         "SELECT table_name, column_name, column_type, character_set_name, collation_name, is_nullable, lower(extra),
                 length(generation_expression) > 0
          FROM information_schema.columns WHERE table_schema = database() {only} ORDER BY ordinal_position"
     );
     let mut tables = HashMap::<_, Vec<_>>::new();
-    for [found, name, column_type, charset, collation, nullable, extra, generated] in connection.table(&sql)? {
-        tables.entry(table.map_or(found, str::to_owned)).or_default().push(CatalogColumn {
+    for [table, name, column_type, charset, collation, nullable, extra, generated] in connection.table(&sql)? {
+        tables.entry(table).or_default().push(CatalogColumn {
             form: Form::of(&column_type, &charset),
             is_nullable: nullable == "YES",
             is_generated: generated == "1",

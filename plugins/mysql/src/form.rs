@@ -6,7 +6,7 @@ use sqlflow_sdk::{Digits, Domain, LogicalType, Oddity};
 
 use crate::tokens::{Kind, tokens};
 
-/// The years 1 to 9999.
+/// The first day of the year 1 and the last of 9999, counted from 1970.
 const DAYS: (i64, i64) = (-719_162, 2_932_896);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,10 @@ pub fn may_be_garbled(column: &CatalogColumn) -> bool {
     is_wide && matches!(column.form, Some(Form::Enum(_) | Form::Set(_))) && column.column_type.contains('?')
 }
 
+pub fn mend_garbled(connection: &mut Connection, table: &str, columns: &mut [CatalogColumn]) -> Result<()> {
+    columns.iter_mut().filter(|column| may_be_garbled(column)).try_for_each(|column| mend(connection, table, column))
+}
+
 /// Has the server spell each label, in a temporary table with that column.
 pub fn mend(connection: &mut Connection, table: &str, column: &mut CatalogColumn) -> Result<()> {
     let is_set = matches!(column.form, Some(Form::Set(_)));

@@ -16,7 +16,7 @@ pub struct NativeCatalog {
     pub is_mariadb: bool,
     /// From [`database_instance`].
     pub database_instance: String,
-    /// Those that chose the tables.
+    /// The spelling of the patterns that chose the tables.
     #[serde(default)]
     pub patterns: String,
     /// Why these tables cannot be replicated as they are.

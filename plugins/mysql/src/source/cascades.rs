@@ -11,7 +11,7 @@ use super::scope::{Scope, Watched};
 use crate::form::Form;
 use crate::native::{Action, CascadingKey};
 
-/// Those of one event.
+/// The cascades that the rows of one event set off.
 pub struct Cascades<'a, 'c> {
     parent: &'a Watched,
     is_update: bool,
@@ -105,5 +105,5 @@ impl Pending<'_, '_> {
 }
 
 fn form(table: &Watched, column: usize) -> &Form {
-    table.native.columns[column].form.as_ref().unwrap_or(&Form::Bytes)
+    table.native.columns[column].form_or_bytes()
 }

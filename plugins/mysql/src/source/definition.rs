@@ -8,7 +8,7 @@ use crate::sql::identifier;
 use crate::tokens::{Kind, Token, after, following, items, parenthesised, tokens};
 use crate::wire::malformed;
 
-/// The others name places on the source's disks, or change with its rows.
+/// The other table options name places on the source's disks, or change with its rows.
 const OPTIONS_KEPT: [&str; 3] = ["CHARSET", "COLLATE", "COMMENT"];
 const INNODB_OPTIONS_KEPT: [&str; 2] = ["ROW_FORMAT", "KEY_BLOCK_SIZE"];
 
@@ -93,7 +93,7 @@ impl Definition {
         Some(())
     }
 
-    /// InnoDB stores the rows in the first, and counts on with the help of the second.
+    /// Puts in the body the index that InnoDB stores the rows in, and the one that an `AUTO_INCREMENT` column needs.
     fn add_first_indexes(&mut self) {
         let NativeTable { columns, body, indexes, key_index, .. } = &mut self.native;
         let is_clustered = |index: &&Piece| index.name == "PRIMARY" || Some(&index.name) == key_index.as_ref();

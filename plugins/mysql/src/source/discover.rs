@@ -44,7 +44,7 @@ pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, is_streame
         .require_all_match(&estimates.keys().chain(excluded).map(|name| (&*database, &**name)).collect::<Vec<_>>())?;
     let ids = table_ids(estimates.keys());
     estimates.retain(|name, _| patterns.matches(&database, name));
-    let columns = columns::read(connection, None)?;
+    let columns = columns::of_database(connection)?;
     let (definitions, cascading) = Default::default();
     let mut survey = Survey { connection, columns, ids, definitions, cascading, native, left_out, is_streamed };
     estimates.keys().try_for_each(|name| survey.define(name))?;
@@ -68,9 +68,9 @@ struct Survey<'a> {
     /// The columns at either end of a cascade, each with its table and in lower case.
     cascading: HashSet<(String, String)>,
     native: NativeCatalog,
-    /// Each with its kind first.
+    /// What is not copied: the kind of each thing, and its name.
     left_out: Vec<[String; 2]>,
-    /// Otherwise no cascade matters.
+    /// For a copy with no stream, no cascade matters.
     is_streamed: bool,
 }
 
@@ -176,20 +176,13 @@ impl Survey<'_> {
         ];
         let generated = native.columns.iter().filter(|column| column.is_generated).map(|column| &column.name);
         Ok(Table {
-            id: self.ids[name],
-            version: 1,
-            schema: String::new(),
-            name: name.to_owned(),
-            columns: columns.collect(),
             key: key.iter().map(|at| native.carried().take_while(|(place, _)| place < at).count() as u16).collect(),
             indexes: indexes.collect(),
             foreign_keys,
-            parent: None,
-            partitioned: false,
             estimated_rows,
             native: native::encode(&native),
             native_only: sqlflow_sdk::native::only(&kinds, generated),
-            stamp: String::new(),
+            ..Table::new(self.ids[name], name, columns.collect())
         })
     }
 

@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use sqlflow_sdk::Result;
 
-use super::binlog::{Gtids, Kind, Log, Place, Step, Transactions, listing};
+use super::binlog::{Gtids, Log, Place, Step, Transactions, listing};
 use super::mark::{self, Mark, different_server};
-use crate::sql::literal;
 use crate::wire::Connection;
 
 /// Fails unless exactly the transactions that were read come before one place here, and all others after it.
@@ -38,8 +37,7 @@ pub fn relocate(
     })?;
     // MariaDB's numbers go on whichever server writes, so a replica that was behind has used them for others.
     if connection.server.is_mariadb {
-        let file = literal(&place.file_name(&status.stem));
-        let there: String = connection.value(&format!("SELECT binlog_gtid_pos({file}, {})", place.offset))?;
+        let there = listing::mariadb_gtids_at(connection, &status.stem, place)?;
         let is_the_old_primarys = |gtid: &str| gtid.split('-').nth(1) == old.source.rsplit(' ').next();
         if Gtids::of_mariadb(&there).as_ref() != Some(read) || !there.split(',').all(is_the_old_primarys) {
             return Err(refusal(lacking));
@@ -48,33 +46,33 @@ pub fn relocate(
     Ok(Mark { source, place, file_stamp, gtids: Some(read.clone()) })
 }
 
-/// The place with its file's stamp.
+/// The place after the last of the transactions that were `read`, with its file's stamp. None if another precedes one.
 fn find(connection: &mut Connection, mut log: Log, read: &Gtids, head: Place) -> Result<Option<(Place, u32)>> {
     for file in log.files(connection)?.into_keys().rev() {
         let stamp = log.seek(connection, Place::start_of(file))?;
         let header = log.await_next(connection)?;
-        if !matches!(header.kind, Kind::PreviousGtids | Kind::MariadbGtidList) {
+        if !header.kind.lists_earlier_gtids() {
             return Ok(None);
         }
         let mut seen = Gtids::before_file(&header)?;
         if !read.covers(&seen) {
             continue;
         }
-        let (mut transactions, mut found, mut at, mut has_passed) =
-            (Transactions::new(log), (header.end, stamp), header.end, false);
+        let mut transactions = Transactions::new(log);
+        let (mut found, mut at, mut has_met_unread) = ((header.end, stamp), header.end, false);
         while at < head && !seen.covers(read) {
             match transactions.next(connection, Instant::now() + Duration::from_secs(1), &|_, _| false)? {
                 Some(Step::Outside(event)) => at = event.end,
                 Some(Step::End { end, gtid: Some(gtid), file_stamp }) => {
                     let mut with_it = read.clone();
                     with_it.add(gtid.clone());
-                    match (read.covers(&with_it), has_passed) {
+                    match (read.covers(&with_it), has_met_unread) {
                         (true, true) => return Ok(None),
                         (true, false) => {
                             found = (end, file_stamp);
                             seen.add(gtid);
                         }
-                        (false, _) => has_passed = true,
+                        (false, _) => has_met_unread = true,
                     }
                     at = end;
                 }

@@ -13,6 +13,10 @@ use crate::native::{self, NativeTable};
 use crate::sql::{identifier, list};
 use crate::wire::{BinaryRows, Connection, error_number};
 
+const NO_SUCH_COLUMN: u16 = 1054;
+const NO_SUCH_TABLE: u16 = 1146;
+const TABLE_NEWER_THAN_SNAPSHOT: u16 = 1412;
+
 pub struct ChunkReader {
     /// One of the snapshot's. A table that has no snapshots is read on the instance's own connection, under a lock.
     borrowed: Option<Connection>,
@@ -63,7 +67,7 @@ impl ChunkReader {
 /// A snapshot has the old rows, but the present definition.
 fn lock_unchanged(connection: &mut Connection, table: &Table) -> Result<()> {
     connection.run(&format!("SELECT 1 FROM {} LIMIT 0", identifier(&table.name)))?;
-    let now = columns::read(connection, Some(&table.name))?.remove(&table.name).unwrap_or_default();
+    let now = columns::of_table(connection, &table.name)?;
     let is_same = |(_, old): (usize, &CatalogColumn)| {
         now.iter().any(|new| new.name == old.name && (new.form == old.form || labels::may_be_garbled(new)))
     };
@@ -71,15 +75,14 @@ fn lock_unchanged(connection: &mut Connection, table: &Table) -> Result<()> {
     if is_unchanged { Ok(()) } else { Err(Fault::changed_during_load(table)) }
 }
 
-/// No such table, no such column, or a table that is newer than the snapshot.
-pub fn is_of_change(fault: &Fault) -> bool {
-    matches!(error_number(fault), Some(1146 | 1054 | 1412))
+pub fn is_from_schema_change(fault: &Fault) -> bool {
+    matches!(error_number(fault), Some(NO_SUCH_TABLE | NO_SUCH_COLUMN | TABLE_NEWER_THAN_SNAPSHOT))
 }
 
 pub fn explain(fault: Fault, table: &Table) -> Fault {
     match error_number(&fault) {
-        Some(1412) => Fault { code: "table-rewritten".into(), ..fault },
-        _ if is_of_change(&fault) => Fault::changed_during_load(table),
+        Some(TABLE_NEWER_THAN_SNAPSHOT) => Fault { code: "table-rewritten".into(), ..fault },
+        _ if is_from_schema_change(&fault) => Fault::changed_during_load(table),
         _ => fault,
     }
 }
@@ -105,7 +108,7 @@ struct Query {
 impl Query {
     fn start(connection: &mut Connection, table: Table, clause: &str) -> Result<Self> {
         let native: NativeTable = native::decode(&table.native)?;
-        let forms: Vec<_> = native.carried().map(|(_, column)| column.form.clone().unwrap_or(Form::Bytes)).collect();
+        let forms: Vec<_> = native.carried().map(|(_, column)| column.form_or_bytes().clone()).collect();
         let selected = table.columns.iter().zip(&forms).map(|(column, form)| match form {
             // By number, as in the log.
             Form::Enum(_) | Form::Set(_) => format!("cast({} AS unsigned)", identifier(&column.name)),

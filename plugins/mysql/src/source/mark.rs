@@ -5,7 +5,7 @@
 
 use sqlflow_sdk::{Boundary, Fault, Order, Position, Result};
 
-use super::binlog::{Gtids, Kind, Log, Place, RELOAD_ADVICE, listing, purged};
+use super::binlog::{Gtids, Log, Place, RELOAD_ADVICE, listing, purged};
 use crate::native;
 use crate::wire::Connection;
 
@@ -70,8 +70,7 @@ impl Mark {
         {
             log.seek(connection, Place::start_of(next))?;
             let header = log.await_next(connection)?;
-            let is_header = matches!(header.kind, Kind::PreviousGtids | Kind::MariadbGtidList);
-            if is_header && gtids.is_continued_by(&Gtids::before_file(&header)?) {
+            if header.kind.lists_earlier_gtids() && gtids.is_continued_by(&Gtids::before_file(&header)?) {
                 return log.seek(connection, header.start).map(drop);
             }
         }

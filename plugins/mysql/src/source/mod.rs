@@ -140,11 +140,8 @@ impl Source for MysqlSource {
 
     fn new_snapshot(&mut self) -> Result<Snapshot> {
         if self.mode == CaptureMode::None {
-            let position = Position { source: String::new(), order: Order { major: 0, minor: 0 }, resume: Vec::new() };
-            return Ok(Snapshot {
-                position,
-                handle: snapshot::take_unplaced(&mut self.connection, &self.settings, self.readers)?,
-            });
+            let handle = snapshot::take_unplaced(&mut self.connection, &self.settings, self.readers)?;
+            return Ok(Snapshot { position: Position::new("", 0), handle });
         }
         let mut log = self.log()?;
         let (handle, place, gtids) = snapshot::take(&mut self.connection, &self.settings, self.readers)?;
@@ -198,10 +195,6 @@ impl Source for MysqlSource {
         Ok(Some(LogUsage { held_bytes: 0, behind_bytes, has_backlog, limit_bytes: None, limit_seconds }))
     }
 
-    fn release(&mut self, _: Position) -> Result<()> {
-        Ok(())
-    }
-
     fn head(&mut self) -> Result<Order> {
         listing::head(&mut self.connection).map(Place::order)
     }
@@ -222,9 +215,5 @@ impl Source for MysqlSource {
             counters.push(Counter { schema, name: table.name, owner, last_value });
         }
         Ok(counters)
-    }
-
-    fn teardown(&mut self, _: Option<String>) -> Result<Vec<String>> {
-        Ok(Vec::new())
     }
 }

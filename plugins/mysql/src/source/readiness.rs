@@ -16,10 +16,7 @@ const NEEDED: [(&str, &str); 3] =
     [("binlog_format", "ROW"), ("binlog_row_image", "FULL"), ("binlog_row_value_options", "")];
 
 pub fn require_log(connection: &mut Connection) -> Result<()> {
-    match connection.value("SELECT @@log_bin")? {
-        0 => Err(Fault::needs_operator("source-not-ready", NO_LOG)),
-        _ => Ok(()),
-    }
+    if listing::is_on(connection)? { Ok(()) } else { Err(Fault::needs_operator("source-not-ready", NO_LOG)) }
 }
 
 pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) -> Result<Plan> {
@@ -31,13 +28,12 @@ pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) 
         problems.push(format!("The log files are encrypted. {ENCRYPTED_ADVICE}"));
     }
 
-    let mut on_server = Vec::new();
+    let (grants, mut on_server) = (Grants::read(connection)?, Vec::new());
     match is_on("log_bin").then(|| listing::status(connection)) {
         None => {
             problems.push(NO_LOG.into());
             // MariaDB lists it by another name.
-            on_server
-                .extend(Grants::read(connection)?.missing_on_server(&["BINLOG MONITOR"]).map(|_| "REPLICATION CLIENT"));
+            on_server.extend(grants.missing_on_server(&["BINLOG MONITOR"]).map(|_| "REPLICATION CLIENT"));
         }
         Some(Err(fault)) if fault.class == FaultClass::Denied => on_server.push("REPLICATION CLIENT"),
         Some(status) => {
@@ -53,7 +49,6 @@ pub fn check(connection: &mut Connection, catalog: &Catalog, mode: CaptureMode) 
     }
     on_server.extend((mode == CaptureMode::Log).then_some("REPLICATION SLAVE"));
     on_server.extend(["RELOAD", "PROCESS"].iter().filter(|_| !connection.server.is_mariadb));
-    let grants = Grants::read(connection)?;
     let mut missing = Vec::from_iter(grants.missing_on_server(&on_server));
 
     let mut notes = Vec::from_iter(expiry(&variables, mode));
@@ -89,7 +84,7 @@ pub fn check_reading(connection: &mut Connection, catalog: &Catalog) -> Result<P
             problems.push(format!("The user may not read {}. Run:\n{}", table.name, grant.unwrap_or_default()));
         }
     }
-    Ok(Plan { statements: Vec::new(), problems, notes: Vec::new() })
+    Ok(Plan::with_problems(problems))
 }
 
 fn may_read(connection: &mut Connection, table: &Table) -> Result<bool> {

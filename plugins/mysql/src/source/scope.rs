@@ -19,7 +19,8 @@ pub struct Scope {
     pub catalog: Catalog,
     /// Where the transaction that is being read ends.
     pub now: Place,
-    spelling: String,
+    /// The spelling of the patterns that chose the catalog.
+    chosen_by: String,
     by_name: HashMap<String, TableId>,
     pub tables: HashMap<TableId, Watched>,
     pub cascades: Vec<CascadingKey>,
@@ -41,7 +42,7 @@ pub struct Watched {
 pub struct Past {
     /// The file and the offset.
     pub until: (u32, u64),
-    /// Until then the log's word on the table is passed over, since it is loaded from a later snapshot.
+    /// Until then the table's rows and statements in the log are passed over, since it is loaded from a later snapshot.
     pub is_void: bool,
 }
 
@@ -54,10 +55,10 @@ impl Past {
 impl Scope {
     pub fn new(connection: &mut Connection, catalog: Catalog, patterns: TablePatterns) -> Result<Self> {
         let [database, lower_case] = connection.row("SELECT database(), @@lower_case_table_names")?;
-        let NativeCatalog { cascades, outside_parents, patterns: spelling, .. } = native::decode(&catalog.native)?;
-        let ((now, by_name, tables), ignores_case, own) =
-            (Default::default(), lower_case != "0", catalog.tables.clone());
-        let mut scope = Self { database, ignores_case, patterns, catalog, now, spelling, by_name, tables, cascades };
+        let NativeCatalog { cascades, outside_parents, patterns: chosen_by, .. } = native::decode(&catalog.native)?;
+        let (ignores_case, own) = (lower_case != "0", catalog.tables.clone());
+        let (now, by_name, tables) = Default::default();
+        let mut scope = Self { database, ignores_case, patterns, catalog, now, chosen_by, by_name, tables, cascades };
         outside_parents.into_iter().try_for_each(|(id, name, native)| scope.watch(id, name, native, None))?;
         for table in own {
             scope.watch(table.id, table.name.clone(), native::decode(&table.native)?, Some(table))?;
@@ -66,7 +67,7 @@ impl Scope {
     }
 
     fn watch(&mut self, id: TableId, name: String, native: NativeTable, table: Option<Table>) -> Result<()> {
-        let carried = native.carried().map(|(at, column)| (at, column.form.clone().unwrap_or(Form::Bytes))).collect();
+        let carried = native.carried().map(|(at, column)| (at, column.form_or_bytes().clone())).collect();
         let past = table.as_ref().filter(|it| !it.stamp.is_empty()).map(|it| native::decode(&it.stamp)).transpose()?;
         self.by_name.insert(self.folded(&name).into_owned(), id);
         self.tables.insert(id, Watched { id, name, native, table, carried, past });
@@ -74,10 +75,10 @@ impl Scope {
     }
 
     pub fn has_same_patterns(&self) -> bool {
-        self.spelling == self.patterns.spelling()
+        self.chosen_by == self.patterns.spelling()
     }
 
-    /// Whether the log's word on it is passed over. So it is with a parent that only such tables cascade from.
+    /// Whether what the log now has of the table is passed over. So is an outside parent with only such children.
     pub fn is_void(&self, watched: &Watched) -> bool {
         if watched.table.is_some() {
             return watched.past.is_some_and(|past| past.is_void && past.covers(self.now));
@@ -88,9 +89,14 @@ impl Scope {
 
     /// Clears the stamps that the stream has passed, so that targets can share a reader again.
     pub fn take_passed(&mut self, place: Place) -> Vec<(TableId, String)> {
-        let passed = self.catalog.tables.iter_mut().filter(|table| !table.stamp.is_empty());
-        let passed = passed.filter(|table| self.tables[&table.id].past.is_some_and(|past| !past.covers(place)));
-        passed.map(|table| (table.id, std::mem::take(&mut table.stamp))).map(|(id, _)| (id, String::new())).collect()
+        let mut passed = Vec::new();
+        for table in self.catalog.tables.iter_mut().filter(|table| !table.stamp.is_empty()) {
+            if self.tables[&table.id].past.is_some_and(|past| !past.covers(place)) {
+                table.stamp.clear();
+                passed.push((table.id, String::new()));
+            }
+        }
+        passed
     }
 
     pub fn folded<'a>(&self, name: &'a str) -> Cow<'a, str> {
@@ -111,7 +117,7 @@ impl Scope {
     }
 
     /// Whether a name that is not UTF-8 could be a watched one.
-    pub fn has_foreign_names(&self) -> bool {
+    pub fn has_non_ascii_names(&self) -> bool {
         !(self.database.is_ascii() && self.by_name.keys().all(|name| name.is_ascii()))
     }
 }

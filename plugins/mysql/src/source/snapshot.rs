@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use sqlflow_sdk::{Fault, FaultClass, Result, Socket};
 
 use super::binlog::{Gtids, Place, listing};
-use crate::sql::literal;
 use crate::wire::{Connection, Settings};
 
 /// An instance may have only so many connections.
@@ -32,17 +31,18 @@ pub fn take(connection: &mut Connection, settings: &Settings, count: u32) -> Res
         None => under_lock(connection, settings, &mut readers).map(|status| (status.head, status))?,
     };
     let gtids = if connection.server.is_mariadb {
-        let file = literal(&place.file_name(&status.stem));
-        Gtids::of_mariadb(&connection.value::<String>(&format!("SELECT binlog_gtid_pos({file}, {})", place.offset))?)
+        Gtids::of_mariadb(&listing::mariadb_gtids_at(connection, &status.stem, place)?)
+    } else if listing::has_gtids(connection)? {
+        Gtids::of_mysql(&status.gtids)
     } else {
-        Gtids::of_mysql(&status.gtids).filter(|_| listing::has_gtids(connection).is_ok_and(|has| has))
+        None
     };
     Ok((lend(readers)?, place, gtids))
 }
 
 /// For a copy with no stream. Only MariaDB's log can show, with no lock, that several connections have the same view.
 pub fn take_unplaced(connection: &mut Connection, settings: &Settings, count: u32) -> Result<String> {
-    let can_compare = connection.server.is_mariadb && connection.value::<u8>("SELECT @@log_bin")? == 1;
+    let can_compare = connection.server.is_mariadb && listing::is_on(connection)?;
     let mut readers = open_readers(settings, if can_compare { count } else { 1 })?;
     if !can_compare || without_lock(connection, &mut readers)?.is_none() {
         readers.truncate(1);
@@ -77,7 +77,9 @@ fn without_lock(connection: &mut Connection, readers: &mut Vec<Connection>) -> R
         let places = readers.iter_mut().map(snapshot_place).collect::<Result<Vec<_>>>()?;
         let agreeing = |place: &&Place| places.iter().filter(|other| other == place).count();
         let best = places.iter().max_by_key(agreeing).expect("there is a reader");
-        if agreeing(&best) < readers.len() - 2 * tries.min(UNLOCKED_TRIES / 2 - 1) * readers.len() / UNLOCKED_TRIES {
+        // It falls from all of the readers to one over the first half of the tries.
+        let quorum = readers.len() - 2 * tries.min(UNLOCKED_TRIES / 2 - 1) * readers.len() / UNLOCKED_TRIES;
+        if agreeing(&best) < quorum {
             continue;
         }
         // An XA COMMIT is logged a moment before it is visible, and that place would cover it too early.

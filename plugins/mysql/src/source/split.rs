@@ -14,6 +14,7 @@ const MIN_ROW_BYTES: u64 = 128;
 /// Keys that are spread wider than this over their rows may be bunched, so equal ranges would not do.
 const MAX_SPREAD: i128 = 16;
 
+/// About how many of the table's rows take `bytes`.
 pub fn rows_in(connection: &mut Connection, table: &Table, bytes: u64) -> Result<u64> {
     let row_bytes: u64 = connection.value(&format!(
         "SELECT coalesce(max(avg_row_length), 0) FROM information_schema.tables

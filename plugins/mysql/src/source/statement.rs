@@ -6,6 +6,7 @@ use sqlflow_sdk::{Fault, Result, TableId};
 use super::alteration::{self, ColumnChange};
 use super::binlog::{Query, RELOAD_ADVICE};
 use super::scope::{Scope, Watched};
+use crate::sql::is_same_name;
 use crate::tokens::{Kind, Lexer, Token, after, following, items, skip};
 
 /// They change no rows, unless they are about a table.
@@ -81,7 +82,7 @@ pub enum Change {
     Rename(Option<String>, Option<String>),
     /// With none, it only has new partitions.
     Columns(TableId, Vec<ColumnChange>),
-    /// With the statement.
+    /// The table must be loaded again, for this reason.
     Rewrite(TableId, String),
 }
 
@@ -107,10 +108,7 @@ pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<Effect>> {
     // A trigger, a view or a function could carry any write in this database to a replicated table.
     let names_database = words.iter().any(|word| word.may_be_name() && scope.is_database(&word.text));
     if !is_harmless && (names_database || scope.is_database(&query.database)) {
-        return Err(statement_logged(format!(
-            "the log has a write as a statement and not as rows: {}",
-            statement.shown()
-        )));
+        return Err(statement_logged(format!("the log has a write as a statement and not as rows: {}", shown(query))));
     }
     Ok(None)
 }
@@ -118,6 +116,24 @@ pub fn effect(scope: &Scope, query: &Query<'_>) -> Result<Option<Effect>> {
 fn statement_logged(message: String) -> Fault {
     Fault::needs_operator("statement-logged", message)
         .advise(format!("Find the session that has a binlog_format other than ROW. {RELOAD_ADVICE}"))
+}
+
+/// The statement up to its first value, which is the users' data.
+fn shown(Query { sql, has_backslash_escapes, .. }: &Query<'_>) -> String {
+    let mut words = Lexer::new(sql, *has_backslash_escapes).peekable();
+    let start = words.peek().map_or(0, |first| first.span.start);
+    let is_definition = words.peek().is_some_and(|verb| verb.is("ALTER") || verb.is("CREATE"));
+    let is_data = |word: &Token<'_>| {
+        // Double quotes hold text, unless the session has `ANSI_QUOTES`.
+        let may_be_value = sql[word.span.clone()].starts_with(|first: char| first == '"' || first.is_ascii_digit());
+        ["VALUES", "VALUE", "WHERE", "="].iter().any(|keyword| word.is(keyword))
+            || word.kind == Kind::Text
+            || (may_be_value && !is_definition)
+    };
+    match words.find(is_data) {
+        Some(word) => format!("{:.300}...", &sql[start..word.span.start]),
+        None => format!("{:.300}", &sql[start..]),
+    }
 }
 
 struct Statement<'a> {
@@ -132,22 +148,6 @@ struct TableName<'t, 'a> {
 }
 
 impl<'s> Statement<'s> {
-    /// Up to its first value, which is the users' data.
-    fn shown(&self) -> String {
-        let mut words = Lexer::new(&self.query.sql, self.query.has_backslash_escapes).peekable();
-        let start = words.peek().map_or(0, |first| first.span.start);
-        let is_definition = words.peek().is_some_and(|verb| verb.is("ALTER") || verb.is("CREATE"));
-        let is_data = |word: &Token<'_>| {
-            ["VALUES", "VALUE", "WHERE", "="].iter().any(|keyword| word.is(keyword))
-                || word.kind == Kind::Text
-                || (!is_definition && word.text.starts_with(|first: char| first.is_ascii_digit()))
-        };
-        match words.find(is_data) {
-            Some(word) => format!("{:.300}...", &self.query.sql[start..word.span.start]),
-            None => format!("{:.300}", &self.query.sql[start..]),
-        }
-    }
-
     fn name<'t, 'a>(&'t self, words: &'t [Token<'a>]) -> Result<TableName<'t, 'a>> {
         let name = match words {
             [database, dot, table, rest @ ..] if dot.is(".") => {
@@ -157,8 +157,8 @@ impl<'s> Statement<'s> {
             [] => TableName { database: "", table: "", rest: &[] },
         };
         let is_garbled = [name.database, name.table].iter().any(|part| part.contains(char::REPLACEMENT_CHARACTER));
-        if is_garbled && self.scope.has_foreign_names() {
-            return Err(Fault::schema_changed(format!("a statement that is not in UTF-8: {}", self.shown())));
+        if is_garbled && self.scope.has_non_ascii_names() {
+            return Err(Fault::schema_changed(format!("a statement that is not in UTF-8: {}", shown(self.query))));
         }
         Ok(name)
     }
@@ -178,7 +178,10 @@ impl<'s> Statement<'s> {
     }
 
     fn rewrite(&self, table: &Watched) -> Change {
-        Change::Rewrite(table.id, format!("of `{}`", self.shown().split_whitespace().collect::<Vec<_>>().join(" ")))
+        Change::Rewrite(
+            table.id,
+            format!("of `{}`", shown(self.query).split_whitespace().collect::<Vec<_>>().join(" ")),
+        )
     }
 
     fn renaming(&self, old: &[Token<'_>], new: &[Token<'_>]) -> Result<Change> {
@@ -188,19 +191,20 @@ impl<'s> Statement<'s> {
     fn changes(&self, words: &[Token<'_>]) -> Result<Vec<Change>> {
         let Some((verb, rest)) = words.split_first() else { return Ok(Vec::new()) };
         let object = skip(rest, &["OR REPLACE", "ONLINE", "IGNORE"]);
-        let named = |kinds: [&str; 2]| {
+        let named = |kinds: &[&str]| {
             kinds.iter().find_map(|kind| after(object, kind)).map(|names| skip(names, &["IF NOT EXISTS", "IF EXISTS"]))
         };
-        if let Some([database, ..]) = named(["DATABASE", "SCHEMA"]) {
+        if let Some([database, ..]) = named(&["DATABASE", "SCHEMA"]) {
             let is_dropped =
                 (verb.is("DROP") || after(rest, "OR REPLACE").is_some()) && self.scope.is_database(&database.text);
-            return if is_dropped { Err(Fault::schema_changed(self.shown())) } else { Ok(Vec::new()) };
+            return if is_dropped { Err(Fault::schema_changed(shown(self.query))) } else { Ok(Vec::new()) };
         }
-        if let Some(index) = named(["INDEX", "INDEX"]).filter(|_| verb.is("DROP")) {
+        if let Some(index) = named(&["INDEX"]).filter(|_| verb.is("DROP")) {
             let table = self.watched(following(index, "ON").unwrap_or_default())?;
             return Ok(Vec::from_iter(table.filter(|table| self.is_needed(table, index)).map(|it| self.rewrite(it))));
         }
-        let (Some(names), mut changes) = (named(["TABLE", "TABLES"]), Vec::new()) else { return Ok(Vec::new()) };
+        let Some(names) = named(&["TABLE", "TABLES"]) else { return Ok(Vec::new()) };
+        let mut changes = Vec::new();
         if verb.is("CREATE") {
             let present = self.watched(names)?;
             if self.is_wanted(names)? && !(present.is_some() && after(object, "TABLE IF NOT EXISTS").is_some()) {
@@ -231,9 +235,9 @@ impl<'s> Statement<'s> {
             [wait, _, parts @ ..] if wait.is("WAIT") => parts,
             parts => parts,
         };
-        let (table, mut others, mut columns) =
-            (self.watched(words)?, Vec::new(), Some(Vec::new()).filter(|_| !may_delete));
-        let mut has_new_partitions = false;
+        let (table, mut others, mut has_new_partitions) = (self.watched(words)?, Vec::new(), false);
+        // None once a part is met that cannot be followed in place.
+        let mut columns = (!may_delete).then(Vec::new);
         for part in items(parts) {
             let renamed = after(part, "RENAME")
                 .filter(|new| ["COLUMN", "INDEX", "KEY"].iter().all(|it| after(new, it).is_none()));
@@ -285,7 +289,7 @@ impl<'s> Statement<'s> {
     fn is_needed(&self, table: &Watched, name: &[Token<'_>]) -> bool {
         let cascading = self.scope.cascades.iter().filter(|key| key.child == table.id).map(|key| &key.name);
         let mut needed = cascading.chain(&table.native.key_index);
-        name.first().is_none_or(|name| needed.any(|it| it.to_lowercase() == name.text.to_lowercase()))
+        name.first().is_none_or(|name| needed.any(|it| is_same_name(it, &name.text)))
     }
 }
 
@@ -295,4 +299,18 @@ fn are_harmless_options(words: &[Token<'_>]) -> bool {
     }
     let value = HARMLESS_OPTIONS.iter().find_map(|option| after(skip(words, &["DEFAULT"]), option));
     words.is_empty() || value.and_then(|value| skip(value, &["="]).get(1..)).is_some_and(are_harmless_options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_value_of_a_write_is_shown() {
+        for value in ["'private'", "\"private\"", "4711"] {
+            let sql = format!("INSERT INTO `t` SELECT {value}").into();
+            let query = Query { database: "shop".into(), sql, has_backslash_escapes: true };
+            assert_eq!(shown(&query), "INSERT INTO `t` SELECT ...");
+        }
+    }
 }

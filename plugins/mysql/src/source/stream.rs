@@ -11,7 +11,7 @@ use super::revision::{self, Cause};
 use super::scope::Scope;
 use crate::wire::Connection;
 
-/// How long changes wait for company.
+/// How long changes wait for more to share their batch.
 const LINGER: Duration = Duration::from_millis(5);
 
 pub struct Stream {
@@ -32,10 +32,10 @@ pub struct Stream {
 impl Stream {
     /// With a `cause`, it only gives that revision.
     pub fn new(log: Log, start: Mark, scope: Scope, cause: Option<Cause>) -> Self {
-        let (handed, (decoder, fault, statement)) = (start.position(), Default::default());
-        let (transactions, batcher, end) =
-            (Transactions::new(log), Batcher::new(start), cause.zip(Some(handed.clone())));
-        Self { transactions, scope, decoder, batcher, fault, handed, statement, end }
+        let handed = start.position();
+        let end = cause.map(|cause| (cause, handed.clone()));
+        let (transactions, decoder, batcher) = (Transactions::new(log), Decoder::default(), Batcher::new(start));
+        Self { transactions, scope, decoder, batcher, fault: None, handed, statement: None, end }
     }
 
     pub fn revision(&self, connection: &mut Connection) -> Result<Option<Revision>> {
@@ -66,8 +66,9 @@ impl Stream {
                 }
             }
         }
-        let Some(batch) = self.batcher.take_ready().filter(|_| !matches!(self.end, Some((Cause::Misread(_), _))))
-        else {
+        // The next stream then begins at what was last handed over, and reads the rest again.
+        let is_misread = matches!(self.end, Some((Cause::Misread(_), _)));
+        let Some(batch) = self.batcher.take_ready().filter(|_| !is_misread) else {
             return self.fault.take().map_or(Ok(None), Err);
         };
         batch.end.iter().for_each(|end| self.handed.clone_from(end));
@@ -131,14 +132,13 @@ impl Stream {
         }
     }
 
+    /// Moves the position past an event between transactions.
     fn pass(&mut self, event: &Event) -> Result<()> {
         let mark = &mut self.batcher.boundary;
         match (event.kind, &mark.gtids) {
             // Whoever resumes must see these again, to know that the file before was whole.
             (Kind::Closing | Kind::Format, _) => return Ok(()),
-            (Kind::PreviousGtids | Kind::MariadbGtidList, Some(gtids))
-                if !gtids.covers(&Gtids::before_file(event)?) =>
-            {
+            (kind, Some(gtids)) if kind.lists_earlier_gtids() && !gtids.covers(&Gtids::before_file(event)?) => {
                 return Err(purged(format!("file {:06} follows transactions that were not read", event.end.file)));
             }
             _ => {}

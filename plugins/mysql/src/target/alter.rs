@@ -25,16 +25,13 @@ pub fn alter(session: &mut Session, epoch: u64, catalog: Catalog, alteration: Al
             create(session, &Catalog { tables, ..catalog })
         }
         Alteration::RenameTable(TableRenaming { old: (_, old), new: (_, new), .. }) => {
-            if existing::kind(connection, &old)?.is_some() {
+            if existing::exists(connection, &old)? {
                 connection.run(&format!("RENAME TABLE {} TO {}", identifier(&old), identifier(&new)))?;
             }
-            let (old, new) = (literal(&old), literal(&new));
-            connection
-                .run(&format!("UPDATE IGNORE _sqlflow SET name = {new} WHERE kind = 'table' AND name = {old}"))
-                .map(drop)
+            ownership::rename(connection, &old, &new)
         }
         Alteration::RenameColumn(ColumnRenaming { table: (_, table), old, new }) => {
-            if columns_of(connection, &table)?.iter().any(|column| column.is_named(&old)) {
+            if columns::of_table(connection, &table)?.iter().any(|column| column.is_named(&old)) {
                 let [table, old, new] = [table, old, new].map(|name| identifier(&name));
                 connection.run(&format!("ALTER TABLE {table} RENAME COLUMN {old} TO {new}"))?;
             }
@@ -52,20 +49,18 @@ pub fn alter(session: &mut Session, epoch: u64, catalog: Catalog, alteration: Al
         Alteration::Rebuild(refills) => refills.iter().try_for_each(|it| rebuild(session, epoch, &catalog, it)),
         Alteration::Remove((_, name)) => {
             connection.run(&format!("DROP TABLE IF EXISTS {}", identifier(&name)))?;
-            connection
-                .run(&format!("DELETE FROM _sqlflow WHERE kind = 'table' AND name = {}", literal(&name)))
-                .map(drop)
+            ownership::free(connection, &name)
         }
     }
 }
 
-/// Those that are missing.
+/// Makes the tables that are missing, and marks all as this pipeline's.
 pub fn create(session: &mut Session, catalog: &Catalog) -> Result<()> {
     ownership::take(session, catalog)?;
     let connection = &mut session.connection;
     let mut dialect = dialect_for(connection, catalog)?;
     for table in &catalog.tables {
-        if existing::kind(connection, &table.name)?.is_none() {
+        if !existing::exists(connection, &table.name)? {
             let sql = dialect.create_table(connection, table)?;
             connection.run(&sql).map_err(|fault| cannot_make(fault, table))?;
         }
@@ -77,25 +72,22 @@ fn dialect_for(connection: &Connection, catalog: &Catalog) -> Result<Dialect> {
     Ok(Dialect::new(connection, &native::decode(&catalog.native)?))
 }
 
-fn columns_of(connection: &mut Connection, table: &str) -> Result<Vec<CatalogColumn>> {
-    Ok(columns::read(connection, Some(table))?.remove(table).unwrap_or_default())
-}
-
 /// A column is added with the older rows' value as its default, which takes no time, and then gets its own.
 fn change_columns(
     connection: &mut Connection,
     mut dialect: Dialect,
     table: &Table,
-    changes: ColumnChanges,
+    ColumnChanges { fill, widened, released, .. }: ColumnChanges,
 ) -> Result<()> {
-    let (ColumnChanges { fill, widened, released, .. }, name) = (changes, identifier(&table.name));
-    let (native, present) = (native::decode::<NativeTable>(&table.native)?, columns_of(connection, &table.name)?);
+    let name = identifier(&table.name);
+    let native: NativeTable = native::decode(&table.native)?;
+    let present = columns::of_table(connection, &table.name)?;
     let fill = fill.map(|rows| RowsReader::decode(rows.arrow, &table.cell_types())).transpose()?;
     let (mut statements, mut after) = (Vec::new(), "FIRST".to_owned());
     for (column, definition) in native.columns.iter().zip(dialect.body(connection, &native)) {
         let (place, quoted) = (table.place(&column.name), identifier(&column.name));
         let value = fill.as_ref().zip(place).map(|(row, place)| row.get(0, place)).filter(|it| *it != Value::Null);
-        let value = value.map(|value| spelt(column, value));
+        let value = value.map(|value| as_literal(column, value));
         match (present.iter().any(|it| it.is_named(&column.name)), value) {
             (false, _) if column.is_generated => {
                 statements.push(format!("ALTER TABLE {name} ADD {definition} {after}"))
@@ -156,24 +148,25 @@ fn add_partitions(connection: &mut Connection, table: &Table, options: &str) -> 
     Ok(())
 }
 
-fn spelt(column: &CatalogColumn, value: Value<'_>) -> String {
+fn as_literal(column: &CatalogColumn, value: Value<'_>) -> String {
     let mut sql = Vec::new();
     match value {
-        Value::Bytes(bytes) => sql.extend(format!("x'{}'", &Value::Bytes(bytes).to_string()[2..]).bytes()),
+        Value::Bytes(bytes) => sql.extend(format!("x'{}'", hex::encode(bytes)).bytes()),
         Value::UInt(number) => sql.extend(number.to_string().bytes()),
-        _ => Field::new(column, column.clone()).write::<true>(value, &mut sql),
+        _ => Field::unconverted(column.clone()).write::<true>(value, &mut sql),
     }
-    let (sql, kind) = (String::from_utf8_lossy(&sql), column.type_name());
+    let sql = String::from_utf8_lossy(&sql);
     // MySQL gives a long type only an expression for its default.
-    if kind.ends_with("text") || kind.ends_with("blob") || kind == "json" { format!("({sql})") } else { sql.into() }
+    if column.is_text_or_blob() || column.type_name() == "json" { format!("({sql})") } else { sql.into() }
 }
 
+/// Copies the table's rows to one named `kept`, unless an earlier try has.
 fn keep_old_rows(connection: &mut Connection, table: &Table, kept: Option<&String>) -> Result<()> {
-    let Some(kept) = kept.filter(|_| existing::kind(connection, &table.name).is_ok_and(|it| it.is_some())) else {
-        return Ok(());
-    };
-    let (kept, table) = (identifier(kept), identifier(&table.name));
-    if connection.run(&format!("SELECT 1 FROM {kept} LIMIT 0")).is_err() {
+    if let Some(kept) = kept
+        && existing::exists(connection, &table.name)?
+        && !existing::exists(connection, kept)?
+    {
+        let (kept, table) = (identifier(kept), identifier(&table.name));
         connection.run(&format!("CREATE TABLE {kept} ENGINE=InnoDB SELECT * FROM {table}"))?;
     }
     Ok(())

@@ -13,9 +13,10 @@ pub const CREATE_STORE: &str = "CREATE TABLE IF NOT EXISTS _sqlflow (kind varbin
 const EDITS_AT_ONCE: usize = 100;
 
 pub fn has_store(connection: &mut Connection) -> Result<bool> {
-    Ok(existing::kind(connection, STORE)?.is_some())
+    existing::exists(connection, STORE)
 }
 
+/// The condition for a pipeline's entries of one kind.
 fn own(kind: &str, pipeline: &str) -> String {
     format!("kind = '{kind}' AND pipeline = {}", literal(pipeline))
 }
@@ -48,7 +49,8 @@ pub fn forget(session: &mut Session) -> Result<()> {
     raise_epoch(session, remove).map(drop)
 }
 
-fn raise_epoch(session: &mut Session, and: impl FnOnce(&mut Session) -> Result<()>) -> Result<u64> {
+/// `more` runs in the same transaction.
+fn raise_epoch(session: &mut Session, more: impl FnOnce(&mut Session) -> Result<()>) -> Result<u64> {
     end_earlier_writers(session)?;
     session.connection.run("BEGIN")?;
     session.connection.run(&format!(
@@ -56,7 +58,7 @@ fn raise_epoch(session: &mut Session, and: impl FnOnce(&mut Session) -> Result<(
         literal(&session.pipeline)
     ))?;
     let epoch = current_epoch(session)?;
-    and(session)?;
+    more(session)?;
     session.connection.run("COMMIT").map(|_| epoch)
 }
 
@@ -69,7 +71,7 @@ pub fn mark_writer(Session { connection, pipeline, .. }: &mut Session) -> Result
     connection.run(&format!("DO get_lock({}, 0)", writer_mark(pipeline, "connection_id()"))).map(drop)
 }
 
-/// One that is frozen or cut off would hold its row locks against us for hours, and it can no longer commit anyway.
+/// A writer that is frozen or cut off would hold its row locks for hours, and it can no longer commit anyway.
 fn end_earlier_writers(Session { connection, pipeline, .. }: &mut Session) -> Result<()> {
     let others = connection.others()?.into_iter().map(|other| format!(" UNION ALL SELECT {}", other.id));
     let (others, mark) = (String::from_iter(others), writer_mark(pipeline, "id"));

@@ -14,12 +14,12 @@ use crate::wire::Connection;
 
 const MAX_NAME_CHARS: usize = 64;
 const KEY_BYTES: u32 = 3072;
-/// What any other part of a key takes at most.
+/// The most that a part of a key takes that is neither text nor bytes.
 const FIXED_KEY_BYTES: u32 = 32;
 /// A row has room for 65,535 bytes of `VARCHAR`, and for about 8,000 of those that are too short to be kept outside it.
 const ROW_BYTES: u32 = 60_000;
 const INLINE_BYTES: u32 = 7800;
-/// What a column takes of those even if it is.
+/// What a column that is kept outside the row still takes inside it.
 const POINTER_BYTES: u32 = 42;
 
 /// `existing` has the columns of the tables that are there.
@@ -43,9 +43,7 @@ pub fn adopt(
         let native = if designed.contains(&table.id) {
             let mut present =
                 existing.remove(&table_identity(table)).or_else(|| existing.remove(&table.name)).unwrap_or_default();
-            for column in present.iter_mut().filter(|column| labels::may_be_garbled(column)) {
-                labels::mend(connection, &table.name, column)?;
-            }
+            labels::mend_garbled(connection, &table.name, &mut present)?;
             let inline_bytes = INLINE_BYTES.saturating_sub(POINTER_BYTES * table.columns.len() as u32);
             // Only these collations tell every two texts apart, trailing spaces included.
             let collation = if is_mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" };
@@ -77,7 +75,7 @@ fn objection(name: &str) -> Option<&'static str> {
 struct Designer {
     is_own_dialect: bool,
     collation: &'static str,
-    /// What is left of each.
+    /// What is left of `ROW_BYTES` and of `INLINE_BYTES`.
     row_bytes: u32,
     inline_bytes: u32,
 }
@@ -212,7 +210,7 @@ fn room_in_key(table: &Table, columns: &[usize]) -> u32 {
 
 /// With a prefix, if the column is longer than `room`.
 fn key_part(column: &CatalogColumn, room: Option<u32>) -> String {
-    let is_long = column.type_name().ends_with("text") || column.type_name().ends_with("blob");
+    let is_long = column.is_text_or_blob();
     let room = room
         .or(is_long.then_some(KEY_BYTES / 4))
         .map(|bytes| if column.charset.is_empty() { bytes } else { bytes / 4 });

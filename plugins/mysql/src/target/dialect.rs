@@ -15,7 +15,7 @@ const UNKNOWN_COLLATION: u16 = 1273;
 
 pub struct Dialect {
     is_mariadb_to_mysql: bool,
-    /// For each of the source's, the one to use.
+    /// For each of the source's collations, the one to use here.
     collations: BTreeMap<String, String>,
 }
 
@@ -30,7 +30,7 @@ impl Dialect {
         self.with_own_collations(connection, &format!("CREATE TABLE {name} (\n    {body}\n  ) {}", native.options))
     }
 
-    /// It begins with the columns.
+    /// The items inside the parentheses of a `CREATE TABLE`, the columns first.
     pub fn body(&self, connection: &Connection, NativeTable { columns, body, .. }: &NativeTable) -> Vec<String> {
         let mut body = body.clone();
         for (place, item) in body.iter_mut().enumerate().filter(|_| self.is_mariadb_to_mysql) {
@@ -108,12 +108,11 @@ fn column_for_mysql(definition: &str, column: &CatalogColumn) -> String {
         _ => None,
     };
     // MySQL wants parentheses around a call, and around any default of a long type.
-    let is_long = column.type_name().ends_with("text") || column.type_name().ends_with("blob");
     let expression = following(&words, "DEFAULT").and_then(|default| match default {
         [call, open, ..] if open.is("(") && call.kind == Kind::Word && !call.is("current_timestamp") => {
             Some(call.span.start..default[default.len() - parenthesised(default)?.1.len() - 1].span.end)
         }
-        [text, ..] if text.kind == Kind::Text && is_long => Some(text.span.clone()),
+        [text, ..] if text.kind == Kind::Text && column.is_text_or_blob() => Some(text.span.clone()),
         _ => None,
     });
     let retyped = text_type.map(|text_type| (words[1].span.clone(), text_type.to_owned()));

@@ -29,10 +29,14 @@ impl Field {
         Self { name: identifier(&column.name), charset: charset.to_owned(), column }
     }
 
+    /// For values that are already in the column's own form.
+    pub fn unconverted(column: CatalogColumn) -> Self {
+        Self::new(&column.clone(), column)
+    }
+
     /// A plain number of a staging table's own.
     pub fn number(name: &str) -> Self {
-        let column = CatalogColumn { name: name.into(), column_type: "bigint".into(), ..CatalogColumn::default() };
-        Self::new(&column.clone(), column)
+        Self::unconverted(CatalogColumn { name: name.into(), column_type: "bigint".into(), ..CatalogColumn::default() })
     }
 
     pub fn renamed(&self, name: String) -> Self {

@@ -8,14 +8,14 @@ use sqlflow_sdk::{Fault, ForeignKey, Result, Table, TableId};
 
 use super::encode::Field;
 use super::fit::misfit;
-use crate::columns::{self, CatalogColumn};
+use crate::columns;
 use crate::labels;
 use crate::native::{self, NativeTable};
 use crate::sql::{identifier, list, literal};
 use crate::wire::Connection;
 
 /// The engine of a table, or what else has that name.
-pub fn kind(connection: &mut Connection, name: &str) -> Result<Option<String>> {
+fn kind(connection: &mut Connection, name: &str) -> Result<Option<String>> {
     let sql = format!(
         "SELECT if(table_type = 'BASE TABLE', engine, lower(table_type)) FROM information_schema.tables
          WHERE table_schema = database() AND table_name = {}",
@@ -24,7 +24,15 @@ pub fn kind(connection: &mut Connection, name: &str) -> Result<Option<String>> {
     Ok(connection.column(&sql)?.pop())
 }
 
-/// They would fire for replicated rows too, and the source's own have already done their work.
+pub fn exists(connection: &mut Connection, table: &str) -> Result<bool> {
+    Ok(kind(connection, table)?.is_some())
+}
+
+pub fn has_rows(connection: &mut Connection, table: &str) -> Result<bool> {
+    Ok(!connection.rows(&format!("SELECT 1 FROM {} LIMIT 1", identifier(table)))?.is_empty())
+}
+
+/// Triggers would fire for replicated rows too, and the source's own have already done their work.
 pub fn trigger_problem(connection: &mut Connection, table: &str) -> Result<Option<String>> {
     let triggers = connection.column(&format!(
         "SELECT trigger_name FROM information_schema.triggers
@@ -47,7 +55,7 @@ pub struct TargetTable {
 }
 
 impl TargetTable {
-    /// Or else what is wrong with it.
+    /// The inner error lists why the target's table cannot take the source's rows.
     pub fn read(connection: &mut Connection, source: &Table) -> Result<std::result::Result<Self, Vec<String>>> {
         let table = &source.name;
         match kind(connection, table)? {
@@ -57,10 +65,8 @@ impl TargetTable {
             }
             None => return Ok(Err(vec![format!("Table {table} is missing on the target.")])),
         }
-        let mut present = columns::read(connection, Some(table))?.remove(table).unwrap_or_default();
-        for column in present.iter_mut().filter(|column| labels::may_be_garbled(column)) {
-            labels::mend(connection, table, column)?;
-        }
+        let mut present = columns::of_table(connection, table)?;
+        labels::mend_garbled(connection, table, &mut present)?;
         let (mut fields, mut problems) = (Vec::new(), Vec::new());
         for from in native::decode::<NativeTable>(&source.native)?.columns {
             let to = present.extract_if(.., |column| column.is_named(&from.name)).next();
@@ -71,11 +77,12 @@ impl TargetTable {
             fields.extend(to.filter(|_| !from.is_generated).map(|to| Field::new(&from, to)));
         }
         let own = present.into_iter().filter(|column| !column.is_generated);
-        fields.extend(own.map(|column: CatalogColumn| Field::new(&column.clone(), column)));
+        fields.extend(own.map(Field::unconverted));
         let found = Self { source: source.clone(), cell_types: source.cell_types(), name: identifier(table), fields };
         Ok(if problems.is_empty() { Ok(found) } else { Err(problems) })
     }
 
+    /// The fields that the source gives values for.
     pub fn carried(&self) -> &[Field] {
         &self.fields[..self.cell_types.len()]
     }

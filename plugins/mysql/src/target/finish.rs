@@ -2,14 +2,14 @@
 
 use sqlflow_sdk::{Counter, FaultClass, Result, Table};
 
-use super::existing::Tables;
+use super::existing::{self, Tables};
 use super::{cannot_make, dialect};
 use crate::native::{self, NativeTable, Piece};
-use crate::sql::{identifier, list, literal};
+use crate::sql::{identifier, is_same_name, list, literal};
 use crate::wire::Connection;
 
 fn lacks(present: &[String], piece: &Piece) -> bool {
-    present.iter().all(|name| name.to_lowercase() != piece.name.to_lowercase())
+    !present.iter().any(|name| is_same_name(name, &piece.name))
 }
 
 /// For the indexes that the table lacks, or would lack once it is made.
@@ -18,7 +18,7 @@ pub fn index_statements(connection: &mut Connection, table: &Table) -> Result<Ve
     let name = literal(&table.name);
     let own = format!("table_schema = database() AND table_name = {name}");
     let present = connection.column(&format!("SELECT index_name FROM information_schema.statistics WHERE {own}"))?;
-    let exists = super::existing::kind(connection, &table.name)?.is_some();
+    let exists = existing::exists(connection, &table.name)?;
     let missing = indexes.into_iter().filter(|index| {
         lacks(&present, index)
             && (exists || !body.contains(&index.sql))

@@ -20,6 +20,7 @@ mod writer;
 
 use sqlflow_sdk::*;
 
+use crate::columns;
 use crate::wire::{Connection, Settings};
 use writer::Writer;
 
@@ -79,7 +80,7 @@ impl MysqlTarget {
 
 impl Target for MysqlTarget {
     fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
-        let existing = crate::columns::read(&mut self.session.connection, None)?;
+        let existing = columns::of_database(&mut self.session.connection)?;
         design::adopt(&mut self.session.connection, catalog, existing)
     }
 

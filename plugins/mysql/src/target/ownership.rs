@@ -6,6 +6,7 @@ use sqlflow_sdk::{Catalog, Fault, Result};
 
 use super::{Session, checkpoint, existing};
 use crate::sql::{list, literal};
+use crate::wire::Connection;
 
 /// The tables of `catalog` that another pipeline has, each with that pipeline.
 fn taken(Session { connection, pipeline, .. }: &mut Session, catalog: &Catalog) -> Result<Vec<[String; 2]>> {
@@ -21,7 +22,7 @@ fn taken(Session { connection, pipeline, .. }: &mut Session, catalog: &Catalog) 
 pub fn problems(session: &mut Session, catalog: &Catalog) -> Result<Vec<String>> {
     let mut fed = Vec::new();
     for entry in taken(session, catalog)? {
-        fed.extend(existing::kind(&mut session.connection, &entry[0])?.map(|_| entry));
+        fed.extend(existing::exists(&mut session.connection, &entry[0])?.then_some(entry));
     }
     Ok(describe(fed))
 }
@@ -29,10 +30,8 @@ pub fn problems(session: &mut Session, catalog: &Catalog) -> Result<Vec<String>>
 /// Checks once more, since two pipelines may be starting at once.
 pub fn take(session: &mut Session, catalog: &Catalog) -> Result<()> {
     for [name, _] in taken(session, catalog)? {
-        if existing::kind(&mut session.connection, &name)?.is_none() {
-            session
-                .connection
-                .run(&format!("DELETE FROM _sqlflow WHERE kind = 'table' AND name = {}", literal(&name)))?;
+        if !existing::exists(&mut session.connection, &name)? {
+            free(&mut session.connection, &name)?;
         }
     }
     if catalog.tables.is_empty() {
@@ -44,6 +43,16 @@ pub fn take(session: &mut Session, catalog: &Catalog) -> Result<()> {
     Fault::unless_ready(&describe(taken(session, catalog)?))
 }
 
+pub fn rename(connection: &mut Connection, old: &str, new: &str) -> Result<()> {
+    let (old, new) = (literal(old), literal(new));
+    connection.run(&format!("UPDATE IGNORE _sqlflow SET name = {new} WHERE kind = 'table' AND name = {old}")).map(drop)
+}
+
+pub fn free(connection: &mut Connection, table: &str) -> Result<()> {
+    connection.run(&format!("DELETE FROM _sqlflow WHERE kind = 'table' AND name = {}", literal(table))).map(drop)
+}
+
+/// Frees all of the pipeline's tables.
 pub fn release(Session { connection, pipeline, .. }: &mut Session) -> Result<()> {
     connection.run(&removal(pipeline)).map(drop)
 }

@@ -30,24 +30,21 @@ const PRIVILEGES: [&str; 11] = [
 
 pub fn preview(session: &mut Session, catalog: &Catalog, replace_rows: bool) -> Result<Plan> {
     let native = native::decode(&catalog.native)?;
-    let mut plan = Plan { statements: Vec::new(), problems: Vec::new(), notes: Vec::new() };
     if let Some(problem) = unusable(&mut session.connection, catalog, &native)? {
-        return Ok(Plan { problems: vec![problem], ..plan });
+        return Ok(Plan::with_problems([problem]));
     }
-    plan.problems = ownership::problems(session, catalog)?;
+    let mut plan = Plan::with_problems(ownership::problems(session, catalog)?);
     let connection = &mut session.connection;
     plan.statements.extend((!checkpoint::has_store(connection)?).then(|| checkpoint::CREATE_STORE.to_owned()));
     let (mut dialect, mut filled) = (Dialect::new(connection, &native), Vec::new());
     for table in &catalog.tables {
-        if existing::kind(connection, &table.name)?.is_none() {
+        if !existing::exists(connection, &table.name)? {
             plan.statements.push(dialect.create_table(connection, table)?);
             continue;
         }
         plan.problems.extend(TargetTable::read(connection, table)?.err().unwrap_or_default());
         plan.problems.extend(existing::trigger_problem(connection, &table.name)?);
-        filled.extend(
-            connection.rows(&format!("SELECT 1 FROM {} LIMIT 1", identifier(&table.name)))?.pop().map(|_| &table.name),
-        );
+        filled.extend(existing::has_rows(connection, &table.name)?.then_some(&table.name));
     }
     if replace_rows {
         plan.statements.extend(filled.iter().map(|name| format!("TRUNCATE {}", identifier(name))));

@@ -19,19 +19,14 @@ impl Staging {
     pub fn create(session: &mut Session, fields: Vec<Field>, more: &str) -> Result<Self> {
         session.staging_tables += 1;
         let name = format!("_sqlflow_{}", session.staging_tables);
-        let declarations = fields.iter().map(|Field { name, column, .. }| match &*column.collation {
-            "" => format!("{name} {} NULL", column.column_type),
-            collation => {
-                format!("{name} {} CHARACTER SET {} COLLATE {collation} NULL", column.column_type, column.charset)
-            }
-        });
+        let declarations = fields.iter().map(|field| format!("{} {} NULL", field.name, field.column.full_type()));
         session
             .connection
             .run(&format!("CREATE TEMPORARY TABLE {name} ({}{more}) ENGINE=InnoDB", list(declarations)))?;
         Ok(Self { name, fields })
     }
 
-    /// With as many of its fields as `width`.
+    /// Writes rows that give its first `width` fields.
     pub fn fill<'v>(&self, session: &mut Session, width: usize, rows: &impl RowSet<'v>) -> Result<()> {
         Destination { table: &self.name, fields: &self.fields[..width] }.write(session, rows)
     }

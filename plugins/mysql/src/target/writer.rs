@@ -9,7 +9,7 @@ use sqlflow_sdk::{Cascade, Catalog, Changes, Edit, Fault, Fold, Result, Rows, Ta
 
 use super::bulk::{Destination, Portion, RowSet};
 use super::deferred::{Bundle, Deferred};
-use super::existing::{Tables, TargetTable};
+use super::existing::{self, Tables, TargetTable};
 use super::staging::Computed;
 use super::{Session, apply, cascade, checkpoint};
 use crate::sql::identifier;
@@ -24,7 +24,7 @@ pub struct Writer {
     folds: BTreeMap<TableId, Fold>,
     /// They reach no table that has a fold.
     deferred: Deferred,
-    /// Of both.
+    /// Of the folds and the deferred cascades together.
     folded_bytes: usize,
     /// Loaded rows that the server is working on while the next are made ready.
     unsettled: Option<(Rc<Loaded>, Portion)>,
@@ -90,10 +90,10 @@ impl Writer {
     /// At once and for good. If the checkpoint does not follow, the host only empties them again.
     pub fn empty_for_load(&mut self, session: &mut Session, tables: &[TableId]) -> Result<()> {
         for id in tables {
-            let name = identifier(&self.tables.source(*id)?.name);
-            if !session.connection.rows(&format!("SELECT 1 FROM {name} LIMIT 1"))?.is_empty() {
+            let name = &self.tables.source(*id)?.name;
+            if existing::has_rows(&mut session.connection, name)? {
                 checkpoint::require_epoch(session, self.epoch)?;
-                session.connection.run(&format!("TRUNCATE {name}"))?;
+                session.connection.run(&format!("TRUNCATE {}", identifier(name)))?;
             }
         }
         Ok(())

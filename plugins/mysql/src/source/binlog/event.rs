@@ -58,6 +58,11 @@ pub struct RowsKind {
 }
 
 impl Kind {
+    /// Such an event follows a file's format, and says which transactions came before the file.
+    pub fn lists_earlier_gtids(self) -> bool {
+        matches!(self, Self::PreviousGtids | Self::MariadbGtidList)
+    }
+
     fn of(code: u8, flags: u16) -> Self {
         // Each version has three codes in a row.
         let rows = |first: u8, has_extras, is_compressed| {

@@ -6,6 +6,7 @@ use sqlflow_sdk::Result;
 
 use super::Place;
 use crate::source::readiness::require_log;
+use crate::sql::literal;
 use crate::wire::{Connection, malformed};
 
 /// The sizes of files, by their numbers.
@@ -15,11 +16,15 @@ pub struct Status {
     /// A file's name without its number.
     pub stem: String,
     pub head: Place,
-    /// These two list databases.
+    /// The databases of `binlog_do_db`, and below of `binlog_ignore_db`, between commas.
     pub only_logged: String,
     pub not_logged: String,
     /// MySQL only.
     pub gtids: String,
+}
+
+pub fn is_on(connection: &mut Connection) -> Result<bool> {
+    Ok(connection.value::<u8>("SELECT @@log_bin")? == 1)
 }
 
 pub fn status(connection: &mut Connection) -> Result<Status> {
@@ -41,6 +46,11 @@ pub fn head(connection: &mut Connection) -> Result<Place> {
 pub fn on_server(connection: &mut Connection) -> Result<Files> {
     let files = connection.table("SHOW BINARY LOGS")?.into_iter();
     files.map(|[name, size]| Place::named(&name, &size).map(|end| (end.file, end.offset))).collect()
+}
+
+/// Each domain's last transaction before `place`, as in `0-1-42,1-2-7`.
+pub fn mariadb_gtids_at(connection: &mut Connection, stem: &str, place: Place) -> Result<String> {
+    connection.value(&format!("SELECT binlog_gtid_pos({}, {})", literal(&place.file_name(stem)), place.offset))
 }
 
 pub fn has_gtids(connection: &mut Connection) -> Result<bool> {

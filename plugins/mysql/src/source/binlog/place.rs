@@ -1,3 +1,5 @@
+//! A place in the log.
+
 use std::fmt::{self, Display, Formatter};
 
 use sqlflow_sdk::{Order, Result};

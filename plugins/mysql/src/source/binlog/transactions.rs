@@ -199,6 +199,7 @@ impl Transactions {
     }
 }
 
+/// Keeps a prepared transaction until it ends. Events beyond what all may keep together are read again then.
 fn hold(prepared: &mut HashMap<String, Group>, name: String, mut group: Group) {
     let held_bytes: usize = prepared.values().filter(|other| other.kept.is_some()).map(|other| other.kept_bytes).sum();
     group.kept.take_if(|kept| !kept.is_empty() && held_bytes + group.kept_bytes > KEPT_BYTES);

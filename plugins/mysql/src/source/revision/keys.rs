@@ -8,7 +8,7 @@ use super::Fate;
 use crate::native::{self, CascadingKey, NativeCatalog, NativeTable};
 use crate::source::scope::Scope;
 
-/// While the log's word on a parent is passed over, so are its cascades. Its children must be loaded too, and a table
+/// While a parent's rows in the log are passed over, so are its cascades. Its children must be loaded too, and a table
 /// that is loaded needs its parents as they are now.
 pub fn spread_reloads(
     scope: &Scope,

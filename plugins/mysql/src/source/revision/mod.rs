@@ -1,7 +1,7 @@
 //! From a statement in the log to a revised catalog.
 //!
-//! The server's catalog is as it is now, and the statement as it was then. Where the two do not prove what a table's rows
-//! became, it takes its present definition, the log's word on it is passed over up to now, and it is loaded again.
+//! The server's catalog is as it is now, and the statement as it was then. Where the two do not prove what a table's
+//! rows became, it takes its present definition, what the log has of it so far is passed over, and it is loaded again.
 
 mod columns;
 mod keys;
@@ -36,31 +36,15 @@ struct Fate<'a> {
     name: Option<String>,
     is_dropped: bool,
     columns: Option<&'a [ColumnChange]>,
+    /// Why it must be loaded again, if it must.
     reload: Option<String>,
 }
 
 pub fn revise(connection: &mut Connection, scope: &Scope, cause: &Cause, position: Position) -> Result<Revision> {
     let (fresh, until) = look(connection, scope)?;
-    let now = |name: &str| fresh.tables.iter().find(|table| scope.folded(&table.name) == scope.folded(name));
+    let now = |name: &str| named(scope, &fresh, name);
     let (mut fates, mut arrivals) = fates(scope, cause, &fresh);
-    let mut followed = BTreeMap::new();
-    for (id, fate) in &mut fates {
-        let Some((changes, name)) = fate.columns.zip(fate.name.as_ref()) else { continue };
-        let is_behind = fate.watched.past.is_some_and(|past| past.covers(scope.now));
-        // If it has been renamed since, any table with its defaults shows what the server makes of the same definition.
-        let is_like = |it: &&Table| {
-            native::decode::<NativeTable>(&it.native).is_ok_and(|it| it.options == fate.watched.native.options)
-        };
-        let is_unknown =
-            |it: &&Table| now(name).is_none() && scope.catalog.tables.iter().all(|known| known.name != it.name);
-        let mut witnesses = now(name).into_iter().chain(fresh.tables.iter().filter(is_unknown).filter(is_like));
-        match witnesses.find_map(|now| columns::follow(fate.watched, changes, now, is_behind)) {
-            Some(altered) => drop(followed.insert(*id, altered)),
-            None => drop(
-                fate.reload.get_or_insert("its columns changed, and the log does not tell what its rows became".into()),
-            ),
-        }
-    }
+    let mut followed = follow_columns(scope, &fresh, &mut fates);
     let present: NativeCatalog = native::decode(&fresh.native)?;
     keys::spread_reloads(scope, &fresh, &present, &mut fates, &mut arrivals);
 
@@ -84,9 +68,9 @@ pub fn revise(connection: &mut Connection, scope: &Scope, cause: &Cause, positio
             (Some(why), Some(now), _) => {
                 let mut succession = Succession::by_name(old, now).reloaded(why);
                 for (new, former) in columns.and_then(|it| columns::origins(watched, it)).unwrap_or_default() {
-                    now.place(&new).into_iter().for_each(|at| {
-                        succession.origins[at] = former.as_ref().and_then(|it| old.place(it)).map(|at| at as u16)
-                    });
+                    if let Some(at) = now.place(&new) {
+                        succession.origins[at] = former.and_then(|it| old.place(&it)).map(|at| at as u16);
+                    }
                 }
                 (stamped(now.clone(), true), succession)
             }
@@ -118,7 +102,38 @@ pub fn revise(connection: &mut Connection, scope: &Scope, cause: &Cause, positio
     Ok(Revision { catalog, successions, dropped, position })
 }
 
-/// The catalog, and a place in the log at which it was so.
+fn named<'c>(scope: &Scope, catalog: &'c Catalog, name: &str) -> Option<&'c Table> {
+    catalog.tables.iter().find(|table| scope.folded(&table.name) == scope.folded(name))
+}
+
+/// The tables whose changes of columns can be followed in place. The others' fate becomes a reload.
+fn follow_columns(
+    scope: &Scope,
+    fresh: &Catalog,
+    fates: &mut BTreeMap<TableId, Fate<'_>>,
+) -> BTreeMap<TableId, (Table, Succession)> {
+    let mut followed = BTreeMap::new();
+    for (id, fate) in fates {
+        let Some((changes, name)) = fate.columns.zip(fate.name.as_ref()) else { continue };
+        let is_behind = fate.watched.past.is_some_and(|past| past.covers(scope.now));
+        let namesake = named(scope, fresh, name);
+        // If it has been renamed since, any table with its defaults shows what the server makes of the same definition.
+        let stands_in = |it: &&Table| {
+            namesake.is_none()
+                && scope.catalog.tables.iter().all(|known| known.name != it.name)
+                && native::decode::<NativeTable>(&it.native).is_ok_and(|it| it.options == fate.watched.native.options)
+        };
+        let mut witnesses = namesake.into_iter().chain(fresh.tables.iter().filter(stands_in));
+        if let Some(altered) = witnesses.find_map(|now| columns::follow(fate.watched, changes, now, is_behind)) {
+            followed.insert(*id, altered);
+        } else {
+            fate.reload.get_or_insert("its columns changed, and the log does not tell what its rows became".into());
+        }
+    }
+    followed
+}
+
+/// The catalog, and a place in the log at which it was so. It is read until two readings agree.
 fn look(connection: &mut Connection, scope: &Scope) -> Result<(Catalog, (u32, u64))> {
     let patterns = scope.patterns.after(&scope.catalog.tables);
     let definitions = |it: &Catalog| Vec::from_iter(it.tables.iter().map(|table| (table.id, table.native.clone())));
@@ -128,7 +143,7 @@ fn look(connection: &mut Connection, scope: &Scope) -> Result<(Catalog, (u32, u6
         match discover::catalog(connection, &patterns, true) {
             Ok(catalog) if earlier == Some(definitions(&catalog)) => return Ok((catalog, (head.file, head.offset))),
             Ok(catalog) => earlier = Some(definitions(&catalog)),
-            Err(fault) if super::load::is_of_change(&fault) => earlier = None,
+            Err(fault) if super::load::is_from_schema_change(&fault) => earlier = None,
             Err(fault) => return Err(fault),
         }
     }

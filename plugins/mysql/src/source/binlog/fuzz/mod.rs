@@ -84,7 +84,7 @@ fn read_event(event: Event) -> Result<()> {
 
 fn read_plain_event(event: &Event) -> Result<()> {
     event.query()?;
-    if matches!(event.kind, Kind::PreviousGtids | Kind::MariadbGtidList) {
+    if event.kind.lists_earlier_gtids() {
         check_set(&Gtids::before_file(event)?);
     }
     if let Some(gtid) = Opening::of(event)?.and_then(|opening| opening.gtid) {
