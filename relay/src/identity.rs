@@ -9,11 +9,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use rcgen::{CertificateParams, KeyPair};
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
+
+use crate::crypto;
 
 const KEY_FILE: &str = "relay.key";
 
@@ -68,7 +69,7 @@ impl Identity {
         let certificate = CertificateParams::new(hosts)?.self_signed(&*key)?.der().clone();
         let fingerprint = Fingerprint::of(&certificate)?;
         let private_key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let certified_key = Arc::new(CertifiedKey::from_der(vec![certificate], private_key, &crypto_provider())?);
+        let certified_key = Arc::new(CertifiedKey::from_der(vec![certificate], private_key, &crypto::provider())?);
         Ok(Identity { certified_key, key, fingerprint })
     }
 
@@ -86,14 +87,6 @@ impl fmt::Debug for Identity {
 /// Whether `host` is a DNS name or an IP address.
 pub fn is_server_name(host: &str) -> bool {
     ServerName::try_from(host).is_ok()
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it is the provider the workspace builds with"
-)]
-pub fn crypto_provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 /// The file appears whole, with mode 0600, or not at all. Of two racing processes, both use the first one's key.

@@ -1,5 +1,6 @@
 //! The disk spool and the link between agents. Payloads are opaque bytes: this crate knows no database.
 
+pub mod crypto;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 pub mod identity;

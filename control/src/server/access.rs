@@ -22,7 +22,7 @@ impl Plane {
     pub async fn log_in(&self, address: IpAddr, Login { user, password }: Login) -> Result<IssuedToken, Fault> {
         let known_hash = |state: &State| state.users.get(&user).map(|user| user.password_hash.clone());
         let checked_hash = known_hash(&self.store.state());
-        self.doorkeeper.check(address, &user, password, checked_hash.clone()).await?;
+        self.passwords.check(address, &user, password, checked_hash.clone()).await?;
         let (token, created_at) = (Token::generate(), Timestamp::now());
         let session =
             Grant { name: user.clone(), role: None, created_at, expires_at: Some(created_at + SESSION_LENGTH) };
@@ -50,7 +50,7 @@ impl Plane {
     pub async fn change_password(&self, address: IpAddr, caller: &Caller, change: PasswordChange) -> Result<(), Fault> {
         require_user(caller)?;
         let known_hash = self.store.state().users.get(&caller.name).map(|user| user.password_hash.clone());
-        self.doorkeeper.check(address, &caller.name, change.old_password, known_hash).await?;
+        self.passwords.check(address, &caller.name, change.old_password, known_hash).await?;
         self.set_user(&caller.name, UserRequest { role: None, password: Some(change.new_password) }).await.map(drop)
     }
 
@@ -68,7 +68,7 @@ impl Plane {
         check_user_name(name)
             .map_err(|error| Fault::bad_request(format!("{error}; a user's may also have `@` and `+`")))?;
         let new_hash = match password {
-            Some(password) => Some(self.doorkeeper.hash(password).await?),
+            Some(password) => Some(self.passwords.hash(password).await?),
             None => None,
         };
         let set = |state: &mut State| {

@@ -41,11 +41,11 @@ use tower_layer::Layer;
 
 use self::http::Peer;
 pub use self::http::openapi;
-use self::passwords::Doorkeeper;
+use self::passwords::Passwords;
 use self::plane::Plane;
 pub use self::settings::Settings;
 use self::store::{Location, State, Store};
-use self::webhooks::Messenger;
+use self::webhooks::WebhookClient;
 use crate::api::admin::{ApiTokenRequest, Role};
 use crate::context::Context;
 use crate::spec::DatabaseUrl;
@@ -101,8 +101,8 @@ impl Server {
             trends: Default::default(),
             ca: CaPin::of_pem(&authority.certificate_pem)?,
             authority,
-            doorkeeper: Doorkeeper::new(),
-            messenger: Messenger::new()?,
+            passwords: Passwords::new(),
+            webhook_client: WebhookClient::new()?,
             watching_since: Mutex::new(Ok(Instant::now())),
         });
         state_file::replace(&state_dir.join(CA_FILE), plane.authority.certificate_pem.as_bytes())?;

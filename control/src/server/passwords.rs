@@ -16,11 +16,11 @@ use crate::status::Fault;
 const PASSWORD_CHARS: RangeInclusive<usize> = 12..=1024;
 const WINDOW: Duration = Duration::from_mins(15);
 const MAX_COUNTERS: usize = 100_000;
-/// Each takes 19 MiB and a core.
+/// Each hash takes 19 MiB and a core.
 const HASHES_AT_ONCE: usize = 2;
 
-pub struct Doorkeeper {
-    /// Each with the start of its window.
+pub struct Passwords {
+    /// When each guesser's window began, and its failed logins since.
     failures: Mutex<HashMap<Guesser, (Instant, u32)>>,
     hashing: Arc<Semaphore>,
 }
@@ -43,9 +43,9 @@ impl Guesser {
     }
 }
 
-impl Doorkeeper {
-    pub fn new() -> Doorkeeper {
-        Doorkeeper { failures: Mutex::default(), hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)) }
+impl Passwords {
+    pub fn new() -> Passwords {
+        Passwords { failures: Mutex::default(), hashing: Arc::new(Semaphore::new(HASHES_AT_ONCE)) }
     }
 
     pub async fn hash(&self, password: String) -> Result<String, Fault> {
@@ -73,7 +73,10 @@ impl Doorkeeper {
         self.count(&guessers)?;
         let is_right = self.compute(move || match known_hash.as_deref().map(PasswordHash::new) {
             Some(Ok(known)) => Argon2::default().verify_password(password.as_bytes(), &known).is_ok(),
-            _ => hash(&password).is_empty(),
+            _ => {
+                std::hint::black_box(hash(&password));
+                false
+            }
         });
         if !is_right.await {
             return Err(Fault::needs_operator("bad-login", "the user or the password is wrong"));

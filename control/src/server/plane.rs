@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::live::Live;
-use super::passwords::Doorkeeper;
+use super::passwords::Passwords;
 use super::settings::Settings;
 use super::store::{State, Store};
 use super::trends::Trends;
-use super::webhooks::Messenger;
+use super::webhooks::WebhookClient;
 use crate::api::admin::AgentState;
 use crate::api::agent::Request;
 use crate::status::Fault;
@@ -28,9 +28,9 @@ pub struct Plane {
     pub trends: Trends,
     pub authority: Authority,
     pub ca: CaPin,
-    pub doorkeeper: Doorkeeper,
-    pub messenger: Messenger,
-    /// Since when it has heard without a break all that agents have said, or why it does not.
+    pub passwords: Passwords,
+    pub webhook_client: WebhookClient,
+    /// Since when this control plane has heard all agents' reports without a break, or why it does not hear them.
     pub watching_since: Mutex<Result<Instant, Fault>>,
 }
 

@@ -7,19 +7,18 @@ use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertificateSigningRequestParams, DnType, ExtendedKeyUsagePurpose,
     IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKey, PublicKeyData,
 };
-use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
-use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, ServerConfig, SignatureScheme,
-};
+use rustls::{CertificateError, DistinguishedName, Error, RootCertStore, ServerConfig};
 use serde::{Deserialize, Serialize};
+use sqlflow_relay::crypto::provider;
+use sqlflow_relay::signature_checks;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::{SERVER_NAME, provider};
+use super::SERVER_NAME;
 use crate::status::Fault;
 use crate::time::Timestamp;
 
@@ -46,8 +45,7 @@ pub struct CertificateRequest(PublicKey);
 impl CertificateRequest {
     pub fn parse(pem: &str) -> Result<CertificateRequest, Fault> {
         let request = CertificateSigningRequestParams::from_pem(pem);
-        let bad =
-            |error| Fault::needs_operator("bad-request", format!("the certificate request is not valid: {error}"));
+        let bad = |error| Fault::bad_request(format!("the certificate request is not valid: {error}"));
         request.map(|request| CertificateRequest(request.public_key)).map_err(bad)
     }
 
@@ -106,7 +104,7 @@ impl Authority {
         Ok(builder.with_client_cert_verifier(Arc::new(AgentsOrNobody(chain))).with_cert_resolver(Arc::new(renewing)))
     }
 
-    fn certify_server(&self, hosts: &[String], lifetime: Duration) -> anyhow::Result<Arc<CertifiedKey>> {
+    pub(super) fn certify_server(&self, hosts: &[String], lifetime: Duration) -> anyhow::Result<Arc<CertifiedKey>> {
         let key = KeyPair::generate()?;
         let mut params = CertificateParams::new([&[SERVER_NAME.to_owned()], hosts].concat())?;
         params.distinguished_name.push(DnType::CommonName, SERVER_NAME);
@@ -187,25 +185,5 @@ impl ClientCertVerifier for AgentsOrNobody {
         }
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
-    }
+    signature_checks!();
 }

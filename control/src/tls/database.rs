@@ -7,10 +7,10 @@ use rustls::client::{WantsClientCert, verify_server_cert_signed_by_trust_anchor,
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-};
+use rustls::{CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore};
 use sha2::{Digest, Sha256, Sha384, Sha512};
+use sqlflow_relay::crypto::{provider, signature_algorithms};
+use sqlflow_relay::signature_checks;
 use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, X509Certificate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,9 +28,8 @@ pub fn client_builder(
 ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let system_roots = || rustls_native_certs::load_native_certs().certs;
     let trusted = if verification == Verification::None { Vec::new() } else { roots.unwrap_or_else(system_roots) };
-    let provider = super::provider();
-    let verifier = Verifier { verification, trusted, algorithms: provider.signature_verification_algorithms };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let verifier = Verifier { verification, trusted };
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     builder.expect("ring supports them").dangerous().with_custom_certificate_verifier(Arc::new(verifier))
 }
 
@@ -38,7 +37,6 @@ pub fn client_builder(
 struct Verifier {
     verification: Verification,
     trusted: Vec<CertificateDer<'static>>,
-    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Verifier {
@@ -57,7 +55,7 @@ impl Verifier {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.trusted.iter().cloned());
         let server = ParsedCertificate::try_from(server)?;
-        verify_server_cert_signed_by_trust_anchor(&server, &roots, issuers, now, self.algorithms.all)
+        verify_server_cert_signed_by_trust_anchor(&server, &roots, issuers, now, signature_algorithms().all)
     }
 }
 
@@ -96,30 +94,17 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        server: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, server, signature, &self.algorithms)
-    }
+    signature_checks!(tls12: verify_tls12_signature, tls13: verify_by_bare_key);
+}
 
-    /// By the bare key, because rustls cannot parse the version 1 certificates that `openssl x509 -req` makes.
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        server: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let server = parse(server)?;
-        let key = server.public_key().raw.into();
-        verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+/// rustls cannot parse the version 1 certificates that `openssl x509 -req` makes, so it is given only their key.
+fn verify_by_bare_key(
+    message: &[u8],
+    server: &CertificateDer<'_>,
+    signature: &DigitallySignedStruct,
+    algorithms: &WebPkiSupportedAlgorithms,
+) -> Result<HandshakeSignatureValid, Error> {
+    verify_tls13_signature_with_raw_key(message, &parse(server)?.public_key().raw.into(), signature, algorithms)
 }
 
 /// `tls-server-end-point` of RFC 5929: the certificate's hash, by its signature's own function but at least SHA-256.

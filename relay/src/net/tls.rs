@@ -14,18 +14,17 @@ use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{NoServerSessionStorage, ParsedCertificate};
 use rustls::sign::SingleCertAndKey;
 use rustls::version::TLS13;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme,
-};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig};
 use tokio::sync::watch;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::identity::{Fingerprint, Identity, crypto_provider};
+use crate::identity::{Fingerprint, Identity};
+use crate::{crypto, signature_checks};
 
 /// The error for a key that is not pinned. Its owner is sent the alert `AccessDenied`.
 pub const NOT_PINNED: CertificateError = CertificateError::ApplicationVerificationFailure;
 
-/// None admits any key whose holder proves it.
+/// The keys that are trusted. None admits any key whose holder proves it.
 #[derive(Clone, Debug)]
 pub struct Pinned(pub Option<watch::Receiver<HashSet<Fingerprint>>>);
 
@@ -33,76 +32,46 @@ impl Pinned {
     pub fn admits(&self, key: Fingerprint) -> bool {
         self.0.as_ref().is_none_or(|keys| keys.borrow().contains(&key))
     }
+
+    fn check(&self, certificate: &CertificateDer<'_>) -> Result<(), Error> {
+        if self.admits(Fingerprint::of(certificate)?) { Ok(()) } else { Err(NOT_PINNED.into()) }
+    }
 }
 
 pub fn connector(identity: &Identity, peer: Fingerprint) -> TlsConnector {
     let (_, pinned) = watch::channel(HashSet::from([peer]));
-    let mut config = ClientConfig::builder_with_provider(crypto_provider().into())
+    let mut config = ClientConfig::builder_with_provider(crypto::provider())
         .with_protocol_versions(&[&TLS13])
         .expect("ring supports TLS 1.3")
         .dangerous()
-        .with_custom_certificate_verifier(PinnedKeys::new(Pinned(Some(pinned))))
+        .with_custom_certificate_verifier(Arc::new(Pinned(Some(pinned))))
         .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key.clone())));
     config.resumption = Resumption::disabled();
     Arc::new(config).into()
 }
 
 pub fn acceptor(identity: &Identity, pinned: Pinned) -> TlsAcceptor {
-    let mut config = ServerConfig::builder_with_provider(crypto_provider().into())
+    let mut config = ServerConfig::builder_with_provider(crypto::provider())
         .with_protocol_versions(&[&TLS13])
         .expect("ring supports TLS 1.3")
-        .with_client_cert_verifier(PinnedKeys::new(pinned))
+        .with_client_cert_verifier(Arc::new(pinned))
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key.clone())));
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Arc::new(config).into()
 }
 
-#[derive(Debug)]
-struct PinnedKeys {
-    pinned: Pinned,
-    algorithms: WebPkiSupportedAlgorithms,
+/// Only TLS 1.3 is offered, so no handshake should come here.
+fn refuse_tls12(
+    _message: &[u8],
+    _certificate: &CertificateDer<'_>,
+    _signature: &DigitallySignedStruct,
+    _algorithms: &WebPkiSupportedAlgorithms,
+) -> Result<HandshakeSignatureValid, Error> {
+    Err(rustls::PeerIncompatible::Tls12NotOfferedOrEnabled.into())
 }
 
-impl PinnedKeys {
-    fn new(pinned: Pinned) -> Arc<PinnedKeys> {
-        Arc::new(PinnedKeys { pinned, algorithms: crypto_provider().signature_verification_algorithms })
-    }
-
-    fn check(&self, certificate: &CertificateDer<'_>) -> Result<(), Error> {
-        let fingerprint = Fingerprint::of(certificate)?;
-        if self.pinned.admits(fingerprint) { Ok(()) } else { Err(NOT_PINNED.into()) }
-    }
-}
-
-/// The methods that both verifier traits share. The signature proves that the peer holds the key it showed.
-macro_rules! signature_checks {
-    () => {
-        fn verify_tls12_signature(
-            &self,
-            _message: &[u8],
-            _certificate: &CertificateDer<'_>,
-            _signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            Err(rustls::PeerIncompatible::Tls12NotOfferedOrEnabled.into())
-        }
-
-        fn verify_tls13_signature(
-            &self,
-            message: &[u8],
-            certificate: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
-        ) -> Result<HandshakeSignatureValid, Error> {
-            verify_tls13_signature(message, certificate, signature, &self.algorithms)
-        }
-
-        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.algorithms.supported_schemes()
-        }
-    };
-}
-
-impl ServerCertVerifier for PinnedKeys {
+impl ServerCertVerifier for Pinned {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -115,10 +84,10 @@ impl ServerCertVerifier for PinnedKeys {
         verify_server_name(&ParsedCertificate::try_from(certificate)?, name).map(|()| ServerCertVerified::assertion())
     }
 
-    signature_checks!();
+    signature_checks!(tls12: refuse_tls12, tls13: verify_tls13_signature);
 }
 
-impl ClientCertVerifier for PinnedKeys {
+impl ClientCertVerifier for Pinned {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -132,5 +101,5 @@ impl ClientCertVerifier for PinnedKeys {
         self.check(certificate).map(|()| ClientCertVerified::assertion())
     }
 
-    signature_checks!();
+    signature_checks!(tls12: refuse_tls12, tls13: verify_tls13_signature);
 }

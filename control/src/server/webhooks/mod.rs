@@ -24,7 +24,7 @@ const MAX_TRIES: u32 = 20;
 const MAX_WEBHOOKS: usize = 32;
 
 #[derive(Clone)]
-pub struct Messenger(reqwest::Client);
+pub struct WebhookClient(reqwest::Client);
 
 pub struct Delivery {
     alert: String,
@@ -32,14 +32,14 @@ pub struct Delivery {
     notice: Notice,
 }
 
-impl Messenger {
-    pub fn new() -> reqwest::Result<Messenger> {
+impl WebhookClient {
+    pub fn new() -> reqwest::Result<WebhookClient> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let tls = rustls::ClientConfig::builder_with_provider(sqlflow_relay::identity::crypto_provider().into());
+        let tls = rustls::ClientConfig::builder_with_provider(sqlflow_relay::crypto::provider());
         let tls = tls.with_safe_default_protocol_versions().expect("ring supports them").with_root_certificates(roots);
         let builder = reqwest::Client::builder().use_preconfigured_tls(tls.with_no_client_auth());
-        builder.redirect(reqwest::redirect::Policy::none()).timeout(DELIVERY_TIMEOUT).build().map(Messenger)
+        builder.redirect(reqwest::redirect::Policy::none()).timeout(DELIVERY_TIMEOUT).build().map(WebhookClient)
     }
 
     /// Neither the URL nor the reply's body gets into the error.
@@ -97,11 +97,11 @@ impl Plane {
             text,
         };
         let failed = |why| Fault::transient("webhook-failed", format!("webhook {name} cannot be told: {why}"));
-        self.messenger.post(&url, &notice).await.map_err(failed)
+        self.webhook_client.post(&url, &notice).await.map_err(failed)
     }
 
     pub async fn deliver(self: Arc<Self>, Delivery { alert: name, url, notice }: Delivery) {
-        let outcome = self.messenger.post(&url, &notice).await;
+        let outcome = self.webhook_client.post(&url, &notice).await;
         let record = |state: &mut State| {
             let Some(alert) = state.alerts.get_mut(&name) else { return Ok(()) };
             alert.failed_tries = if outcome.is_ok() { 0 } else { alert.failed_tries + 1 };
@@ -122,7 +122,7 @@ impl Plane {
 }
 
 impl State {
-    /// Keeps other control planes from delivering them for as long as this one may take.
+    /// Gives the notices that are due, and keeps other control planes off them for as long as a delivery may take.
     pub fn take_due_alerts(&mut self, under_way: usize) -> Vec<Delivery> {
         let delivery = |(name, alert): (&str, &Alert)| {
             let notice =
