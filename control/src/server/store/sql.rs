@@ -45,27 +45,7 @@ impl Sql {
     pub fn postgres(url: &DatabaseUrl) -> anyhow::Result<Sql> {
         ensure!(["postgres", "postgresql"].contains(&url.scheme()), "the URL must start with postgres://");
         let (host, user) = url.host().zip(url.user()).context("write it as postgres://USER:PASSWORD@HOST/DATABASE")?;
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        let (mut mode, mut roots) = (if is_loopback { "prefer" } else { "verify-full" }, None);
-        for (name, value) in url.parameters() {
-            match name.as_str() {
-                "sslmode" => mode = value,
-                "sslrootcert" if value == "system" => {}
-                "sslrootcert" => {
-                    let read = CertificateDer::pem_file_iter(value).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-                    roots = Some(read.with_context(|| format!("cannot use sslrootcert={value}"))?);
-                }
-                _ => bail!("its only parameters are sslmode and sslrootcert"),
-            }
-        }
-        let (ssl_mode, verification) = match (mode, &roots) {
-            ("disable", _) => (SslMode::Disable, Verification::None),
-            ("prefer", None) => (SslMode::Prefer, Verification::None),
-            ("require", None) => (SslMode::Require, Verification::None),
-            ("prefer" | "require" | "verify-ca", Some(_)) => (SslMode::Require, Verification::Chain),
-            ("verify-full", _) => (SslMode::Require, Verification::Full),
-            _ => bail!("sslmode is disable, prefer, require, verify-full, or with sslrootcert verify-ca"),
-        };
+        let Security { ssl_mode, verification, roots } = Security::of(url, host)?;
         let mut config = postgres::Config::new();
         config.host(host).port(url.port().unwrap_or(5432)).user(user).password(url.password().unwrap_or_default());
         config.dbname(url.path().trim_start_matches('/')).application_name("sqlflow control").ssl_mode(ssl_mode);
@@ -92,7 +72,7 @@ impl Sql {
         }
     }
 
-    /// The first cell, if it is a number.
+    /// The first cell of the query's result, if it is a number.
     pub fn number(&mut self, sql: &str, parameters: &[&str]) -> anyhow::Result<Option<u64>> {
         Ok(self.query(sql, parameters)?.into_iter().flatten().next().flatten().and_then(|cell| cell.parse().ok()))
     }
@@ -124,5 +104,65 @@ impl Postgres {
             self.client.insert(self.config.connect(self.tls.clone())?).batch_execute(SESSION_SETTINGS)?;
         }
         Ok(self.client.as_mut().expect("it has just connected"))
+    }
+}
+
+/// How the connection to a PostgreSQL store is protected.
+struct Security {
+    ssl_mode: SslMode,
+    verification: Verification,
+    /// None for the system's.
+    roots: Option<Vec<CertificateDer<'static>>>,
+}
+
+impl Security {
+    /// Reads `sslmode` and `sslrootcert` as the PostgreSQL connector does.
+    fn of(url: &DatabaseUrl, host: &str) -> anyhow::Result<Security> {
+        let (mut mode, mut root_file) = (None, None);
+        for (name, value) in url.parameters() {
+            match name.as_str() {
+                "sslmode" => mode = Some(value.as_str()),
+                "sslrootcert" => root_file = Some(value.as_str()),
+                _ => bail!("its only parameters are sslmode and sslrootcert"),
+            }
+        }
+        let asks_for_system_roots = root_file.take_if(|file| *file == "system").is_some();
+        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let mode = mode.unwrap_or(if is_loopback && !asks_for_system_roots { "prefer" } else { "verify-full" });
+        let (ssl_mode, verification) = match (mode, root_file) {
+            ("verify-full", _) => (SslMode::Require, Verification::Full),
+            // Anyone can get a certificate from a public authority, so only its name would prove anything.
+            _ if asks_for_system_roots => bail!("sslrootcert=system needs sslmode=verify-full"),
+            ("disable", _) => (SslMode::Disable, Verification::None),
+            ("prefer", None) => (SslMode::Prefer, Verification::None),
+            ("require", None) => (SslMode::Require, Verification::None),
+            ("prefer" | "require" | "verify-ca", Some(_)) => (SslMode::Require, Verification::Chain),
+            _ => bail!("sslmode is disable, prefer, require, verify-full, or with sslrootcert verify-ca"),
+        };
+        let read = |file| {
+            let roots = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            roots.with_context(|| format!("cannot use sslrootcert={file}"))
+        };
+        Ok(Security { ssl_mode, verification, roots: root_file.map(read).transpose()? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn asking_for_the_systems_roots_never_gives_an_unverified_connection() {
+        for (host, query, expected) in [
+            ("localhost", "", Some(Verification::None)),
+            ("db", "", Some(Verification::Full)),
+            ("db", "sslmode=require", Some(Verification::None)),
+            ("localhost", "sslrootcert=system", Some(Verification::Full)),
+            ("db", "sslrootcert=system&sslmode=require", None),
+            ("db", "sslrootcert=system&sslmode=prefer", None),
+        ] {
+            let url = format!("postgres://app@{host}/control?{query}").parse().unwrap();
+            assert_eq!(Security::of(&url, host).ok().map(|it| it.verification), expected, "{host} {query}");
+        }
     }
 }
