@@ -67,8 +67,4 @@ pub enum EventKind {
     PluginRolledBack,
 }
 
-impl fmt::Display for EventKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(EventKind);

@@ -1,7 +1,5 @@
 //! The figures of a target, or of a whole pipeline.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -30,6 +28,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// The figures of two targets together.
     pub(super) fn with(self, other: Metrics) -> Metrics {
         let larger = |one: Option<f64>, other: Option<f64>| one.into_iter().chain(other).reduce(f64::max);
         let payload_bytes_per_second = self.payload_bytes_per_second + other.payload_bytes_per_second;
@@ -58,7 +57,7 @@ impl Metrics {
     }
 
     /// Only the figures that stay true while a pipeline does not run.
-    pub fn at_rest(&self) -> Metrics {
+    pub(super) fn at_rest(&self) -> Metrics {
         let Metrics { tables_total, tables_loaded, rows_estimated, rows_loaded, changes_applied, .. } = *self;
         let Metrics { payload_bytes, wire_bytes, capture_spool_bytes, apply_spool_bytes, .. } = *self;
         Metrics {
@@ -84,8 +83,4 @@ pub enum Bottleneck {
     Target,
 }
 
-impl fmt::Display for Bottleneck {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(Bottleneck);

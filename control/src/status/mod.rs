@@ -9,7 +9,7 @@ mod verification;
 use std::fmt;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
 pub use self::event::{Event, EventKind};
@@ -19,6 +19,8 @@ pub use self::tables::{TableList, TableProgress, TableState};
 pub use self::verification::{DifferenceKind, LastVerify, RowDifference, TableDifference, Verification};
 
 const MAX_LINE_CHARS: usize = 200;
+/// A list of tables crosses from the capture agent each time, whose link may be thin.
+const TABLES_SHOWN: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -33,19 +35,7 @@ pub enum PipelineState {
     Finished,
 }
 
-impl fmt::Display for PipelineState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Starting => "starting",
-            Self::Loading => "loading",
-            Self::Streaming => "streaming",
-            Self::Paused => "paused",
-            Self::Restarting => "restarting",
-            Self::Failed => "failed",
-            Self::Finished => "finished",
-        })
-    }
-}
+display_as_serialized!(PipelineState);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
@@ -62,8 +52,8 @@ pub struct Progress {
     /// What needs an operator's eye, though the pipeline goes on.
     #[serde(default)]
     pub warnings: Vec<String>,
-    /// The tables that are being loaded beside the stream, each with the reason.
-    #[serde(default)]
+    /// The tables that are being loaded beside the stream, each with the reason. Only the first 100 are sent.
+    #[serde(default, serialize_with = "first_tables")]
     pub loading_tables: Vec<String>,
     #[serde(default)]
     pub last_verify: Option<LastVerify>,
@@ -72,7 +62,17 @@ pub struct Progress {
     pub is_cut_over: bool,
 }
 
+fn first_tables<S: Serializer>(tables: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(tables.iter().take(TABLES_SHOWN))
+}
+
 impl Progress {
+    /// For a target that is not known to run. Keeps only what stays true of it meanwhile.
+    pub(crate) fn at_rest(self, state: PipelineState, fault: Option<Fault>) -> Progress {
+        let Progress { metrics, last_verify, is_cut_over, .. } = self;
+        Progress { state, fault, metrics: metrics.at_rest(), last_verify, is_cut_over, ..Progress::default() }
+    }
+
     /// A pipeline is as well as its worst target. Counts and rates add up, and of lags it has the largest.
     pub fn of_pipeline(targets: &[(&str, &Progress)]) -> Progress {
         use PipelineState::*;
@@ -129,7 +129,8 @@ impl fmt::Display for Progress {
                     write!(f, ", lag {lag:.2} s")?;
                 }
                 if !self.loading_tables.is_empty() {
-                    write!(f, ", loading {} of {} tables", self.loading_tables.len(), metrics.tables_total)?;
+                    let loading = metrics.tables_total.saturating_sub(metrics.tables_loaded);
+                    write!(f, ", loading {} of {} tables", loading, metrics.tables_total)?;
                 }
             }
             PipelineState::Finished => write!(f, ": {} tables, {} rows", metrics.tables_loaded, metrics.rows_loaded)?,
@@ -157,4 +158,28 @@ impl fmt::Display for Progress {
 fn one_line(text: &str) -> String {
     let line = text.replace('\n', " ");
     if line.chars().count() > MAX_LINE_CHARS { format!("{line:.MAX_LINE_CHARS$}...") } else { line }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn streaming() -> Progress {
+        let metrics = Metrics { tables_total: 5000, tables_loaded: 2000, lag_seconds: Some(1.0), ..Metrics::default() };
+        let loading_tables = vec!["t: reloaded".to_owned(); 3000];
+        Progress { state: PipelineState::Streaming, metrics, loading_tables, is_cut_over: true, ..Progress::default() }
+    }
+
+    #[test]
+    fn a_paused_target_stays_cut_over() {
+        let paused = streaming().at_rest(PipelineState::Paused, None);
+        assert_eq!((paused.is_cut_over, paused.metrics.tables_loaded, paused.metrics.lag_seconds), (true, 2000, None));
+    }
+
+    #[test]
+    fn only_the_first_loading_tables_are_sent_and_all_are_counted() {
+        let received: Progress = serde_json::from_value(serde_json::to_value(streaming()).unwrap()).unwrap();
+        assert_eq!(received.loading_tables.len(), TABLES_SHOWN);
+        assert!(received.to_string().contains("loading 3000 of 5000 tables"), "{received}");
+    }
 }

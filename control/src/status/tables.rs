@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The list crosses from the capture agent each time, whose link may be thin.
-const TABLES_SHOWN: usize = 100;
+use super::TABLES_SHOWN;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TableProgress {

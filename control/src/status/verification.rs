@@ -70,11 +70,7 @@ pub enum DifferenceKind {
     Changed,
 }
 
-impl fmt::Display for DifferenceKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(DifferenceKind);
 
 /// The target keeps this in its checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -86,8 +86,7 @@ impl Plane {
         };
         let mut progress = reported.unwrap_or_default();
         if let Some((state, fault)) = overruled {
-            let (metrics, last_verify) = (progress.metrics.at_rest(), progress.last_verify);
-            progress = Progress { state, fault, metrics, last_verify, ..Progress::default() };
+            progress = progress.at_rest(state, fault);
         }
         let held = self.report(agents[0], pipeline, |report| report.held_log_bytes).flatten();
         progress.metrics.source_log_bytes = held.or(progress.metrics.source_log_bytes);
