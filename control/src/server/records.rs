@@ -36,7 +36,7 @@ pub struct Pairing {
     pub bandwidth: Option<Rate>,
     /// None until both agents have a relay key.
     pub pins: Option<Pins>,
-    /// It outlasts a later failure for as long as pipelines use it.
+    /// The host that answered a dial. It outlasts a later failure for as long as pipelines use it.
     pub endpoint: Option<String>,
     pub verdict: Option<Result<(), Fault>>,
     pub dials: Vec<Dial>,
@@ -56,12 +56,12 @@ pub struct Pipeline {
     pub lineage: Option<String>,
     pub source: Connection,
     pub targets: BTreeMap<String, Target>,
-    /// With those that had a part earlier, and may still have files.
+    /// The agents that have a part in it, and those that had one earlier and may still have files.
     pub all_agents: BTreeSet<String>,
     /// In the capture mode `log-files`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log: Option<LogFiles>,
-    /// It is kept here so that it goes wherever capture does.
+    /// The key of hashed columns. It is kept here so that it goes wherever capture does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mask_secret: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -89,17 +89,19 @@ pub enum Swap {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
+    /// The pins that a rollback brings back.
     pub earlier: PluginPins,
-    /// Their names. One that has no earlier pin was the agents' own.
+    /// The names of the plugins on trial. One that has no earlier pin was the agents' own.
     pub swapped: BTreeSet<String>,
     /// The targets whose faults count.
     pub watched: BTreeSet<String>,
     /// The earlier version had failed, so that going back later would mend nothing.
+    #[serde(default)]
     pub is_repair: bool,
     pub running_since: Option<Timestamp>,
 }
 
-/// Its component is stored apart.
+/// One version in the plugin store. Its component is stored apart.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plugin {
     pub release: Release,
@@ -126,11 +128,13 @@ pub struct Target {
     pub departure: Option<Departure>,
 }
 
+/// How far the removal of a target has come.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Departure {
     /// It keeps its checkpoint until the pipeline's new targets have started, since one may be the same database.
     Stopped,
+    /// Its agent is told to remove its checkpoint.
     Cleaning,
 }
 
@@ -145,8 +149,17 @@ pub struct Connection {
     pub sealed: BTreeMap<String, Sealed>,
 }
 
+impl Target {
+    /// A local address names another database on each agent.
+    pub fn has_database_of(&self, other: &Target) -> bool {
+        let location = &self.connection.location;
+        let is_local = [":", "localhost:", "127.", "::1:"].iter().any(|start| location.starts_with(start));
+        *location == other.connection.location && (self.apply_on == other.apply_on || !is_local)
+    }
+}
+
 impl Pipeline {
-    /// Those that are not leaving.
+    /// The targets that are not being removed.
     pub fn active_targets(&self) -> impl Iterator<Item = (&String, &Target)> {
         self.targets.iter().filter(|(_, target)| target.departure.is_none())
     }
@@ -165,13 +178,13 @@ impl Pipeline {
         self.active_targets().any(|(_, target)| target.apply_on.as_deref() == Some(agent))
     }
 
-    /// Those that the capture agent connects to.
+    /// The connections that the capture agent makes.
     pub fn capture_connections(&self) -> impl Iterator<Item = &Connection> {
         let local = self.targets.values().filter(|target| target.apply_on.is_none());
         [&self.source].into_iter().chain(local.map(|target| &target.connection))
     }
 
-    /// With the agent that makes each.
+    /// Every connection, with the agent that makes it.
     pub fn connections(&self) -> impl Iterator<Item = (&str, Side, &Connection)> {
         let targets = self.targets.values().map(|target| (self.agent_of(target), Side::Target, &target.connection));
         [(self.captured_by.as_str(), Side::Source, &self.source)].into_iter().chain(targets)
@@ -181,7 +194,7 @@ impl Pipeline {
         [&mut self.source].into_iter().chain(self.targets.values_mut().map(|target| &mut target.connection))
     }
 
-    /// Every agent then begins afresh.
+    /// Also gives the pipeline and its targets new generations, so every agent restarts its part.
     pub fn set_intent(&mut self, intent: Intent) {
         (self.intent, self.generation) = (intent, Generation::fresh());
         self.targets.values_mut().for_each(|target| target.generation = Generation::fresh());

@@ -1,7 +1,9 @@
 //! The pipeline commands. Each stores an intent under a new generation, and returns when agents confirm that one.
 
+mod carry_out;
 mod checks;
 mod define;
+mod draft;
 mod pins;
 mod remove;
 mod status;
@@ -77,7 +79,7 @@ impl Plane {
         Ok(Outcome { status: self.status(name)?, notes: achievement.notes })
     }
 
-    /// With no `target`, it is for all.
+    /// Has the capture agent reach `goal` for `target`, or with none for all targets.
     pub async fn pursue(&self, name: &PipelineName, goal: Goal, target: Option<&str>) -> Result<Achievement, Fault> {
         loop {
             let state = self.store.state();
@@ -190,7 +192,7 @@ fn agents_for(pipeline: &Pipeline, chosen: impl Fn(&str) -> bool) -> Vec<&str> {
         .collect()
 }
 
-/// For a message. None if there are none.
+/// The pipelines' names, for a message. None if there are none.
 pub fn names<'a>(pipelines: impl Iterator<Item = &'a Pipeline>) -> Option<String> {
     Some(pipelines.map(|pipeline| pipeline.name.as_str()).collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty())
 }
