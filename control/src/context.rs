@@ -23,6 +23,11 @@ pub struct Context {
     pub ca: String,
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
 impl Context {
     pub fn new(address: String, token: Token, ca: String) -> Context {
         Context { version: VERSION, address, token, ca }
@@ -31,11 +36,12 @@ impl Context {
     pub fn read(path: &Path) -> anyhow::Result<Context> {
         let text = fs::read_to_string(path).with_context(|| format!("cannot read the context {}", path.display()))?;
         // The parser's own message could show the token's line.
-        let context: Context = toml::from_str(&text).map_err(|_| {
-            anyhow!("{} is not a context; use the admin.toml in the control plane's state folder", path.display())
-        })?;
-        state_file::check_version(path, context.version, VERSION)?;
-        Ok(context)
+        let not_a_context =
+            |_| anyhow!("{} is not a context; use the admin.toml in the control plane's state folder", path.display());
+        // The version first, since a newer format may have other keys.
+        let Versioned { version } = toml::from_str(&text).map_err(not_a_context)?;
+        state_file::check_version(path, version, VERSION)?;
+        toml::from_str(&text).map_err(not_a_context)
     }
 
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
@@ -45,5 +51,17 @@ impl Context {
     pub fn client(&self) -> anyhow::Result<Client> {
         let ca = CaPin::of_pem(&self.ca).context("the context's `ca` is not a certificate")?;
         Client::new(&self.address, ca, Some(self.token.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_context_is_refused_as_newer_whatever_its_keys() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "version = 2\naddresses = []").unwrap();
+        assert!(Context::read(file.path()).unwrap_err().to_string().contains("newer SQLFlow"));
     }
 }

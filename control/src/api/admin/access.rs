@@ -1,3 +1,5 @@
+//! Users, sessions, API tokens and the audit log.
+
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 

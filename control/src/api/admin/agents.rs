@@ -1,3 +1,5 @@
+//! Agents, their join tokens and their standbys.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,3 +1,5 @@
+//! Log brokers, and whether they can serve a source.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,3 +1,5 @@
+//! Connection tests, and previews of what a pipeline would do.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -33,6 +35,8 @@ pub struct TableInfo {
     pub estimated_rows: u64,
     /// Empty for a table without one.
     pub key: Vec<String>,
+    #[serde(default)]
+    #[schema(required)]
     pub columns: Vec<ColumnInfo>,
     /// The partitioned table at the top, for which rules are written.
     pub partition_of: Option<TableName>,
@@ -86,6 +90,8 @@ pub struct TargetCheckup {
     pub plan: Option<Plan>,
     pub is_loaded: bool,
     /// Of the tables that do not keep the source's own definition.
+    #[serde(default)]
+    #[schema(required)]
     pub columns: Vec<ColumnMapping>,
 }
 

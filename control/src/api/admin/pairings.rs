@@ -1,3 +1,5 @@
+//! Pairings of a capture agent with an apply agent.
+
 use std::num::NonZeroU16;
 
 use serde::{Deserialize, Serialize};

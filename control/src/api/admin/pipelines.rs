@@ -1,3 +1,5 @@
+//! A pipeline's status, and the commands that act on it.
+
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -19,12 +21,18 @@ pub struct PipelineStatus {
     /// The URL without its password and parameters.
     pub source: String,
     /// Whether its capture mode is `log-files`, the one that can have brokers.
+    #[serde(default)]
+    #[schema(required)]
     pub reads_log_files: bool,
     /// The log broker in use.
     pub broker: Option<String>,
     /// The preferred broker, then its standbys.
+    #[serde(default)]
+    #[schema(required)]
     pub brokers: Vec<String>,
     /// Those from the control plane's store.
+    #[serde(default)]
+    #[schema(required)]
     pub plugins: Vec<super::PinStatus>,
     /// Why the last change of a plugin's version was undone, if it was.
     pub rolled_back: Option<Fault>,

@@ -1,3 +1,5 @@
+//! The plugin store, and the versions that pipelines run.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};

@@ -1,3 +1,5 @@
+//! Webhooks and their notices.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

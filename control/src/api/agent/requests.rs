@@ -109,18 +109,18 @@ impl From<Vec<String>> for Achievement {
     }
 }
 
+impl From<Verification> for Achievement {
+    fn from(verification: Verification) -> Achievement {
+        Achievement { notes: Vec::new(), verifications: vec![verification] }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Dial {
     pub host: String,
     pub has_answered: bool,
     /// Its code is the step that failed. A dial that was cut short by another's success may have none.
     pub failure: Option<Fault>,
-}
-
-impl From<Verification> for Achievement {
-    fn from(verification: Verification) -> Achievement {
-        Achievement { notes: Vec::new(), verifications: vec![verification] }
-    }
 }
 
 #[cfg(test)]
