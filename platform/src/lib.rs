@@ -10,7 +10,7 @@ use std::process::Command;
 use cap_std::fs::{Dir, OpenOptionsExt as _};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// With those above it. Only their owner can enter them.
+/// Creates a folder, and those above it that are missing. Only their owner can enter them.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
@@ -24,12 +24,12 @@ pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
     file.write_all_at(bytes, offset)
 }
 
-/// For reading. A pipe would otherwise make it wait for its writer.
+/// Opens a file for reading. A plain open of a named pipe would wait for its writer.
 pub fn open_without_waiting(folder: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     folder.open_with(path, cap_std::fs::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK))
 }
 
-/// It stays the same when the file is renamed or written to.
+/// Names a file in a way that stays the same when the file is renamed or written to.
 pub fn file_identity(file: &Metadata) -> String {
     format!("{} {}", file.dev(), file.ino())
 }

@@ -171,10 +171,6 @@ impl Client {
             .await
     }
 
-    pub async fn set_source(&self, name: &PipelineName, source: &SourceSpec) -> Reply<Outcome> {
-        self.send(Method::PUT, &["pipelines", name.as_str(), "source"], source).await
-    }
-
     pub async fn set_target(&self, name: &PipelineName, target: &TargetSpec) -> Reply<Outcome> {
         self.send(Method::PUT, &["pipelines", name.as_str(), "targets", &target.name], target).await
     }

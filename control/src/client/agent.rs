@@ -38,7 +38,7 @@ impl Client {
         }
     }
 
-    /// What the store holds of it, which may not be what was published.
+    /// Downloads a component. The caller checks its digest, since the store's copy may not be what was published.
     pub async fn component(&self, release: &Release) -> Result<Vec<u8>, Fault> {
         let (mut component, mut asked) = (Vec::new(), PieceRequest { digest: release.digest, place: 0 });
         while (component.len() as u64) < release.bytes.min(MAX_COMPONENT_BYTES) {

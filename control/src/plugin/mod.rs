@@ -15,7 +15,8 @@ pub use self::signing::{Digest, PublicKey, Signature, SigningKey};
 use crate::spec::{CaptureMode, check_name};
 use crate::status::Fault;
 
-/// As `sqlflow plugin inspect NAME --json` gives them, so that they are known without compiling any. A test compares the two.
+/// The built-in connectors' manifests, so that they are known without compiling any. A test compares them with what
+/// `sqlflow plugin inspect NAME --json` gives.
 pub static BUILT_IN: LazyLock<Vec<Manifest>> =
     LazyLock::new(|| serde_json::from_str(include_str!("built_in.json")).expect("a list of manifests"));
 
@@ -81,7 +82,7 @@ impl Manifest {
         self.capabilities.contains(&capability)
     }
 
-    /// For one that is not built in.
+    /// Checks the manifest of a plugin that is not built in.
     pub fn check(&self) -> Result<(), String> {
         if serde_json::to_vec(self).expect("plain data").len() > MAX_MANIFEST_BYTES {
             return Err("its description of itself takes over 64 KiB".to_owned());

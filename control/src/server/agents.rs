@@ -83,7 +83,7 @@ impl Plane {
         self.describe_agent(name)
     }
 
-    /// Frees its name.
+    /// Deletes an agent that is not approved, which frees its name.
     pub async fn forget_agent(&self, name: &str) -> Result<(), Fault> {
         let forget = |state: &mut State| {
             if state.agent(name)?.approval == Approval::Approved {
@@ -127,7 +127,7 @@ impl State {
         }
     }
 
-    /// An approved agent.
+    /// An approved agent that is no log broker.
     pub fn non_broker(&self, name: &str) -> Result<&Agent, Fault> {
         let is_broker = || {
             Fault::needs_operator("not-an-agent", format!("{name} is a log broker, and runs no pipelines"))
@@ -136,7 +136,7 @@ impl State {
         Some(self.approved_agent(name)?).filter(|agent| agent.facts.broker.is_none()).ok_or_else(is_broker)
     }
 
-    /// One that is no standby either.
+    /// An approved agent that is neither a log broker nor a standby.
     pub fn working_agent(&self, name: &str) -> Result<&Agent, Fault> {
         let agent = self.non_broker(name)?;
         let Some(primary) = &agent.standby_for else { return Ok(agent) };

@@ -106,7 +106,7 @@ impl Plane {
     }
 }
 
-/// They are stored and shown before the agent is trusted.
+/// An agent's facts are stored and shown before it is trusted, so they must be small and well-formed.
 pub fn check_facts(facts: &Facts) -> Result<(), Fault> {
     if serde_json::to_vec(facts).expect("plain data").len() > MAX_FACTS_BYTES {
         return Err(Fault::needs_operator("too-large", "the agent's names, addresses and plugins take over 32 KiB"));

@@ -15,7 +15,7 @@ use crate::api::agent::{Report, Request, RequestId};
 /// Agents report every second.
 const STALE_AFTER: Duration = Duration::from_secs(10);
 const OFFLINE_AFTER: Duration = Duration::from_secs(30);
-/// No agent has this name.
+/// The topic under which other control planes are told of open requests. The other topics are agents' names.
 const REQUESTS_TOPIC: &str = "/requests";
 /// Open requests are told again this often, and dropped when their control plane has been silent for the longer time.
 const RETELL_REQUESTS_AFTER: Duration = Duration::from_secs(2);
@@ -88,7 +88,7 @@ impl Live {
         }
     }
 
-    /// None withdraws it.
+    /// Opens a request to the agent that comes with it. None withdraws it.
     pub fn set_request(&self, id: RequestId, request: Option<(String, Request)>) {
         let mut known = self.known();
         match request {

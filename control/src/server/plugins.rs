@@ -5,7 +5,7 @@ use base64::prelude::*;
 use super::plane::Plane;
 use super::records::Plugin;
 use super::store::State;
-use crate::api::admin::{Approval, PluginInfo, Publication};
+use crate::api::admin::{PluginInfo, Publication};
 use crate::api::agent::PieceRequest;
 use crate::plugin::{Digest, Manifest, Release, check_component};
 use crate::spec::shown_name;
@@ -85,12 +85,13 @@ impl Plane {
         self.store.sync().await?;
         let state = self.store.state();
         let is_approved = state.plugins.get(&digest.to_string()).is_some_and(|plugin| plugin.is_approved);
-        if !is_approved || state.non_broker(agent)?.approval != Approval::Approved {
+        if !is_approved {
             return Err(Fault::needs_operator(
                 "no-such-plugin",
                 format!("no plugin {digest} is approved for this agent"),
             ));
         }
+        state.non_broker(agent)?;
         self.store.piece(digest, place).await
     }
 }

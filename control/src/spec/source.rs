@@ -1,7 +1,6 @@
 //! A pipeline's source.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -68,11 +67,7 @@ pub enum CaptureMode {
     None,
 }
 
-impl fmt::Display for CaptureMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+display_as_serialized!(CaptureMode);
 
 impl SourceSpec {
     pub fn at(url: DatabaseUrl) -> SourceSpec {

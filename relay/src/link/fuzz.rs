@@ -1,3 +1,5 @@
+//! The fuzz entry for frames and messages.
+
 use std::collections::BTreeSet;
 
 use bytes::{Bytes, BytesMut};

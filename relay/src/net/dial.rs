@@ -52,7 +52,7 @@ impl fmt::Display for DialStep {
 #[error("{message}")]
 pub struct DialError {
     pub step: DialStep,
-    /// With advice for a pairing.
+    /// The cause, with the address and with advice for a pairing.
     pub message: String,
     pub cause: String,
     /// The handshake met no objection, but the connection ended or stalled.

@@ -1,3 +1,5 @@
+//! The fuzz entry for greetings.
+
 use std::fmt::Debug;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};

@@ -1,3 +1,5 @@
+//! The fuzz entry for segment files.
+
 use std::path::Path;
 
 use super::disk::Disk;

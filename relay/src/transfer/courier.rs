@@ -23,12 +23,13 @@ const ROTATING_TURN_EVERY: u64 = 4;
 pub struct Courier {
     consignments: Mutex<BTreeMap<Ticket, Consignment>>,
     has_work: Notify,
-    /// Held by the carrier.
+    /// Counts the carriers. The lane that holds this lock is the present one.
     term: tokio::sync::Mutex<u64>,
     carriers_traffic: Mutex<Arc<Traffic>>,
     gate: Arc<RwLock<()>>,
 }
 
+/// One capture spool that is being shipped.
 struct Consignment {
     spool: Spool,
     stage: Stage,

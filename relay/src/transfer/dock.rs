@@ -27,7 +27,8 @@ struct Place {
     /// Of the carrier that may deliver here.
     term: u64,
     stage: Stage,
-    /// By this carrier. A new one sends nothing until all berths have answered.
+    /// Whether this carrier has passed it over for being full. If so, it opens again only once it has room. A new
+    /// carrier is answered at once, since that sends nothing until all berths have answered.
     was_bumped: bool,
     failure: mpsc::Sender<SpoolError>,
 }

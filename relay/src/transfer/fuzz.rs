@@ -1,3 +1,5 @@
+//! The fuzz entry for shipments and receipts.
+
 use std::fmt::Debug;
 
 use serde::Serialize;

@@ -4,6 +4,9 @@
 //! several spools crosses once, with the tickets of all its receivers. It travels as two messages, its label and then
 //! its payload, so that the payload need not be copied. Receipts only free the sender's disk: the pace is set by the
 //! lane's credit.
+//!
+//! The [`Courier`] sends and the [`Dock`] receives. Each apply spool has a [`Berth`] in the dock, which a [`Ticket`]
+//! names. The *carrier* is the link that carries the records at present.
 
 mod courier;
 mod dock;

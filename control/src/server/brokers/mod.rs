@@ -30,7 +30,7 @@ impl Plane {
         Ok([own].into_iter().chain(spec.log_backup_folders.iter().cloned()).collect())
     }
 
-    /// It only joins the list, as its last.
+    /// Adds the broker to the end of the pipeline's list. The one in use stays in use.
     pub async fn link_broker(&self, name: &PipelineName, broker: &str) -> Result<Outcome, Fault> {
         self.edit_brokers(name, |state, log| {
             if log.brokers.iter().any(|listed| listed == broker) {

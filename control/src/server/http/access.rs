@@ -1,9 +1,8 @@
 //! Logging in, users, API tokens and the audit log.
 
-use utoipa_axum::routes;
-
 use axum::Extension;
 use axum::http::HeaderMap;
+use utoipa_axum::routes;
 
 use super::extract::{Json, Path, Query, bearer};
 use super::guard::{Audit, require_current};

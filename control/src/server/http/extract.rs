@@ -69,16 +69,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 }
 
 pub fn bearer(headers: &HeaderMap) -> Token {
-    let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    Token(
-        token
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .unzip()
-            .1
-            .unwrap_or_default()
-            .trim()
-            .to_owned(),
-    )
+    let credentials = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let credentials = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    Token(credentials.map_or("", |(_, token)| token.trim()).to_owned())
 }
 
 fn bad_request(problem: &str) -> Fault {

@@ -78,7 +78,7 @@ impl State {
         self.pairings.values().filter(move |pairing| pairing.capture == capture)
     }
 
-    pub fn pairings_to(&self, apply: &str) -> impl Iterator<Item = &Pairing> {
+    fn pairings_to(&self, apply: &str) -> impl Iterator<Item = &Pairing> {
         self.pairings.values().filter(move |pairing| pairing.apply == apply)
     }
 

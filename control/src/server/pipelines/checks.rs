@@ -49,8 +49,6 @@ impl Plane {
     }
 
     pub fn seal(&self, agent: &str, spec: &impl serde::Serialize) -> Result<Sealed, Fault> {
-        let state = self.store.state();
-        state.non_broker(agent)?;
-        Ok(state.approved_agent(agent)?.sealing_key.seal(spec))
+        Ok(self.store.state().non_broker(agent)?.sealing_key.seal(spec))
     }
 }

@@ -13,7 +13,7 @@ use crate::server::store::State;
 use crate::status::Fault;
 
 impl Plane {
-    /// For a request that connects to a database of this scheme.
+    /// Asks `agent` about a database of this scheme, and names the plugin to use if that is not the agent's own.
     pub async fn ask_about<T: DeserializeOwned>(
         &self,
         agent: &str,
@@ -30,7 +30,7 @@ impl Plane {
 }
 
 impl State {
-    /// None if it is the agent's own. With no pin, it is the latest that is approved.
+    /// The plugin that `agent` uses for `scheme`, or None for one of its own. With no pin, it is the latest that is approved.
     pub fn connector_on(&self, agent: &str, scheme: &str, pins: &PluginPins) -> Result<Option<&Release>, Fault> {
         let facts = &self.non_broker(agent)?.facts;
         let own: Vec<_> = facts.plugins.iter().flat_map(|plugin| &plugin.schemes).map(String::as_str).collect();
@@ -50,7 +50,7 @@ impl State {
         release.require_trust(&facts.trusted_keys, &format!("agent {agent}")).map(|()| Some(release))
     }
 
-    /// For a pipeline that is stored.
+    /// Checks that `agent` has a connector for `scheme` among its own or the pins of `pipeline`.
     pub fn require_connector(&self, agent: &str, scheme: &str, pipeline: &Pipeline) -> Result<(), Fault> {
         match self.connector_on(agent, scheme, &pipeline.plugins)?.map(|release| &release.manifest.name) {
             Some(name) if !pipeline.plugins.contains_key(name) => {
@@ -75,14 +75,14 @@ impl State {
         Ok(pins)
     }
 
-    /// The pinned ones that serve any of its databases.
+    /// The pinned releases that serve any of the pipeline's databases.
     pub fn releases_of<'a>(&'a self, pipeline: &Pipeline) -> impl Iterator<Item = &'a Release> {
         let is_used =
             |it: &&Release| pipeline.connections().any(|(.., used)| it.manifest.scheme(&used.scheme).is_some());
         self.pinned(&pipeline.plugins).filter(is_used)
     }
 
-    /// Also if it may yet be rolled back to.
+    /// Whether the pipeline runs `release`, or may yet be rolled back to it.
     pub fn needs(&self, pipeline: &Pipeline, release: &Release) -> bool {
         let is_it = |other: &Release| other.digest == release.digest;
         self.releases_of(pipeline).any(is_it)

@@ -16,9 +16,9 @@ use crate::spec::{PipelineName, shown_name};
 use crate::status::{Event, EventKind, Fault, PipelineState};
 use crate::time::Timestamp;
 
-/// Until it has run for this long, any fault counts, and the command waits.
+/// Until a new version has run for this long, any fault rolls it back, and the command waits.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
-/// Until then, those count that only the plugin can have caused.
+/// Until it has run for this long, a fault that only the plugin can have caused does so.
 const TRIAL_TIME: Duration = Duration::from_secs(300);
 
 impl Plane {
@@ -53,12 +53,12 @@ impl Plane {
             let (manifest, pin) = (&release.manifest, present.plugins.get(&release.manifest.name));
             let serves = |scheme: &str| manifest.scheme(scheme).is_some();
             if pin.is_some_and(|pin| pin.digest == release.digest)
-                || !present.connections().any(|it| serves(&it.2.scheme))
+                || !present.connections().any(|(.., it)| serves(&it.scheme))
             {
                 continue;
             }
             self.require_not_loading(present)?;
-            for (agent, side, connection) in draft.connections().filter(|it| serves(&it.2.scheme)) {
+            for (agent, side, connection) in draft.connections().filter(|(.., it)| serves(&it.scheme)) {
                 let Some(sealed) = connection.sealed.get(agent) else { continue };
                 let tried =
                     self.ask_about(agent, &connection.scheme, &draft.plugins, Request::Connect(side, sealed.clone()));
@@ -166,7 +166,6 @@ impl Pipeline {
 
 impl Trial {
     fn has_run_for(&self, time: Duration) -> bool {
-        self.running_since
-            .is_some_and(|since| Timestamp::now().unix_millis >= since.unix_millis + time.as_millis() as u64)
+        self.running_since.is_some_and(|since| (since + time).has_passed())
     }
 }

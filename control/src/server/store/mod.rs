@@ -88,10 +88,10 @@ impl Store {
 
     /// Takes in what other control planes have written.
     pub async fn sync(&self) -> Result<(), Fault> {
-        let snapshot = self.snapshot.clone();
-        if self.is_shared { self.run(move |sql| pull(sql, &snapshot)).await } else { Ok(()) }
+        if self.is_shared { self.ping().await } else { Ok(()) }
     }
 
+    /// Reads the store, even if it is not shared, and so shows that it can be used.
     pub async fn ping(&self) -> Result<(), Fault> {
         let snapshot = self.snapshot.clone();
         self.run(move |sql| pull(sql, &snapshot)).await
@@ -198,7 +198,7 @@ fn publish(state: State, snapshot: &watch::Sender<Arc<Snapshot>>) {
 }
 
 impl Snapshot {
-    /// Those in which `agent` has or has had a part.
+    /// The pipelines in which `agent` has or has had a part.
     pub fn pipelines_of(&self, agent: &str) -> impl Iterator<Item = &Pipeline> {
         let index = self.pipelines_by_agent.get_or_init(|| {
             let mut index = HashMap::<_, Vec<_>>::new();
