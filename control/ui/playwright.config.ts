@@ -4,6 +4,7 @@ import { execSync } from "node:child_process";
 import { defineConfig } from "@playwright/test";
 
 const stage = JSON.parse(process.env.STAGE ?? "{}");
+const patience = Number(process.env.PATIENCE_MS ?? 120_000);
 
 export default defineConfig({
   testDir: "tests",
@@ -12,10 +13,10 @@ export default defineConfig({
   workers: 1,
   // Only a hang reaches these, even on a busy machine.
   timeout: 600_000,
-  expect: { timeout: Number(process.env.PATIENCE_MS ?? 120_000) },
+  expect: { timeout: patience },
   use: {
     baseURL: stage.address,
-    actionTimeout: Number(process.env.PATIENCE_MS ?? 120_000),
+    actionTimeout: patience,
     ignoreHTTPSErrors: true,
     viewport: { width: 1360, height: 860 },
     launchOptions: {

@@ -13,7 +13,7 @@ import { Table, type Column } from "../components/Table";
 import { bytes, duration, UNKNOWN } from "../lib/format";
 import { matches } from "../lib/names";
 import { AgentDetails } from "./AgentDetails";
-import { InstallButton } from "./Install";
+import { approveAgent, InstallButton } from "./Install";
 import { PairingsCard } from "./PairingsCard";
 
 const NAME: Column<Agent> = {
@@ -132,13 +132,7 @@ function Actions({ agent, all }: { agent: Agent; all: Agent[] }): ReactNode {
   return (
     <>
       {approval === "pending" && (
-        <QuickAction
-          isSmall
-          tone="primary"
-          icon={Check}
-          act={() => reply(api.POST("/v1/agents/{name}/approve", named(name)))}
-          done={`${name} is approved.`}
-        >
+        <QuickAction isSmall tone="primary" icon={Check} act={() => approveAgent(name)} done={`${name} is approved.`}>
           Approve
         </QuickAction>
       )}

@@ -121,8 +121,12 @@ function Install(props: Props & { agents: Agent[]; close: () => void }): ReactNo
   );
 }
 
+export function approveAgent(name: string): Promise<unknown> {
+  return reply(api.POST("/v1/agents/{name}/approve", named(name)));
+}
+
 function Joined({ agent }: { agent: Agent }): ReactNode {
-  const approve = useAction(() => reply(api.POST("/v1/agents/{name}/approve", named(agent.name))));
+  const approve = useAction(() => approveAgent(agent.name));
   if (agent.approval === "approved")
     return <Notice tone="good" title={`${agent.name} is approved and ${agent.state}`} />;
   return (

@@ -15,7 +15,7 @@ api.use({
   },
 });
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(readonly fault: Fault) {
     super(fault.message);
   }

@@ -5,7 +5,7 @@ import { useAction, usePairing } from "../api/queries";
 import type { Fault, Pairing } from "../api/types";
 import { bareHost } from "../connection/connection";
 
-export interface RelayAddress {
+interface RelayAddress {
   host: string;
   port: string;
   dialPort: string;
