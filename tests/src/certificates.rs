@@ -1,3 +1,5 @@
+//! Certificates for the tests of TLS.
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;

@@ -7,8 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::server::{ADMIN, random_password};
 use crate::{Output, Process, Server, eventually};
 
-const PSQL_OPTIONS: &[&str] = &["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"];
-
 /// A database as one role sees it.
 #[derive(Clone)]
 pub struct Database {
@@ -75,18 +73,22 @@ impl Database {
         command
     }
 
+    pub(crate) fn shell(&self) -> Command {
+        let mut command = self.client("psql");
+        command.args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"]);
+        command
+    }
+
     /// Runs a psql script, each statement in its own transaction, up to the first error.
     #[track_caller]
     pub fn try_sql(&self, script: &str) -> Output {
-        Process::spawn_with_text(self.client("psql").args(PSQL_OPTIONS), script).finish()
+        Process::spawn_with_text(&mut self.shell(), script).finish()
     }
 
     /// Runs a script that must succeed, and returns its rows as lines with `|` between the columns.
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
-        let output = self.try_sql(script);
-        assert!(output.status.success(), "SQL failed: {script:.2000}\n{}", output.stderr);
-        output.stdout.trim_end_matches('\n').to_owned()
+        self.try_sql(script).into_rows(script)
     }
 
     /// Counts the rows of `from`: a table, with any `WHERE` clause.
@@ -101,7 +103,7 @@ impl Database {
     }
 
     pub fn session(&self) -> Session {
-        Session { psql: Process::spawn_with_input(self.client("psql").args(PSQL_OPTIONS), Stdio::piped()) }
+        Session { psql: Process::spawn_with_input(&mut self.shell(), Stdio::piped()) }
     }
 
     /// The definitions of everything in the database, as `pg_dump -s` gives them without owners and grants.

@@ -1,7 +1,6 @@
 //! A control plane and its agents, each a process of its own.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -31,8 +30,7 @@ impl Fleet {
     /// A fleet whose link passes through the proxy.
     pub fn behind_proxy() -> (Fleet, Proxy) {
         let fleet = Fleet::unpaired();
-        let proxy = Proxy::to(fleet.relay_port.number());
-        fleet.pair(&["--dial-port", &proxy.port().to_string()]).assert_success();
+        let proxy = fleet.pair_through_proxy();
         (fleet, proxy)
     }
 
@@ -76,6 +74,12 @@ impl Fleet {
         let pair =
             ["relay", "pair", Member::Capture.name(), Member::Apply.name(), "--host", "127.0.0.1", "--port", &port];
         self.command(&[&pair, options].concat())
+    }
+
+    pub fn pair_through_proxy(&self) -> Proxy {
+        let proxy = Proxy::to(self.relay_port.number());
+        self.pair(&["--dial-port", &proxy.port().to_string()]).assert_success();
+        proxy
     }
 
     /// Starts a member that is not running, with the state it had.
@@ -164,8 +168,7 @@ impl Fleet {
     }
 
     pub fn write_secret(&self, agent: Member, name: &str, text: &str) {
-        let folder = self.state_dir(agent).join("secrets");
-        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), text)).expect("a writable folder");
+        self.workdir.write_secret(agent.name(), name, text);
     }
 
     /// Runs `pipeline apply`, with the pipeline relayed between the two agents.
@@ -190,6 +193,13 @@ impl Fleet {
     #[track_caller]
     pub fn status(&self, pipeline: &str) -> Value {
         self.json(&["pipeline", "status", pipeline, "--json"])
+    }
+
+    /// How many of the pipeline's events are of this kind.
+    #[track_caller]
+    pub fn count_events(&self, pipeline: &str, kind: &str) -> usize {
+        let events = self.json(&["pipeline", "events", pipeline, "--json"]);
+        events.as_array().expect("an array of events").iter().filter(|event| event["kind"] == kind).count()
     }
 
     /// Polls the status until `condition` accepts it, and fails at once if the pipeline does.

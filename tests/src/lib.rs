@@ -20,6 +20,7 @@ mod proxy;
 mod server;
 mod wait;
 mod workdir;
+mod writer;
 
 pub use certificates::Certificates;
 pub use database::{Database, Pgbench, Session};
@@ -33,3 +34,4 @@ pub use process::{Output, Process, memory_bytes, shield_children_from_ctrl_c, wa
 pub use proxy::Proxy;
 pub use server::{Server, ServerOptions};
 pub use wait::eventually;
+pub use writer::Writer;

@@ -1,5 +1,6 @@
 //! The processes of a fleet, and how each is started.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::Host;
@@ -44,6 +45,11 @@ pub struct Launch {
 impl Launch {
     pub fn with(options: &[&str]) -> Launch {
         Launch { options: options.iter().map(|option| option.to_string()).collect(), ..Launch::default() }
+    }
+
+    pub fn allowing<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Launch {
+        let options = folders.into_iter().map(|folder| format!("--allow={}", folder.display())).collect();
+        Launch { options, ..Launch::default() }
     }
 
     pub fn setting(name: &'static str, value: impl ToString) -> Launch {

@@ -1,6 +1,5 @@
 //! A source, a target, and the commands that replicate between them on one machine.
 
-use std::fs;
 use std::path::PathBuf;
 
 use toml::Value;
@@ -54,6 +53,8 @@ impl PipelineFile {
 /// Each `Pipeline` has a state folder of its own.
 pub struct Pipeline<D = Database> {
     pub file: PipelineFile,
+    /// The environment of its commands, over the harness's own.
+    pub variables: Vec<(&'static str, &'static str)>,
     workdir: Workdir,
     pub source: D,
     pub target: D,
@@ -85,7 +86,13 @@ impl Pipeline {
 impl<D: Comparable> Pipeline<D> {
     pub fn between(source: &D, target: &D) -> Pipeline<D> {
         let file = PipelineFile::between(source, target);
-        Pipeline { file, workdir: Workdir::create(), source: source.clone(), target: target.clone() }
+        Pipeline {
+            file,
+            variables: Vec::new(),
+            workdir: Workdir::create(),
+            source: source.clone(),
+            target: target.clone(),
+        }
     }
 
     /// With these lines in `[source]`.
@@ -96,7 +103,8 @@ impl<D: Comparable> Pipeline<D> {
 
     /// Starts `sqlflow ARGS` with this pipeline's state folder.
     pub fn sqlflow(&self, args: &[&str]) -> Process {
-        self.workdir.spawn(self.workdir.sqlflow().args(args).args(["--state-dir", "state"]))
+        self.workdir
+            .spawn(self.workdir.sqlflow().args(args).args(["--state-dir", "state"]).envs(self.variables.clone()))
     }
 
     /// The same, given a pipeline file that holds `toml`.
@@ -144,14 +152,15 @@ impl<D: Comparable> Pipeline<D> {
         compare::assert_equal(&self.source, &self.target);
     }
 
+    /// The source is read only once, so its writes must have ended.
     #[track_caller]
     pub fn wait_until_equal(&self, run: &mut Process) {
-        run.wait_for("the target to equal the source", || compare::equal(&self.source, &self.target));
+        let on_source = self.source.digests();
+        run.wait_for("the target to equal the source", || self.target.digests() == on_source);
     }
 
     pub fn write_secret(&self, name: &str, text: &str) {
-        let folder = self.workdir.path("state/secrets");
-        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), text)).expect("a writable folder");
+        self.workdir.write_secret("state", name, text);
     }
 
     pub fn state_dir(&self) -> PathBuf {

@@ -1,3 +1,5 @@
+//! Ports for servers that tests start side by side.
+
 use std::fmt;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::Range;

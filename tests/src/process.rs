@@ -227,6 +227,13 @@ impl Output {
         self
     }
 
+    /// What a database's client has printed for `script`, which must have succeeded.
+    #[track_caller]
+    pub(crate) fn into_rows(self, script: &str) -> String {
+        assert!(self.status.success(), "SQL failed: {script:.2000}\n{:.2000}", self.stderr);
+        self.stdout.trim_end_matches('\n').to_owned()
+    }
+
     #[track_caller]
     pub fn assert_mentions(&self, words: &[&str]) {
         let text = self.text();

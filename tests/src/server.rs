@@ -59,17 +59,16 @@ pub struct Server {
 
 impl Server {
     pub fn start(options: ServerOptions) -> Arc<Server> {
-        let server = Server {
-            options,
-            postmaster: Mutex::new(None),
-            dir: TempDir::with_prefix("sqlflow-postgres-").expect("a temporary folder"),
-            port: Port::reserve(),
-            admin_password: random_password(),
-        };
-        hand_over(server.dir.path());
+        let server = Server::without_data(options, random_password());
         server.initialise();
         server.boot();
         Arc::new(server)
+    }
+
+    fn without_data(options: ServerOptions, admin_password: String) -> Server {
+        let dir = TempDir::with_prefix("sqlflow-postgres-").expect("a temporary folder");
+        hand_over(dir.path());
+        Server { options, postmaster: Mutex::new(None), dir, port: Port::reserve(), admin_password }
     }
 
     /// The server that holds the source databases of all the tests running now.
@@ -139,15 +138,7 @@ impl Server {
             settings: [&self.options.settings[..], &["hot_standby_feedback=on"]].concat(),
             ..self.options.clone()
         };
-        let dir = TempDir::with_prefix("sqlflow-postgres-").expect("a temporary folder");
-        hand_over(dir.path());
-        let standby = Server {
-            options,
-            postmaster: Mutex::new(None),
-            dir,
-            port: Port::reserve(),
-            admin_password: self.admin_password.clone(),
-        };
+        let standby = Server::without_data(options, self.admin_password.clone());
         let primary =
             format!("host=127.0.0.1 port={} user={ADMIN} password={} dbname=postgres", self.port, self.admin_password);
         let mut backup = standby.unprivileged("pg_basebackup");

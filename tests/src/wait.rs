@@ -1,3 +1,5 @@
+//! Waiting for a condition, in place of a fixed time.
+
 use std::thread;
 use std::time::{Duration, Instant};
 

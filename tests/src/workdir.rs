@@ -1,4 +1,7 @@
+//! The folder that `sqlflow` processes run in.
+
 use std::cell::RefCell;
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,7 +13,7 @@ use crate::installation::isolated_command;
 use crate::process::Log;
 use crate::{Process, sqlflow_binary};
 
-/// The folder that `sqlflow` processes run in. It keeps their logs, so a failure also shows those that ended earlier.
+/// It keeps the processes' logs, so a failure also shows those that ended earlier.
 pub(crate) struct Workdir {
     dir: TempDir,
     logs: RefCell<Vec<Arc<Log>>>,
@@ -32,6 +35,11 @@ impl Workdir {
             .expect("a writable folder");
         file.write_all(text.as_bytes()).expect("a writable file");
         path
+    }
+
+    pub(crate) fn write_secret(&self, state_dir: &str, name: &str, text: &str) {
+        let folder = self.path(state_dir).join("secrets");
+        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(name), text)).expect("a writable folder");
     }
 
     pub(crate) fn sqlflow(&self) -> Command {

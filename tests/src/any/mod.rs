@@ -6,9 +6,10 @@ mod sqlite;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 
 pub use self::parquet::Lake;
-pub use self::sqlite::{SqliteFile, SqliteWriter};
+pub use self::sqlite::SqliteFile;
 use crate::compare::{Comparable, describe_surplus};
 use crate::mysql::{self, Flavor};
 use crate::{Database, Server, Version};
@@ -49,6 +50,15 @@ impl Store {
             Engine::Mysql => Store::Mysql(mysql::Database::target(&mysql::Server::shared(Flavor::Mysql))),
             Engine::Sqlite => Store::Sqlite(SqliteFile::unmade()),
             Engine::Parquet => Store::Parquet(Lake::unmade()),
+        }
+    }
+
+    /// The folder that an agent has to allow, if it is kept in files.
+    pub fn folder(&self) -> Option<&Path> {
+        match self {
+            Store::Postgres(_) | Store::Mysql(_) => None,
+            Store::Sqlite(file) => Some(file.folder()),
+            Store::Parquet(lake) => Some(lake.parent()),
         }
     }
 

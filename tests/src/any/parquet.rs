@@ -1,7 +1,7 @@
 //! A folder of Parquet files, read by DuckDB with the queries that the manual gives.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -12,6 +12,8 @@ use crate::Process;
 use crate::installation::cache_dir;
 
 const MANUAL: &str = include_str!("../../../docs/parquet.md");
+/// Those that the target puts after a table's own, to describe each change.
+const ADDED_COLUMNS: usize = 4;
 
 #[derive(Clone)]
 pub struct Lake(Arc<TempDir>);
@@ -21,8 +23,12 @@ impl Lake {
         Lake(Arc::new(TempDir::with_prefix("sqlflow-lake-").expect("a temporary folder")))
     }
 
+    pub(super) fn parent(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn path(&self) -> PathBuf {
-        self.0.path().join("lake")
+        self.parent().join("lake")
     }
 
     /// Paths in it start in the folder.
@@ -31,12 +37,7 @@ impl Lake {
         let mut duckdb = Command::new(cache_dir().expect("a home folder").join("duckdb/bin/duckdb"));
         duckdb.args(["-bail", "-list", "-noheader", "-no-init"]).current_dir(self.path());
         let script = format!("SET autoinstall_known_extensions = false; SET threads = 1;\n{script};");
-        Process::spawn_with_text(&mut duckdb, &script)
-            .finish()
-            .assert_success()
-            .stdout
-            .trim_end_matches('\n')
-            .to_owned()
+        Process::spawn_with_text(&mut duckdb, &script).finish().into_rows(&script)
     }
 
     pub fn files(&self, folder: &str) -> Vec<PathBuf> {
@@ -95,7 +96,7 @@ fn listing(folder: &str, key: &str, columns: &str) -> Listing {
         };
         (name.clone(), format!("coalesce({}, 'n')", cell.replace('@', &quote(&name))))
     };
-    let own: Vec<_> = columns.split(';').collect();
-    let columns = own[..own.len() - 4].iter().map(|column| cell(column)).collect();
+    let all: Vec<_> = columns.split(';').collect();
+    let columns = all[..all.len() - ADDED_COLUMNS].iter().map(|column| cell(column)).collect();
     Listing { name: folder.strip_prefix("public.").unwrap_or(folder).to_owned(), from: format!("({query})"), columns }
 }

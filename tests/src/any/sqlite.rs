@@ -1,10 +1,9 @@
 //! A SQLite file. Scripts run in the distribution's `sqlite3`, which is not the version that SQLFlow has inside.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use rusqlite::Connection;
@@ -12,7 +11,7 @@ use rusqlite::types::{Value, ValueRef};
 use tempfile::TempDir;
 
 use super::rows::{self, Tables};
-use crate::{Output, Process, eventually};
+use crate::{Output, Process, Writer};
 
 #[derive(Clone)]
 pub struct SqliteFile(Arc<TempDir>);
@@ -22,8 +21,12 @@ impl SqliteFile {
         SqliteFile(Arc::new(TempDir::with_prefix("sqlflow-sqlite-").expect("a temporary folder")))
     }
 
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn path(&self) -> PathBuf {
-        self.0.path().join("shop.db")
+        self.folder().join("shop.db")
     }
 
     #[track_caller]
@@ -35,9 +38,7 @@ impl SqliteFile {
 
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
-        let output = self.try_sql(script);
-        assert!(output.status.success(), "SQL failed: {script:.2000}\n{}", output.stderr);
-        output.stdout.trim_end_matches('\n').to_owned()
+        self.try_sql(script).into_rows(script)
     }
 
     fn connect(&self) -> Connection {
@@ -92,47 +93,13 @@ impl SqliteFile {
     }
 
     /// Runs the scripts that `script` gives for 0, 1, 2 and so on, until it is stopped.
-    pub fn keep_writing(&self, script: impl Fn(u64) -> String + Send + 'static) -> SqliteWriter {
-        let (rounds, is_stopped) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
-        let (connection, counted, stop) = (self.connect(), rounds.clone(), is_stopped.clone());
-        let thread = thread::spawn(move || {
-            connection.execute_batch("PRAGMA synchronous = OFF").expect("a connection");
-            while !stop.load(Ordering::Relaxed) {
-                connection
-                    .execute_batch(&script(counted.fetch_add(1, Ordering::Relaxed)))
-                    .expect("a write that is not held up");
-                thread::sleep(Duration::from_millis(2));
-            }
-        });
-        let writer = SqliteWriter { rounds, is_stopped, thread: Some(thread) };
-        writer.wait_for_more();
-        writer
-    }
-}
-
-pub struct SqliteWriter {
-    rounds: Arc<AtomicU64>,
-    is_stopped: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl SqliteWriter {
-    #[track_caller]
-    pub fn wait_for_more(&self) {
-        let (before, thread) = (self.rounds.load(Ordering::Relaxed), self.thread.as_ref().expect("it runs"));
-        eventually("more writes", || self.rounds.load(Ordering::Relaxed) > before + 20 || thread.is_finished());
-    }
-
-    /// Fails if any write failed.
-    #[track_caller]
-    pub fn stop(mut self) {
-        self.is_stopped.store(true, Ordering::Relaxed);
-        assert!(self.thread.take().expect("it runs").join().is_ok(), "a write on the source failed");
-    }
-}
-
-impl Drop for SqliteWriter {
-    fn drop(&mut self) {
-        self.is_stopped.store(true, Ordering::Relaxed);
+    pub fn keep_writing(&self, script: impl Fn(u64) -> String + Send + 'static) -> Writer {
+        let connection = self.connect();
+        connection.execute_batch("PRAGMA synchronous = OFF").expect("a connection");
+        Writer::start(20, move |round| {
+            connection.execute_batch(&script(round)).expect("a write that is not held up");
+            // SQLite has no queue for its lock, so others get it only in a pause.
+            thread::sleep(Duration::from_millis(2));
+        })
     }
 }

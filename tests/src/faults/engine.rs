@@ -53,8 +53,7 @@ impl Engine for Database {
     }
 
     fn connect(&self) -> Client {
-        let options = ["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1"];
-        Client::of(self.client("psql").args(options))
+        Client::of(&mut self.shell())
     }
 
     fn crash(&self) {
@@ -87,8 +86,7 @@ impl Engine for mysql::Database {
     }
 
     fn connect(&self) -> Client {
-        let options = ["--batch", "--raw", "--skip-column-names", "--unbuffered", "--skip-reconnect"];
-        Client::of(self.client("mysql").args(options))
+        Client::of(self.shell().arg("--skip-reconnect"))
     }
 
     fn crash(&self) {

@@ -47,8 +47,7 @@ impl<E: Engine> Stage<E> {
 
         let mut fleet =
             Fleet::of_control(Launch::default()).with_agents(Launch::with(&["--restart-waits", RESTART_WAITS]));
-        let relay = Proxy::to(fleet.relay_port.number());
-        fleet.pair(&["--dial-port", &relay.port().to_string()]).assert_success();
+        let relay = fleet.pair_through_proxy();
         let (mut members, mut links) = (vec![Control, Capture, Apply], HashMap::from([(Link::Relay, relay)]));
         let broker_port = Port::reserve();
         if let Some(folder) = source.log_folder() {

@@ -34,7 +34,7 @@ impl<E: Engine> Crashable<E> {
     }
 
     /// Names the time from one boot to the next crash. None while it is down.
-    pub fn life(&self) -> Option<u64> {
+    fn life(&self) -> Option<u64> {
         Some(self.crashes_and_boots.load(SeqCst)).filter(|count| count.is_multiple_of(2))
     }
 }

@@ -2,13 +2,11 @@
 
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread::{self, JoinHandle};
 
 use super::{Flavor, Pipeline, Server};
 use crate::database::unique_name;
 use crate::server::random_password;
-use crate::{Output, Process, eventually};
+use crate::{Output, Process, Writer, eventually};
 
 const TARGET_GRANTS: &str =
     "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, INDEX, DROP, REFERENCES, CREATE TEMPORARY TABLES, TRIGGER";
@@ -68,7 +66,7 @@ impl Database {
         command
     }
 
-    fn shell(&self) -> Command {
+    pub(crate) fn shell(&self) -> Command {
         let mut command = self.client("mysql");
         command.args(["--batch", "--raw", "--skip-column-names", "--unbuffered", "--comments"]);
         command
@@ -82,9 +80,7 @@ impl Database {
     /// Runs a script that must succeed, and returns its rows as lines with `|` between the columns.
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
-        let output = self.try_sql(script);
-        assert!(output.status.success(), "SQL failed: {script:.2000}\n{:.2000}", output.stderr);
-        output.stdout.trim_end_matches('\n').replace('\t', "|")
+        self.try_sql(script).into_rows(script).replace('\t', "|")
     }
 
     /// Counts the rows of `from`: a table, with any `WHERE` clause.
@@ -99,18 +95,8 @@ impl Database {
 
     /// Runs the scripts that `script` gives for 0, 1, 2 and so on, until it is stopped.
     pub fn keep_writing(&self, script: impl Fn(u64) -> String + Send + 'static) -> Writer {
-        let (rounds, is_stopped) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
-        let (database, counted, stop) = (self.clone(), rounds.clone(), is_stopped.clone());
-        let thread = thread::spawn(move || {
-            let mut session = database.session();
-            while !stop.load(Ordering::Relaxed) {
-                session.sql(&script(counted.load(Ordering::Relaxed)));
-                counted.fetch_add(1, Ordering::Relaxed);
-            }
-        });
-        let writer = Writer { rounds, is_stopped, thread: Some(thread) };
-        writer.wait_for_more();
-        writer
+        let mut session = self.session();
+        Writer::start(1, move |round| session.sql(&script(round)))
     }
 }
 
@@ -131,34 +117,6 @@ impl Session {
     /// Without waiting for it.
     pub fn begin(&mut self, script: &str) {
         self.0.write_input(&format!("{script};\n"));
-    }
-}
-
-pub struct Writer {
-    rounds: Arc<AtomicU64>,
-    is_stopped: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Writer {
-    #[track_caller]
-    pub fn wait_for_more(&self) {
-        let (before, thread) = (self.rounds.load(Ordering::Relaxed), self.thread.as_ref().expect("it runs"));
-        eventually("more writes", || self.rounds.load(Ordering::Relaxed) > before + 1 || thread.is_finished());
-    }
-
-    /// Returns once the last write has committed. Fails if any write failed.
-    #[track_caller]
-    pub fn stop(mut self) {
-        self.is_stopped.store(true, Ordering::Relaxed);
-        assert!(self.thread.take().expect("it runs").join().is_ok(), "a write on the source failed");
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        self.is_stopped.store(true, Ordering::Relaxed);
-        self.thread.take().map(JoinHandle::join);
     }
 }
 

@@ -4,7 +4,7 @@ mod compare;
 mod database;
 mod server;
 
-pub use database::{Database, Session, Writer};
+pub use database::{Database, Session};
 pub use server::{Flavor, Server};
 
 pub type Pipeline = crate::Pipeline<Database>;

@@ -1,3 +1,5 @@
+//! A private MariaDB or MySQL server.
+
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -14,7 +16,6 @@ const SETTINGS: &[&str] = &[
     "--bind-address=127.0.0.1",
     "--skip-name-resolve",
     "--character-set-server=utf8mb4",
-    "--log-bin=logs/binlog",
     "--server-id=1",
     "--binlog-format=ROW",
     "--max-allowed-packet=256M",
@@ -66,7 +67,7 @@ impl Flavor {
             };
             let data = scratch.path().join("data");
             let mut command = self.command(program);
-            command.args(options).args(self.small_redo_log()).arg(format!("--datadir={}", data.display()));
+            command.args(options).arg(self.small_redo_log()).arg(format!("--datadir={}", data.display()));
             Process::spawn(command.args(is_root().then_some("--user=root"))).finish().assert_success();
             // Each copy makes an identity of its own. Another test may have been quicker with the rest.
             fs::remove_file(data.join("auto.cnf")).ok();
@@ -75,8 +76,8 @@ impl Flavor {
         path
     }
 
-    fn small_redo_log(self) -> [&'static str; 1] {
-        [if self == Flavor::Mariadb { "--innodb-log-file-size=32M" } else { "--innodb-redo-log-capacity=64M" }]
+    fn small_redo_log(self) -> &'static str {
+        if self == Flavor::Mariadb { "--innodb-log-file-size=32M" } else { "--innodb-redo-log-capacity=64M" }
     }
 }
 
@@ -129,9 +130,8 @@ impl Server {
         let option = |name: &str, path: &Path| format!("--{name}={}", path.display());
         let mut command = self.flavor.command("mysqld");
         command.args([option("datadir", &self.dir.path().join("data")), option("socket", &self.socket())]);
-        command.arg(option("tmpdir", self.dir.path())).args(self.flavor.small_redo_log());
-        let logs = option("log-bin", &self.log_folder());
-        command.args(SETTINGS.iter().map(|setting| setting.replace("--log-bin=logs", &logs))).args(&self.options);
+        command.arg(option("tmpdir", self.dir.path())).arg(self.flavor.small_redo_log());
+        command.arg(option("log-bin", &self.log_folder().join("binlog"))).args(SETTINGS).args(&self.options);
         let plugins = cache_dir().map(|cache| cache.join("mariadb/usr/lib/mysql/plugin"));
         command.args(
             plugins.filter(|it| self.flavor == Flavor::Mariadb && it.exists()).map(|it| option("plugin-dir", &it)),

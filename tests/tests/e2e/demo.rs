@@ -1,3 +1,5 @@
+//! The program behind `./dev demo postgres`.
+
 use std::path::Path;
 use std::process::Command;
 

@@ -1,6 +1,8 @@
 //! Which faults restart a pipeline, how soon, and when it is parked.
 
-use sqlflow_tests::{Database, Fleet, Launch, Pipeline, Server, ServerOptions, eventually};
+use std::sync::Arc;
+
+use sqlflow_tests::{Database, Fleet, Launch, Pipeline, Proxy, Server, ServerOptions, Version, eventually};
 
 use crate::{ITEMS, events, start_relayed, sync_relayed};
 
@@ -8,14 +10,14 @@ fn fleet_with_waits(waits: &str) -> Fleet {
     Fleet::of_control(Launch::default()).with_agents(Launch::with(&["--restart-waits", waits])).paired()
 }
 
-fn with_own_servers() -> Pipeline {
-    let source = Database::source(&Server::start(ServerOptions::default()));
+fn to_own_server_from(server: &Arc<Server>) -> Pipeline {
+    let source = Database::source(server);
     source.sql(ITEMS);
     Pipeline::between(&source, &Database::target(&Server::start(ServerOptions::default())))
 }
 
 fn restarts(fleet: &Fleet) -> usize {
-    events(fleet, "shop").iter().filter(|event| event.starts_with("restarting")).count()
+    fleet.count_events("shop", "restarting")
 }
 
 fn wait_for_failure(fleet: &Fleet, code: &str) {
@@ -26,7 +28,8 @@ fn wait_for_failure(fleet: &Fleet, code: &str) {
 
 #[test]
 fn a_long_wait_ends_when_either_database_is_back() {
-    let (fleet, pipeline) = (fleet_with_waits("1h,1h,1h,1h,1h"), with_own_servers());
+    let fleet = fleet_with_waits("1h,1h,1h,1h,1h");
+    let pipeline = to_own_server_from(&Server::start(ServerOptions::default()));
     start_relayed(&fleet, &pipeline);
     for (id, database) in [(3, &pipeline.source), (4, &pipeline.target)] {
         database.server.crash();
@@ -56,7 +59,8 @@ fn a_fault_that_recurs_while_both_databases_answer_waits_out_the_schedule() {
 
 #[test]
 fn five_restarts_without_a_commit_park_it_until_pause_and_start() {
-    let (fleet, pipeline) = (fleet_with_waits("10ms,10ms,10ms,10ms,10ms"), with_own_servers());
+    let fleet = fleet_with_waits("10ms,10ms,10ms,10ms,10ms");
+    let pipeline = to_own_server_from(&Server::shared_source(Version::default()));
     start_relayed(&fleet, &pipeline);
     pipeline.target.server.crash();
     wait_for_failure(&fleet, "parked");
@@ -90,8 +94,7 @@ fn commits_between_faults_keep_it_from_being_parked() {
 fn a_link_outage_is_no_fault() {
     let (fleet, pipeline) = (Fleet::of_control(Launch::default()), Pipeline::new(ITEMS));
     let fleet = fleet.with_agents(Launch::with(&["--restart-waits", "1h,1h,1h,1h,1h"]));
-    let link = sqlflow_tests::Proxy::to(fleet.relay_port.number());
-    fleet.pair(&["--dial-port", &link.port().to_string()]).assert_success();
+    let link = fleet.pair_through_proxy();
     start_relayed(&fleet, &pipeline);
     link.cut();
     pipeline.source.sql("INSERT INTO item VALUES (3)");
@@ -121,7 +124,7 @@ fn a_wrong_password_stops_it_at_once_and_a_new_password_or_address_needs_no_relo
     wait_for_failure(&fleet, "authentication-failed");
     assert_eq!(restarts(&fleet), 0);
 
-    let elsewhere = sqlflow_tests::Proxy::to(pipeline.target.server.port());
+    let elsewhere = Proxy::to(pipeline.target.server.port());
     pipeline.file.source_url = pipeline.source.url();
     pipeline.file.target_url = pipeline
         .target

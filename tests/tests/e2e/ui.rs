@@ -23,11 +23,7 @@ fn proposing(relay_port: &Port) -> Fleet {
 }
 
 fn allowing(files: &[&Store]) -> Launch {
-    let allow = |store: &&Store| {
-        let Store::Sqlite(file) = store else { panic!("no file") };
-        format!("--allow={}", file.path().with_file_name("").display())
-    };
-    Launch { options: files.iter().map(allow).collect(), ..Launch::default() }
+    Launch::allowing(files.iter().filter_map(|store| store.folder()))
 }
 
 #[test]
@@ -74,7 +70,7 @@ fn the_wizard_brings_rows_to_the_target_and_its_file_is_the_same_pipeline() {
         file = file.replace(&format!("{}@{place}", login.rsplit_once(':').unwrap().0), &url);
     }
     fleet.with_file("apply", &file).assert_success();
-    assert!(!crate::events(&fleet, "shop").iter().any(|event| event.starts_with("changed")), "{file}");
+    assert_eq!(fleet.count_events("shop", "changed"), 0, "{file}");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use sqlflow_tests::any::Engine::{self, Mariadb, Postgres, Sqlite};
-use sqlflow_tests::{Member, Proxy, eventually};
+use sqlflow_tests::{Member, eventually};
 
 use super::{ITEMS, file, fleet_for, pipeline};
 
@@ -75,8 +75,7 @@ fn hidden_values_are_in_no_spool_log_fault_or_link(source: Engine) {
     };
     let pipeline = pipeline(source, Sqlite, &format!("{PEOPLE}{}", bulky(0))).with(RULES);
     let fleet = fleet_for(&[&pipeline.source, &pipeline.target]);
-    let link = Proxy::to(fleet.relay_port.number());
-    fleet.pair(&["--dial-port", &link.port().to_string()]).assert_success();
+    let link = fleet.pair_through_proxy();
     fleet.apply(&pipeline.file).assert_success();
     fleet.wait_until("shop", "loaded").assert_success();
 
@@ -95,7 +94,7 @@ fn hidden_values_are_in_no_spool_log_fault_or_link(source: Engine) {
     let events = fleet.command(&["pipeline", "events", "shop"]).assert_success().stdout;
     assert!(!format!("{}{events}{}", stopped.text(), fleet.logs()).contains("hush"));
     assert!(is_spooled(Member::Apply));
-    let target = file(&pipeline.target).path().with_file_name("");
+    let target = file(&pipeline.target).folder().to_owned();
     for dir in
         [Member::Control, Member::Capture, Member::Apply].map(|member| fleet.state_dir(member)).iter().chain([&target])
     {

@@ -29,8 +29,6 @@ mod schemas;
 mod sqlite;
 mod verify;
 
-use std::path::Path;
-
 use sqlflow_tests::any::{Engine, Pipeline, SqliteFile, Store};
 use sqlflow_tests::{Fleet, Launch};
 
@@ -56,15 +54,7 @@ fn file(store: &Store) -> &SqliteFile {
 
 /// Whose agents may use the files of these.
 fn fleet_for(stores: &[&Store]) -> Fleet {
-    let folder = |store: &&Store| match store {
-        Store::Sqlite(file) => file.path().parent().map(Path::to_owned),
-        Store::Parquet(lake) => lake.path().parent().map(Path::to_owned),
-        _ => None,
-    };
-    let options: Vec<_> =
-        stores.iter().filter_map(folder).map(|folder| format!("--allow={}", folder.display())).collect();
-    Fleet::of_control(Launch::default())
-        .with_agents(Launch::with(&options.iter().map(String::as_str).collect::<Vec<_>>()))
+    Fleet::of_control(Launch::default()).with_agents(Launch::allowing(stores.iter().filter_map(|store| store.folder())))
 }
 
 /// The first line of a message that sets `key`.

@@ -3,7 +3,7 @@
 use sqlflow_tests::any::Engine::{self, Mariadb, Mysql, Parquet, Postgres, Sqlite};
 
 use super::{ITEMS, fleet_for, pipeline, sync_after};
-use crate::{events, start_relayed, sync_relayed};
+use crate::{start_relayed, sync_relayed};
 
 const CHANGES: [&str; 4] = [
     "INSERT INTO item VALUES (3, 'c'); ALTER TABLE item ADD n integer NOT NULL DEFAULT 7; INSERT INTO item VALUES (4, 'd', 8)",
@@ -26,8 +26,8 @@ fn changes_follow_in_order_with_the_rows(source: Engine, target: Engine) {
         relayed.source.sql(change);
         sync_relayed(&fleet, &relayed);
     }
-    fleet.wait_for("shop", "the events", |_| events(&fleet, "shop").iter().any(|it| it.starts_with("table-loaded")));
-    assert_eq!(events(&fleet, "shop").iter().filter(|it| it.starts_with("table-loading")).count(), 1);
+    fleet.wait_for("shop", "the events", |_| fleet.count_events("shop", "table-loaded") > 0);
+    assert_eq!(fleet.count_events("shop", "table-loading"), 1);
 }
 
 cases! { changes_follow_in_order_with_the_rows;

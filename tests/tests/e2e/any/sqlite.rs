@@ -256,7 +256,7 @@ fn it_is_relayed_only_within_allowed_folders() {
     let pipeline = pipeline(Sqlite, Sqlite, ITEMS);
     let mut fleet = fleet_for(&[&pipeline.source]).paired();
     fleet.apply(&pipeline.file).assert_fault("path-denied", &["--allow"]);
-    let allowed = file(&pipeline.target).path().with_file_name("");
+    let allowed = file(&pipeline.target).folder();
     fleet.restart_agent_with(Member::Apply, &["--allow", allowed.to_str().unwrap()]);
     fleet.wait_until_agents_are_online();
     fleet.apply(&pipeline.file).assert_success();

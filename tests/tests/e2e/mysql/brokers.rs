@@ -4,17 +4,23 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use sqlflow_relay::identity::Identity;
 use sqlflow_relay::net::{DialStep, Purpose, dial};
 use sqlflow_tests::mysql::Flavor::{self, Mariadb};
 use sqlflow_tests::mysql::Pipeline;
-use sqlflow_tests::{Fleet, Launch, Member, Port, eventually};
+use sqlflow_tests::{Fleet, Launch, Member, Port, Process, eventually, sqlflow_binary};
 
 use super::{FILES, ITEMS, pipeline, with_own_source};
 use crate::api::{self, Api};
 use crate::{events, start_relayed, sync_relayed};
+
+/// A second broker that is lost sooner than this after the first does cause a restart.
+const FAILOVER_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Stage {
     fleet: Fleet,
@@ -77,7 +83,7 @@ impl Stage {
     }
 
     fn restarts(&self) -> usize {
-        events(&self.fleet, "shop").iter().filter(|event| event.starts_with("restarting")).count()
+        self.fleet.count_events("shop", "restarting")
     }
 
     fn pause_and_start(&self) {
@@ -92,7 +98,7 @@ fn killing_a_broker_under_writes_loses_nothing_and_needs_no_restart(flavor: Flav
     let writer = stage.pipeline.source.keep_writing(|round| format!("INSERT INTO journal VALUES ({round}), ({round})"));
     for (victim, successor) in [("a", "b"), ("b", "c")] {
         stage.fleet.wait_for("shop", victim, |status| status["broker"] == victim);
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        sleep(FAILOVER_INTERVAL);
         stage.kill(victim);
         let written = stage.pipeline.source.count("journal");
         stage.fleet.wait_for("shop", "more changes", |status| {
@@ -143,7 +149,7 @@ fn a_new_standby_only_joins_the_list_and_an_unlinked_broker_only_leaves_it() {
     sync_relayed(&stage.fleet, &other);
     assert_eq!((stage.fleet.status("other")["broker"].as_str(), stage.restarts()), (Some("a"), 0));
 
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    sleep(FAILOVER_INTERVAL);
     stage.fleet.command(&["agents", "revoke", "c"]).assert_success();
     stage.flows_through("b");
     stage.fleet.command(&["agents", "forget", "c"]).assert_fault("agent-in-use", &["shop"]);
@@ -179,9 +185,7 @@ fn the_list_says_who_is_eligible_and_its_command_makes_one_so() {
 
     stage.fleet.take(Member::Broker("narrow")).terminate().assert_success();
     let command = narrow["install_command"].as_str().unwrap().replacen("sqlflow", "exec \"$0\"", 1);
-    let _broker = sqlflow_tests::Process::spawn(
-        std::process::Command::new("sh").args(["-c", &command]).arg(sqlflow_tests::sqlflow_binary()),
-    );
+    let _broker = Process::spawn(Command::new("sh").args(["-c", &command]).arg(sqlflow_binary()));
     eventually("its new folders", || stage.fleet.apply(&stage.pipeline.file).status.success());
     stage.flows_through("narrow");
     stage
@@ -223,7 +227,8 @@ fn a_lease_ends_unless_it_is_renewed() {
     stage.fleet.add_agent(Member::Broker("a"), launch);
     stage.list(&["a"]);
     start_relayed(&stage.fleet, &stage.pipeline);
-    std::thread::sleep(std::time::Duration::from_secs(4));
+    // Longer than one lease.
+    sleep(Duration::from_secs(4));
     stage.flows_through("a");
     assert_eq!(stage.restarts(), 0);
     let get = |path| api::get(&format!("http://127.0.0.1:{metrics}{path}"));

@@ -39,9 +39,10 @@ mod values;
 
 use sqlflow_tests::mysql::{Flavor, Pipeline, Server};
 
+use crate::ITEMS;
+
 const LOG: &str = "capture = \"log\"";
 const FILES: &str = "capture = \"log-files\"";
-const ITEMS: &str = "CREATE TABLE item (id int PRIMARY KEY, v text); INSERT INTO item VALUES (1, 'a'), (2, 'b');";
 
 /// On the shared server of that flavor.
 #[track_caller]

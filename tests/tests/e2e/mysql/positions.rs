@@ -187,13 +187,9 @@ fn check_finds_a_missing_file_and_another_servers_folder() {
     pipeline.command("check").assert_fault("wrong-log-folder", &[]);
     pipeline.file.source_keys = format!("{FILES}\nlog_backup_folders = ['{}']\n", backup.path().display());
     pipeline.sync();
-    let newest = || pipeline.source.sql("SHOW MASTER STATUS").split('|').next().unwrap().to_owned();
-    let first = newest();
-    pipeline.source.sql("FLUSH BINARY LOGS; INSERT INTO item VALUES (3, 'c'); FLUSH BINARY LOGS");
-    let folder = pipeline.source.server.log_folder();
-    std::fs::copy(folder.join(&first), backup.path().join(&first)).unwrap();
-    sqlflow_tests::eventually("the purge", || {
-        pipeline.source.sql(&format!("PURGE BINARY LOGS TO '{}'; SHOW BINARY LOGS", newest())).lines().count() == 1
-    });
+    let first = newest_file(&pipeline.source);
+    pipeline.source.sql("FLUSH BINARY LOGS; INSERT INTO item VALUES (3, 'c')");
+    fs::copy(&first, backup.path().join(first.file_name().unwrap())).unwrap();
+    rotate_and_purge(&pipeline.source);
     pipeline.command("check").assert_fault("log-purged", &["in no log folder"]);
 }

@@ -77,7 +77,7 @@ fn each_misdeed_fails_its_own_pipeline_with_a_message_that_names_it() {
     }
     assert_eq!(bystander.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     assert_eq!(fs::read_to_string(private).unwrap(), password);
-    assert_eq!(crate::events(&fleet, "shop").iter().filter(|kind| kind.starts_with("restarting")).count(), 0);
+    assert_eq!(fleet.count_events("shop", "restarting"), 0);
     let log = fleet.process(Member::Capture).log()();
     assert!(log.contains("the rest are dropped") && log.len() < 1 << 20 && !log.contains('\x1b'));
     assert!(!fleet.logs().contains(&password));

@@ -12,7 +12,6 @@ use sqlflow_tests::{Database, Fleet, Launch, Output, Server, Version, eventually
 
 use super::{Detour, MISBEHAVING, patched, plugin};
 use crate::api::Api;
-use crate::events;
 
 /// A fleet whose apply agent trusts `key`, and a pipeline whose target needs the plugin.
 struct Shop {
@@ -34,10 +33,9 @@ impl Shop {
     }
 
     fn launch(&self, options: &[&str]) -> Launch {
-        let Store::Sqlite(file) = &self.detour.there.source else { unreachable!() };
-        let folders = [file.path().with_file_name(""), self.detour.folder.path().to_owned()];
-        let [source, target] = folders.map(|folder| format!("--allow={}", folder.display()));
-        Launch::with(&[&[&*source, &*target], options].concat())
+        let mut launch = Launch::allowing([self.detour.there.source.folder().unwrap(), self.detour.folder.path()]);
+        launch.options.extend(Launch::with(options).options);
+        launch
     }
 
     fn component(version: &str) -> Vec<u8> {
@@ -179,11 +177,12 @@ fn a_version_is_swapped_and_rolled_back_under_writes_with_no_restart_and_no_relo
     shop.command(&["upgrade", "shop", "misbehaving", "1"]).assert_success();
     shop.detour.there.source.sql("INSERT INTO item VALUES (-1, x'ff')");
     shop.fleet.wait_until("shop", "caught-up").assert_fault("value-does-not-fit", &[]);
+    // Several of the agents' reports, at any of which it could be rolled back.
     std::thread::sleep(std::time::Duration::from_secs(3));
     assert_eq!(shop.pinned(), "1");
 
-    let count = |kind: &str| events(&shop.fleet, "shop").iter().filter(|it| it.starts_with(kind)).count();
-    assert_eq!([count("loading"), count("plugin-swapped"), count("plugin-rolled-back")], [1, 8, 3]);
+    let counts = ["loading", "plugin-swapped", "plugin-rolled-back"].map(|kind| shop.fleet.count_events("shop", kind));
+    assert_eq!(counts, [1, 8, 3]);
     shop.fleet.process(Apply).assert_running();
 }
 
