@@ -5,7 +5,7 @@ use sqlflow_tests::{Pipeline, ServerOptions};
 
 use super::pipeline;
 use crate::gate::Gate;
-use crate::{ITEMS, bulky_items};
+use crate::{ITEMS, bulky_items, has_released};
 
 /// Enough for several chunks, with the count of rows.
 fn wide_rows(engine: Engine) -> (String, u64) {
@@ -72,6 +72,34 @@ fn a_long_load_goes_on_from_later_snapshots() {
     pipeline.source.sql("UPDATE wide SET n = 1 WHERE id % 5000 = 0; UPDATE item SET v = 'c'");
     run.finish().assert_success();
     assert!(snapshots() > 1);
+    pipeline.sync();
+}
+
+/// With one worker and no time for a second chunk, each snapshot serves one table, from the largest down.
+#[test]
+fn a_long_load_releases_the_log_between_its_snapshots() {
+    let tables = "CREATE TABLE large (id int PRIMARY KEY); CREATE TABLE medium (id int PRIMARY KEY);
+                  CREATE TABLE small (id int PRIMARY KEY);";
+    let rows =
+        "INSERT INTO large VALUES (1), (2), (3); INSERT INTO medium VALUES (1), (2); INSERT INTO small VALUES (1)";
+    let mut pipeline = Pipeline::new(&format!("{tables} {rows}; ANALYZE"));
+    pipeline.variables.push(("SQLFLOW_LOAD_WORKERS", "1"));
+    pipeline.target.sql(tables);
+    let [mut first, mut last] = ["large", "small"].map(|table| Gate::on(&pipeline.target, table, "id = 1"));
+    first.close();
+    last.close();
+    let mut run =
+        pipeline.sqlflow_with_file(&["run", "--until", "loaded", "--snapshot-age", "1ms"], &pipeline.file.to_toml());
+
+    run.wait_for("the first snapshot's table to be held", || first.waiting() == 1);
+    let written = pipeline.source.sql("INSERT INTO large VALUES (4); SELECT pg_current_wal_lsn()");
+    first.open();
+    run.wait_for("the last snapshot's table to be held", || last.waiting() == 1);
+    run.wait_for("the log to be released", || has_released(&pipeline.source, &written));
+    assert_eq!(["large", "medium", "small"].map(|table| pipeline.target.count(table)), [4, 2, 0]);
+
+    last.open();
+    run.finish().assert_success();
     pipeline.sync();
 }
 
