@@ -1,17 +1,18 @@
 //! Several control planes on one PostgreSQL store.
 
 use std::fs;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use sqlflow_tests::Member::{Apply, Capture, Control, SecondControl};
-use sqlflow_tests::{Database, Fleet, Launch, Pipeline, Server, ServerOptions, eventually};
+use sqlflow_tests::{Database, Fleet, Launch, Pipeline, Server, ServerOptions, Version, eventually};
 
 use crate::api::Api;
 use crate::{ITEMS, events, start_relayed, sync_relayed};
 
 /// The capture agent prefers the first, and the apply agent the second. Commands try them in order.
-fn two_control_planes() -> (Fleet, Database) {
-    let store = Database::target(&Server::start(ServerOptions::default()));
+fn two_control_planes_on(server: &Arc<Server>) -> (Fleet, Database) {
+    let store = Database::target(server);
     let mut fleet = Fleet::of_control(Launch::with(&["--store", &store.url()]));
     fleet.launch(SecondControl, Launch::setting("SQLFLOW_STORE", store.url()));
     let [first, second] = [Control, SecondControl].map(|control| fleet.address(control));
@@ -21,6 +22,10 @@ fn two_control_planes() -> (Fleet, Database) {
     let context = fs::read_to_string(fleet.context()).unwrap();
     fs::write(fleet.context(), context.replace(&first, &format!("{first},{second}"))).unwrap();
     (fleet.paired(), store)
+}
+
+fn two_control_planes() -> (Fleet, Database) {
+    two_control_planes_on(&Server::shared_target(Version::default()))
 }
 
 fn the_other_carries_on(lose: fn(&mut Fleet)) {
@@ -68,7 +73,8 @@ fn edits_through_both_at_once_are_serial_and_seen_by_the_other_at_once() {
 
 #[test]
 fn without_its_store_a_control_plane_is_unwell_and_serves_nothing_while_data_flows() {
-    let ((fleet, store), pipeline) = (two_control_planes(), Pipeline::new(ITEMS));
+    let ((fleet, store), pipeline) =
+        (two_control_planes_on(&Server::start(ServerOptions::default())), Pipeline::new(ITEMS));
     start_relayed(&fleet, &pipeline);
     let health = || Api::with_token(&fleet, "").text("GET /healthz", "").0;
     assert_eq!(health(), 200);

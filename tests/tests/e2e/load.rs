@@ -6,9 +6,10 @@ use crate::ITEMS;
 use crate::bank::Bank;
 use crate::gate::Gate;
 
-/// About 100 MB of heap, which is several chunks, and no key that would expose a row copied twice.
+/// About 45 MB of heap, which is two chunks, each far more than a held worker can send ahead. It has no key that
+/// would expose a row copied twice.
 const WIDE: &str = "CREATE TABLE wide (id int, filler text);";
-const WIDE_ROWS: &str = "INSERT INTO wide SELECT generate_series(1, 100000), repeat('x', 950)";
+const WIDE_ROWS: &str = "INSERT INTO wide SELECT generate_series(1, 45000), repeat('x', 950)";
 
 fn wide_table_with_closed_gate(condition: &str) -> (Pipeline, Gate) {
     let pipeline = Pipeline::new(&format!("{WIDE} {WIDE_ROWS}"));
@@ -42,7 +43,7 @@ fn workers_share_the_chunks_of_one_table() {
 
 #[test]
 fn a_half_loaded_keyless_table_ends_with_each_row_once() {
-    let (pipeline, mut gate) = wide_table_with_closed_gate("id = 99999");
+    let (pipeline, mut gate) = wide_table_with_closed_gate("id = 44999");
     let mut run = pipeline.start();
     run.wait_for("some chunks but not the last", || gate.waiting() == 1 && pipeline.target.count("wide") > 0);
     run.kill_9();

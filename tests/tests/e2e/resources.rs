@@ -52,12 +52,14 @@ cases! { a_setting_is_refused;
 #[test]
 fn values_of_40_mb_pass_under_the_smallest_limit() {
     let _turn = take_turn();
-    let pipeline = Pipeline::new(&format!("{ITEMS} CREATE TABLE blob (v bytea); {}", large_item(3, 40)));
+    // Letters of two bytes, some of which straddle the ends of buffers.
+    let loaded = "INSERT INTO item VALUES (3, repeat('é', 20 << 20))";
+    let pipeline = Pipeline::new(&format!("{ITEMS} CREATE TABLE blob (v bytea); {loaded}"));
     let mut run = start_limited(&pipeline);
     pipeline.wait_until_equal(&mut run);
     for change in [
         &format!("{} {} {}", large_item(4, 40), large_item(5, 40), large_item(6, 40)),
-        "UPDATE item SET v = upper(v) WHERE id = 3",
+        "UPDATE item SET v = upper(v) WHERE id = 5",
         "INSERT INTO blob SELECT convert_to(v, 'UTF8') FROM item WHERE id = 4",
     ] {
         pipeline.source.sql(change);

@@ -53,12 +53,12 @@ fn hard_cases(source: Version, target: Version, route: Route) {
     arrives_equal(&Pipeline::across(source, target, &setup), route, &changes);
 }
 
+// The relay knows no database, so it is enough that each version takes each role once with it.
 cases! { pagila;
     pagila_arrives_equal_on_15: (Pg15, Pg15, Local),
     pagila_arrives_equal_on_18: (Pg18, Pg18, Local),
     pagila_arrives_equal_from_18_to_15: (Pg18, Pg15, Local),
-    pagila_arrives_equal_relayed_on_15: (Pg15, Pg15, Relayed),
-    pagila_arrives_equal_relayed_on_18: (Pg18, Pg18, Relayed),
+    pagila_arrives_equal_relayed_from_18_to_15: (Pg18, Pg15, Relayed),
     pagila_arrives_equal_relayed_from_15_to_18: (Pg15, Pg18, Relayed),
 }
 
@@ -66,7 +66,6 @@ cases! { hard_cases;
     hard_cases_arrive_equal_on_15: (Pg15, Pg15, Local),
     hard_cases_arrive_equal_on_18: (Pg18, Pg18, Local),
     hard_cases_arrive_equal_from_15_to_18: (Pg15, Pg18, Local),
-    hard_cases_arrive_equal_relayed_on_15: (Pg15, Pg15, Relayed),
-    hard_cases_arrive_equal_relayed_on_18: (Pg18, Pg18, Relayed),
+    hard_cases_arrive_equal_relayed_from_15_to_18: (Pg15, Pg18, Relayed),
     hard_cases_arrive_equal_relayed_from_18_to_15: (Pg18, Pg15, Relayed),
 }

@@ -95,7 +95,10 @@ fn a_huge_transaction_arrives_at_once_in_bounded_memory() {
         assert_ne!(ends_visible, 1, "the transaction is partly visible");
         ends_visible == 2
     });
-    pipeline.assert_equal();
+    // As exact as a comparison, since the ids are unique, and without hashing all of it twice.
+    let exact = format!("id BETWEEN 3 AND {last_id} AND v = repeat('x', {ROW_BYTES})");
+    let counts = pipeline.target.sql(&format!("SELECT count(*), count(*) FILTER (WHERE {exact}) FROM item"));
+    assert_eq!(counts, format!("{last_id}|{ROWS}"));
 }
 
 fn a_missing_row_stops_it(change: &str) {

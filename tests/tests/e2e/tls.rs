@@ -99,8 +99,9 @@ fn each_sslmode_checks_what_libpq_checks() {
 }
 
 #[test]
-fn a_server_without_tls_is_refused_by_the_modes_that_require_it() {
-    Setup::new(false).assert_outcomes(
+fn a_server_without_tls_is_refused_by_the_modes_that_require_it_and_by_channel_binding() {
+    let mut setup = Setup::new(false);
+    setup.assert_outcomes(
         "tls-failed",
         &[
             ("127.0.0.1", "", Plain),
@@ -109,11 +110,7 @@ fn a_server_without_tls_is_refused_by_the_modes_that_require_it() {
             ("localhost", "sslmode=verify-full&sslrootcert=OURS/root.crt", Refused),
         ],
     );
-}
-
-#[test]
-fn required_channel_binding_refuses_a_plain_connection() {
-    Setup::new(false).assert_outcomes("authentication-failed", &[("127.0.0.1", "channel_binding=require", Refused)]);
+    setup.assert_outcomes("authentication-failed", &[("127.0.0.1", "channel_binding=require", Refused)]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use sqlflow_tests::Version::{self, Pg15, Pg18};
 use sqlflow_tests::{Database, Fleet, Pipeline, Server, ServerOptions};
 use tempfile::TempDir;
 
-use crate::{ITEMS, skipped, start_relayed, sync_relayed};
+use crate::{skipped, start_relayed, sync_relayed};
 
 const VALUES: &str = include_str!("../../fixtures/values.sql");
 const CHANGES: &str = include_str!("../../fixtures/values-changes.sql");
@@ -68,14 +68,6 @@ fn a_row_with_no_key_is_found_by_a_value_of_any_type() {
          FROM pg_class, generate_series(10, 1, -1) n
          WHERE pg_get_userbyid(relowner) = current_user AND relkind = 'r' ORDER BY n DESC \\gexec",
     );
-    pipeline.sync();
-}
-
-#[test]
-fn a_40_megabyte_value_arrives_by_the_load_and_by_the_stream() {
-    let pipeline = Pipeline::new(&format!("{ITEMS} UPDATE item SET v = repeat('é', 20000000) WHERE id = 1"));
-    pipeline.sync();
-    pipeline.source.sql("INSERT INTO item VALUES (3, repeat('z', 40000000))");
     pipeline.sync();
 }
 

@@ -1,8 +1,10 @@
 //! What foreign keys change without a trace in the log.
 
+use std::sync::Arc;
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use sqlflow_tests::mysql::Flavor::{self, Mariadb, Mysql};
+use sqlflow_tests::mysql::Flavor::{Mariadb, Mysql};
 use sqlflow_tests::mysql::{Pipeline, Server};
 
 use super::{numbers, pipeline, sync_after};
@@ -22,8 +24,8 @@ pub const FAMILY: &str = "
     INSERT INTO loose SELECT id, upper(code), id, 1 FROM top;
     INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2), (4, 3), (5, NULL), (6, 5);";
 
-fn cascades_reach_every_level(flavor: Flavor, options: &[&str]) {
-    let pipeline = Pipeline::on(&Server::start(flavor, options), FAMILY);
+fn cascades_reach_every_level(server: &Arc<Server>) {
+    let pipeline = Pipeline::on(server, FAMILY);
     pipeline.sync();
     sync_after(
         &pipeline,
@@ -40,8 +42,8 @@ fn cascades_reach_every_level(flavor: Flavor, options: &[&str]) {
 }
 
 cases! { cascades_reach_every_level;
-    cascades_reach_every_level_on_mariadb: (Mariadb, &[]),
-    cascades_reach_every_level_on_mysql: (Mysql, &["--loose-innodb-native-foreign-keys=ON"]),
+    cascades_reach_every_level_on_mariadb: (&Server::shared(Mariadb)),
+    cascades_reach_every_level_on_mysql: (&Server::start(Mysql, &["--loose-innodb-native-foreign-keys=ON"])),
 }
 
 #[test]
