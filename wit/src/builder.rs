@@ -1,3 +1,5 @@
+//! Builds a batch from values.
+
 use std::mem;
 use std::sync::Arc;
 
@@ -70,7 +72,7 @@ pub struct ColumnBuilder {
     /// `declared`, or text once a value did not fit it.
     held_as: CellType,
     data: MutableBuffer,
-    /// Of text and bytes only.
+    /// Where each value ends in `data`, for text and bytes only.
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
     /// Values of other types, each with its row, where `data` has a NULL.

@@ -1,3 +1,5 @@
+//! A batch of changes: rows, with three more columns that say what happened to each.
+
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
@@ -98,7 +100,7 @@ impl Changes {
         if let Value::Int(number) = self.rows.get(row, self.width + 1) { number as u32 } else { 0 }
     }
 
-    /// In which an absent cell reads as NULL.
+    /// The plain rows, in which an absent cell reads as NULL.
     pub fn cells(&self) -> &RowsReader {
         &self.rows
     }

@@ -33,7 +33,7 @@ pub use value::{CellType, Value};
 /// A batch is sent once it holds about this much.
 pub const BATCH_BYTES: usize = 1 << 20;
 
-/// Of the tables in which the host gathers the rows of a reload.
+/// Begins the names of the tables in which the host gathers the rows of a reload.
 pub const STAGED_PREFIX: &str = "sqlflow_staged_";
 
 /// The largest single value.

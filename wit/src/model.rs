@@ -1,3 +1,5 @@
+//! Methods on the interface's records, written once for the host and the SDK.
+
 /// Gives the generated records of the interface the methods that both of its sides need. Each side has its own copy of
 /// those records, and calls this where `Column`, `Digits`, `Domain`, `LogicalType`, `Oddity` and `Table` are in scope.
 #[macro_export]
@@ -25,9 +27,7 @@ macro_rules! model_methods {
                     Self::Text | Self::BigDecimal | Self::Interval | Self::Json | Self::Other => CellType::Text,
                 }
             }
-        }
 
-        impl LogicalType {
             /// As the interface spells it.
             pub fn name(self) -> String {
                 match self {
@@ -126,7 +126,8 @@ macro_rules! model_methods {
             }
 
             /// Says where a cell was given that its column cannot take.
-            pub fn explain(&self, $crate::typed::Misplaced(place, error): $crate::typed::Misplaced) -> String {
+            pub fn explain(&self, misplaced: $crate::typed::Misplaced) -> String {
+                let $crate::typed::Misplaced { place, error } = misplaced;
                 let Some(column) = place.map(|place| &self.columns[place]) else {
                     return format!("table {}: {error}", self.label());
                 };
@@ -158,7 +159,7 @@ macro_rules! model_methods {
     };
 }
 
-/// Only Latin letters lose them: in other scripts the collations keep such letters apart.
+/// Only Latin letters lose their accents: in other scripts the collations keep such letters apart.
 pub fn without_accents(text: &str) -> String {
     let plain = |letter| {
         let mut base = None;
@@ -168,7 +169,7 @@ pub fn without_accents(text: &str) -> String {
     text.chars().map(plain).collect()
 }
 
-/// By the `spellings` of the interface's `ignored`.
+/// Replaces each letter that `spellings` lists. That is the sorted list in the interface's record `ignored`.
 pub fn respelled(text: &str, spellings: &[(char, String)]) -> String {
     let mut respelled = String::with_capacity(text.len());
     for letter in text.chars() {

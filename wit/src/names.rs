@@ -1,3 +1,5 @@
+//! Patterns for the names of tables and columns.
+
 use wildmatch::WildMatch;
 
 /// Names joined by dots, with `*` and `?`. Double quotes make a part literal.

@@ -1,3 +1,5 @@
+//! Reads values out of a batch.
+
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BinaryArray, LargeBinaryArray, RecordBatch, StringArray};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};

@@ -24,8 +24,12 @@ impl Changes {
     pub fn recast(&self, mut columns: Vec<Recast>) -> Result<Vec<u8>, BatchError> {
         let (mut bitmaps, mut absent) = (ColumnBuilder::new(CellType::Bytes), vec![0_u8; columns.len().div_ceil(8)]);
         for row in 0..self.operations().len() {
+            if self.is_whole(row) {
+                bitmaps.push_null();
+                continue;
+            }
             absent.fill(0);
-            for (place, column) in columns.iter().enumerate().take(if self.is_whole(row) { 0 } else { usize::MAX }) {
+            for (place, column) in columns.iter().enumerate() {
                 absent[place / 8] |= u8::from(self.get(row, column.from).is_none()) << (place % 8);
             }
             bitmaps.push(if absent.iter().all(|bits| *bits == 0) { Value::Null } else { Value::Bytes(&absent) })?;

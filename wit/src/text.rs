@@ -7,7 +7,7 @@ use crate::{CellType, Value};
 
 impl<'a> Value<'a> {
     /// Reads canonical text. What the type cannot hold exactly stays [`Value::Text`], and so do bytes, which
-    /// [`ColumnBuilder::push_text`](crate::ColumnBuilder::push_text) decodes.
+    /// [`ColumnBuilder::push_text`](crate::ColumnBuilder::push_text) decodes. A float is rounded, even to infinity.
     pub fn parse(cell_type: CellType, text: &'a str) -> Self {
         let typed = match cell_type {
             CellType::Text | CellType::Bytes => None,

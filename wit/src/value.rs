@@ -1,3 +1,5 @@
+//! The types of cells, and their values.
+
 use arrow_schema::{DataType, TimeUnit};
 
 /// How a column's values are held.
@@ -101,6 +103,7 @@ impl Value<'_> {
             out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
             out.extend_from_slice(bytes);
         };
+        // Only the values that one column can mix need tags of their own. The rest are of the column's type, and share 2.
         match *self {
             Self::Null => put(0, &[]),
             Self::Text(text) => put(1, text.as_bytes()),
