@@ -14,22 +14,30 @@ thread_local! {
     static TARGET: RefCell<Option<Box<dyn Target>>> = const { RefCell::new(None) };
 }
 
+fn with_source<T>(call: impl FnOnce(&mut dyn Source) -> T) -> T {
+    SOURCE.with_borrow_mut(|source| call(source.as_deref_mut().expect("the host calls open first")))
+}
+
+fn with_target<T>(call: impl FnOnce(&mut dyn Target) -> T) -> T {
+    TARGET.with_borrow_mut(|target| call(target.as_deref_mut().expect("the host calls open first")))
+}
+
 macro_rules! forward {
-    ($role:ident: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
+    ($with_role:ident: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {$(
         fn $name($($argument: $type),*) -> Result<$output> {
-            $role.with_borrow_mut(|role| role.as_mut().expect("the host calls open first").$name($($argument),*))
+            $with_role(|role| role.$name($($argument),*))
         }
     )*};
 }
 
-/// The host takes a line's level from its first word, and adds the time.
+/// Sets up logging, and reads the settings. The host takes a log line's level from its first word, and adds the time.
 fn start<C: Connector>(endpoint: &Endpoint) -> Result<C::Settings> {
     let lines = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false);
     lines.with_max_level(tracing::Level::DEBUG).try_init().ok();
     settings::read(endpoint)
 }
 
-fn own<C: Connector>(catalog: Catalog) -> Catalog {
+fn in_dialect<C: Connector>(catalog: Catalog) -> Catalog {
     Catalog { dialect: C::describe().name, ..catalog }
 }
 
@@ -47,15 +55,14 @@ impl<C: Connector> source::Guest for Adapter<C> {
     }
 
     fn discover() -> Result<Catalog> {
-        SOURCE.with_borrow_mut(|source| source.as_mut().expect("the host calls open first").discover()).map(own::<C>)
+        with_source(|source| source.discover()).map(in_dialect::<C>)
     }
 
     fn next_changes(wait_ms: u32) -> Result<Option<ChangeBatch>> {
-        let wait = Duration::from_millis(wait_ms.into());
-        SOURCE.with_borrow_mut(|source| source.as_mut().expect("the host calls open first").next_changes(wait))
+        with_source(|source| source.next_changes(Duration::from_millis(wait_ms.into())))
     }
 
-    forward! { SOURCE:
+    forward! { with_source:
         fn log_folder() -> String;
         fn preview(catalog: Catalog, lineage: Option<String>) -> Plan;
         fn prepare(catalog: Catalog, lineage: String) -> (Snapshot, Vec<String>);
@@ -84,15 +91,14 @@ impl<C: Connector> target::Guest for Adapter<C> {
     }
 
     fn adopt(catalog: Catalog) -> Result<Catalog> {
-        TARGET.with_borrow_mut(|it| it.as_mut().expect("the host calls open first").adopt(catalog)).map(own::<C>)
+        with_target(|target| target.adopt(catalog)).map(in_dialect::<C>)
     }
 
     fn design(catalog: Catalog) -> Result<Option<Catalog>> {
-        let designed = TARGET.with_borrow_mut(|it| it.as_mut().expect("the host calls open first").design(catalog))?;
-        Ok(designed.map(own::<C>))
+        Ok(with_target(|target| target.design(catalog))?.map(in_dialect::<C>))
     }
 
-    forward! { TARGET:
+    forward! { with_target:
         fn commit_rhythm() -> Option<Rhythm>;
         fn checkpoint() -> Vec<(String, String)>;
         fn preview(catalog: Catalog, replace_rows: bool) -> Plan;

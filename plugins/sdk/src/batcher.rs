@@ -14,10 +14,12 @@ pub trait Boundary {
     fn position(&self) -> Position;
 }
 
+/// For each transaction call [`begin`](Self::begin), [`add`](Self::add) and [`commit`](Self::commit). Call
+/// [`seal`](Self::seal) when it is overfull or the log is quiet, and hand on what is ready.
 pub struct Batcher<B> {
     /// The last transaction boundary read. Move it between transactions, and just before [`commit`](Self::commit).
     pub boundary: B,
-    /// The last one handed over, unless a batch has stopped short of one since.
+    /// The boundary at which the last batch ended. None if it ended inside a transaction.
     sealed_at: Option<Order>,
     open: Option<Transaction>,
     transactions: Vec<Transaction>,

@@ -10,6 +10,7 @@ use crate::{Cascade, Fault, ForeignKey, KeyAction, Result, Table, TableId};
 /// The most rows that one search for rows to delete gives.
 const ROWS_AT_ONCE: usize = 100_000;
 
+/// The target's tables, as its open transaction has them.
 pub trait Rows {
     /// The rows that may match, as they are after every change so far. It may give others too.
     fn find(&mut self, search: &Search<'_>) -> Result<RowsReader>;
@@ -17,6 +18,7 @@ pub trait Rows {
     fn change(&mut self, table: TableId, changes: Changes) -> Result<()>;
 }
 
+/// For the rows of `table` whose `columns` equal a row of `matches`.
 pub struct Search<'a> {
     pub table: &'a Table,
     pub columns: &'a [usize],
@@ -26,6 +28,7 @@ pub struct Search<'a> {
     pub wanted: Vec<usize>,
     /// Where it is set, a search may stop after so many rows, all of which must match.
     pub limit: Option<usize>,
+    /// By identity, the rows of `matches`.
     places: HashMap<Vec<u8>, usize>,
 }
 
@@ -35,19 +38,19 @@ impl Search<'_> {
         self.table.columns[self.columns[place]].is_compared_exactly()
     }
 
-    /// Where it has several: what each ASCII text that matches is in lower case, without its trailing spaces.
+    /// For a column that is not exact: what each ASCII text that matches is in lower case, without its trailing spaces.
     pub fn lowered(&self, row: usize, place: usize) -> String {
         let common = self.table.columns[self.columns[place]].common_spelling(&self.matches.get(row, place).to_string());
         common.trim_end_matches(' ').to_lowercase()
     }
 
+    /// For the rows that are found, to be given to [`finish`](Self::finish).
     pub fn builder(&self) -> RowsBuilder {
-        RowsBuilder::new(self.wanted.iter().map(|at| self.table.columns[*at].logical_type.cell_type()))
+        RowsBuilder::new(cell_types(self.table, &self.wanted))
     }
 
     pub fn finish(&self, mut found: RowsBuilder) -> Result<RowsReader> {
-        let types: Vec<_> = self.wanted.iter().map(|at| self.table.columns[*at].logical_type.cell_type()).collect();
-        Ok(RowsReader::decode(found.finish()?, &types)?)
+        Ok(RowsReader::decode(found.finish()?, &cell_types(self.table, &self.wanted))?)
     }
 
     /// The row of `matches` that these values of `columns` equal.
@@ -79,6 +82,7 @@ struct Level<'a> {
     replacements: Option<RowsReader>,
 }
 
+/// Goes through every level that it reaches among `tables`, the nearest first.
 pub fn follow(cascade: Cascade, tables: &[Table], rows: &mut impl Rows) -> Result<()> {
     let table = tables.iter().find(|it| it.id == cascade.table).ok_or_else(|| Fault::unknown_table(cascade.table))?;
     let columns = cascade.columns.iter().map(|at| Some(usize::from(*at)).filter(|at| *at < table.columns.len()));
@@ -93,52 +97,25 @@ pub fn follow(cascade: Cascade, tables: &[Table], rows: &mut impl Rows) -> Resul
 
 impl<'a> Level<'a> {
     fn new(table: &'a Table, columns: Vec<usize>, matches: Vec<u8>, replacements: Option<Vec<u8>>) -> Result<Self> {
-        let types: Vec<_> = columns.iter().map(|at| table.columns[*at].logical_type.cell_type()).collect();
+        let types = cell_types(table, &columns);
         let replacements = replacements.map(|arrow| RowsReader::decode(arrow, &types)).transpose()?;
         Ok(Self { table, columns, matches: RowsReader::decode(matches, &types)?, replacements })
     }
 
-    /// Returns whether there may be more rows.
+    /// Changes the rows that one search finds, and queues the levels below. Returns whether there may be more rows.
     fn apply(&self, tables: &'a [Table], rows: &mut impl Rows, levels: &mut VecDeque<Level<'a>>) -> Result<bool> {
         let children = self.children(tables)?;
         let search = self.search(children.iter().flat_map(|child| &child.referenced));
-        let found = rows.find(&search)?;
-        let old = |row, column| search.wanted.iter().position(|at| *at == column).map(|place| found.get(row, place));
-        let new = |(row, matched), column| match self.columns.iter().position(|at| *at == column) {
-            Some(place) => self.replacements.as_ref().map(|replacements| replacements.get(matched, place)),
-            None => old(row, column),
-        };
-        let hits = (0..found.rows()).filter_map(|row| Some((row, search.matching(|place| found.get(row, place))?)));
-        let is_changed = |hit: &(usize, usize)| self.columns.iter().any(|at| new(*hit, *at) != old(hit.0, *at));
-        let hits: Vec<_> = hits.filter(is_changed).collect();
+        let found = Found { level: self, search: &search, rows: rows.find(&search)? };
+        let hits = found.hits();
         if hits.is_empty() {
             return Ok(false);
         }
-
-        let types = self.table.cell_types();
-        let mut changes = ChangesBuilder::new(&types);
-        let mut add = |operation, hit: (usize, usize)| {
-            changes.add(operation, 0, |column, into| {
-                let cell = if operation == Operation::Update { new(hit, column) } else { old(hit.0, column) };
-                cell.map_or(Ok(false), |value| into.push_any(value).map(|()| true))
-            })
-        };
-        let operations: &[_] =
-            if self.replacements.is_some() { &[Operation::Before, Operation::Update] } else { &[Operation::Delete] };
-        hits.iter().try_for_each(|hit| operations.iter().try_for_each(|operation| add(*operation, *hit)))?;
-        rows.change(self.table.id, Changes::decode(changes.finish()?, &types)?)?;
-
-        for Child { table, columns, referenced, action } in children {
-            let types: Vec<_> = columns.iter().map(|at| table.columns[*at].logical_type.cell_type()).collect();
-            let replacements = match action {
-                KeyAction::SetNull => Some(gather(&types, &hits, |_, _| None)?),
-                KeyAction::Cascade if self.replacements.is_none() => None,
-                KeyAction::Cascade => Some(gather(&types, &hits, |hit, place| new(hit, referenced[place]))?),
-            };
-            let matches = gather(&types, &hits, |hit, place| old(hit.0, referenced[place]))?;
-            levels.push_back(Level::new(table, columns, matches, replacements)?);
+        rows.change(self.table.id, found.changes(&hits)?)?;
+        for child in children {
+            levels.push_back(found.level_below(&hits, child)?);
         }
-        Ok(search.limit.is_some_and(|limit| found.rows() >= limit))
+        Ok(search.limit.is_some_and(|limit| found.rows.rows() >= limit))
     }
 
     fn search<'s>(&self, referenced: impl Iterator<Item = &'s usize>) -> Search<'_> {
@@ -177,22 +154,6 @@ impl<'a> Level<'a> {
     }
 }
 
-fn gather<'v, Hit: Copy>(
-    types: &[CellType],
-    hits: &[Hit],
-    cell: impl Fn(Hit, usize) -> Option<Value<'v>>,
-) -> Result<Vec<u8>> {
-    let mut builder = RowsBuilder::new(types.iter().copied());
-    for hit in hits {
-        builder
-            .add_row()
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(place, into)| into.push_any(cell(*hit, place).unwrap_or(Value::Null)))?;
-    }
-    Ok(builder.finish()?)
-}
-
 struct Child<'a> {
     table: &'a Table,
     columns: Vec<usize>,
@@ -201,6 +162,88 @@ struct Child<'a> {
     action: KeyAction,
 }
 
+/// What one search of a level has given.
+struct Found<'a> {
+    level: &'a Level<'a>,
+    search: &'a Search<'a>,
+    rows: RowsReader,
+}
+
+/// A row that was found, and the row of `matches` that it equals.
+#[derive(Clone, Copy)]
+struct Hit {
+    row: usize,
+    matched: usize,
+}
+
+impl Found<'_> {
+    /// Without the rows that already have their new values, so that a cycle of foreign keys comes to an end.
+    fn hits(&self) -> Vec<Hit> {
+        let hit = |row| Some(Hit { row, matched: self.search.matching(|place| self.rows.get(row, place))? });
+        let is_changed =
+            |hit: &Hit| self.level.columns.iter().any(|at| self.after(*hit, *at) != self.before(*hit, *at));
+        (0..self.rows.rows()).filter_map(hit).filter(is_changed).collect()
+    }
+
+    /// None for a column that the search did not ask for.
+    fn before(&self, hit: Hit, column: usize) -> Option<Value<'_>> {
+        self.search.wanted.iter().position(|at| *at == column).map(|place| self.rows.get(hit.row, place))
+    }
+
+    fn after(&self, hit: Hit, column: usize) -> Option<Value<'_>> {
+        match self.level.columns.iter().position(|at| *at == column) {
+            Some(place) => self.level.replacements.as_ref().map(|replacements| replacements.get(hit.matched, place)),
+            None => self.before(hit, column),
+        }
+    }
+
+    fn changes(&self, hits: &[Hit]) -> Result<Changes> {
+        let types = self.level.table.cell_types();
+        let mut changes = ChangesBuilder::new(&types);
+        let deletes = self.level.replacements.is_none();
+        let operations: &[_] = if deletes { &[Operation::Delete] } else { &[Operation::Before, Operation::Update] };
+        for hit in hits {
+            for operation in operations {
+                let cell = if *operation == Operation::Update { Self::after } else { Self::before };
+                changes.add(*operation, 0, |column, into| {
+                    cell(self, *hit, column).map_or(Ok(false), |value| into.push_any(value).map(|()| true))
+                })?;
+            }
+        }
+        Ok(Changes::decode(changes.finish()?, &types)?)
+    }
+
+    fn level_below<'t>(&self, hits: &[Hit], child: Child<'t>) -> Result<Level<'t>> {
+        let Child { table, columns, referenced, action } = child;
+        let types = cell_types(table, &columns);
+        let replacements = match action {
+            KeyAction::SetNull => Some(gather(&types, hits, |_, _| None)?),
+            KeyAction::Cascade if self.level.replacements.is_none() => None,
+            KeyAction::Cascade => Some(gather(&types, hits, |hit, place| self.after(hit, referenced[place]))?),
+        };
+        let matches = gather(&types, hits, |hit, place| self.before(hit, referenced[place]))?;
+        Level::new(table, columns, matches, replacements)
+    }
+}
+
+/// A batch with a row for each hit.
+fn gather<'v>(types: &[CellType], hits: &[Hit], cell: impl Fn(Hit, usize) -> Option<Value<'v>>) -> Result<Vec<u8>> {
+    let mut builder = RowsBuilder::new(types.iter().copied());
+    for hit in hits {
+        for (place, into) in builder.add_row().iter_mut().enumerate() {
+            into.push_any(cell(*hit, place).unwrap_or(Value::Null))?;
+        }
+    }
+    Ok(builder.finish()?)
+}
+
+fn cell_types(table: &Table, columns: &[usize]) -> Vec<CellType> {
+    columns.iter().map(|at| table.columns[*at].logical_type.cell_type()).collect()
+}
+
 pub fn unknown_column() -> Fault {
     Fault::needs_operator("malformed-batch", "a cascade along a column that the table lacks")
 }
+
+#[cfg(test)]
+mod tests;

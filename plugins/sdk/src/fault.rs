@@ -1,3 +1,5 @@
+//! The faults that connectors share, and conversions from other errors.
+
 use std::io;
 
 use crate::batch::BatchError;

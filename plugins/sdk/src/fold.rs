@@ -19,6 +19,7 @@ pub struct NetRow<'a> {
     filled: Option<Box<[Option<Value<'a>>]>>,
 }
 
+/// One row of a batch.
 #[derive(Clone, Copy)]
 struct Image<'a> {
     changes: &'a Changes,
@@ -77,23 +78,24 @@ impl Fold {
     }
 
     pub fn net<'a>(&'a self, table: &Table) -> Result<NetChanges<'a>> {
-        let mut folder = Folder::new(table);
+        let mut reducer = Reducer::new(table);
         for changes in &self.batches {
             let mut before = None;
             for (row, operation) in changes.operations().iter().enumerate() {
                 let image = Image { changes, row };
                 match operation {
                     Operation::Before => before = Some(NetRow::of(image)),
-                    Operation::Insert => folder.add(None, NetRow::of(image))?,
-                    Operation::Update => folder.update(before.take(), image)?,
-                    Operation::Delete => folder.delete(NetRow::of(image))?,
+                    Operation::Insert => reducer.add(None, NetRow::of(image))?,
+                    Operation::Update => reducer.update(before.take(), image)?,
+                    Operation::Delete => reducer.delete(NetRow::of(image))?,
                 }
             }
         }
-        folder.finish()
+        reducer.finish()
     }
 }
 
+/// A row that the changes so far leave in the table.
 struct Live<'a> {
     /// None for a row that the target does not have yet.
     stored: Option<NetRow<'a>>,
@@ -102,17 +104,19 @@ struct Live<'a> {
     twin: Option<usize>,
 }
 
-struct Folder<'a, 't> {
+struct Reducer<'a, 't> {
     table: &'t Table,
     identity_columns: Vec<usize>,
     /// In order of first appearance, which keeps inserts in the source's order.
     rows: Vec<Option<Live<'a>>>,
+    /// By identity, in `rows`.
     places: HashMap<Box<[u8]>, usize>,
+    /// That of the row which was identified last.
     identity: Vec<u8>,
     net: NetChanges<'a>,
 }
 
-impl<'a, 't> Folder<'a, 't> {
+impl<'a, 't> Reducer<'a, 't> {
     fn new(table: &'t Table) -> Self {
         let (rows, places, identity, net) = Default::default();
         Self { table, identity_columns: table.identity(), rows, places, identity, net }

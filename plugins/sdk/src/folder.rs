@@ -25,10 +25,15 @@ pub fn replace(path: &str, bytes: &[u8]) -> Result<()> {
     rename(&draft, path).map(drop)
 }
 
+/// Removes the files that are directly in the folder at `path`.
+pub fn clear(path: &str) -> Result<()> {
+    list_files(path)?.iter().try_for_each(|(name, _)| remove(&format!("{path}/{name}")))
+}
+
 /// Reads a file from its start. If there is no such file, the first read fails.
 pub struct Reader {
     path: String,
-    /// Of the buffer's end.
+    /// Where in the file the buffer ends.
     offset: u64,
     buffer: io::Cursor<Vec<u8>>,
 }

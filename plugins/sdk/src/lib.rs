@@ -5,7 +5,7 @@
 //! | Rows and changes, one at a time | [`rows`] |
 //! | The same a column at a time, which is faster | [`batch`], [`Batcher`], [`Fold`] |
 //! | Reaching the database | [`Socket`], [`folder`], [`sqlite`], [`log_files`] |
-//! | Commits, fencing and a log, for a file format | [`journal`] |
+//! | Commits, fencing and a log, for a file format | [`journal`], or [`state_file`] for a layout of your own |
 //! | Settings | A serde struct, with [`Secret`] |
 //! | Logging | The `tracing` crate's macros |
 
@@ -28,6 +28,7 @@ mod roles;
 pub mod rows;
 mod settings;
 pub mod sqlite;
+pub mod state_file;
 mod succession;
 
 pub use batcher::{Batcher, Boundary};

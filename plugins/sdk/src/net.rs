@@ -1,3 +1,5 @@
+//! The connection to a server.
+
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! Chooses a source's tables by the patterns of the pipeline file.
+
 use crate::batch::{NamePattern, STAGED_PREFIX};
 use crate::{Catalog, Fault, Result, SourceContext, Table};
 

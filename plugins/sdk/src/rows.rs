@@ -80,8 +80,8 @@ impl RowFeed {
 #[derive(Default)]
 pub struct ChangeFeed {
     batcher: Option<Batcher<Position>>,
-    end: Option<Position>,
-    rest: Option<Items<(TableId, Change)>>,
+    /// Until the transaction is committed: its end, and the changes that are yet to be read.
+    open: Option<(Position, Items<(TableId, Change)>)>,
 }
 
 impl ChangeFeed {
@@ -94,19 +94,21 @@ impl ChangeFeed {
         let committed_at = committed_at.unwrap_or_else(SystemTime::now);
         let mut batcher = Batcher::new(Position { order: 0.into(), ..end.clone() });
         batcher.begin(end.order, committed_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as i64)?;
-        Ok(Self { batcher: Some(batcher), end: Some(end), rest: Some(Box::new(changes)) })
+        Ok(Self { batcher: Some(batcher), open: Some((end, Box::new(changes))) })
     }
 
     pub fn is_done(&self) -> bool {
-        self.end.is_none() && !self.batcher.as_ref().is_some_and(Batcher::has_ready)
+        self.open.is_none() && !self.batcher.as_ref().is_some_and(Batcher::has_ready)
     }
 
     pub fn next_batch(&mut self, catalog: &Catalog) -> Result<Option<ChangeBatch>> {
-        let (Some(batcher), Some(rest)) = (&mut self.batcher, &mut self.rest) else { return Ok(None) };
-        while !batcher.has_ready() && self.end.is_some() {
+        let Some(batcher) = &mut self.batcher else { return Ok(None) };
+        while !batcher.has_ready()
+            && let Some((_, rest)) = &mut self.open
+        {
             if let Some((id, change)) = rest.next().transpose()? {
                 catalog.table(id).map_or(Ok(()), |table| batcher.push(table, &change))?;
-            } else if let Some(end) = self.end.take() {
+            } else if let Some((end, _)) = self.open.take() {
                 batcher.boundary = end;
                 batcher.commit().and_then(|()| batcher.seal())?;
             }

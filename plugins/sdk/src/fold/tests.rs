@@ -7,29 +7,8 @@ use crate::{Column, LogicalType};
 type Row = [i64; 2];
 
 fn table(keyed: bool) -> Table {
-    let column = |name: &str| Column {
-        name: name.into(),
-        logical_type: LogicalType::Int64,
-        native_type: "bigint".into(),
-        nullable: false,
-        domain: None,
-    };
-    Table {
-        id: 1,
-        version: 1,
-        schema: String::new(),
-        name: "t".into(),
-        columns: vec![column("id"), column("v")],
-        key: if keyed { vec![0] } else { vec![] },
-        indexes: vec![],
-        foreign_keys: vec![],
-        parent: None,
-        partitioned: false,
-        estimated_rows: 0,
-        native: String::new(),
-        native_only: None,
-        stamp: String::new(),
-    }
+    let columns = ["id", "v"].map(|name| Column::new(name, LogicalType::Int64));
+    Table::new(1, "t", columns.into()).keyed_by(if keyed { &[0] } else { &[] })
 }
 
 fn log(builder: &mut ChangesBuilder, operation: Operation, cells: [Option<i64>; 2]) {

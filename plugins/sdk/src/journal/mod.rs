@@ -11,13 +11,12 @@
 mod reader;
 mod writer;
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 pub use self::reader::JournalReader;
 pub use self::writer::JournalWriter;
-use crate::{Fault, Result, Table, TableId, folder};
+use crate::state_file::{self, Checkpoint};
+use crate::{Fault, Result, Table, TableId};
 
 const STATE_FILE: &str = "_sqlflow/state.json";
 const FORMAT: u32 = 1;
@@ -26,8 +25,8 @@ const FORMAT: u32 = 1;
 struct State {
     format: u32,
     pipeline: Option<String>,
-    epoch: u64,
-    checkpoint: BTreeMap<String, String>,
+    #[serde(flatten)]
+    checkpoint: Checkpoint,
     /// Random, so that no position is taken for one in another journal.
     id: String,
     tables: Vec<Table>,
@@ -40,20 +39,25 @@ struct State {
 
 impl State {
     fn read() -> Result<State> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let Some(json) = folder::read(STATE_FILE, 0, u32::MAX)? else { return Ok(State::default()) };
         let damaged = |error| Fault::from(error).at(STATE_FILE).advise("Restore it, or load into an empty folder.");
-        if serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.format != FORMAT {
-            return Err(Fault::needs_operator("checkpoint-too-new", format!("{STATE_FILE} has a later format"))
-                .advise("Upgrade the connector."));
-        }
-        serde_json::from_slice(&json).map_err(damaged)
+        state_file::read(STATE_FILE, FORMAT, damaged)
     }
 }
 
 fn file_name(commit: u64, extension: &str) -> String {
     format!("{commit:012}.{extension}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_is_read_and_written_as_it_is_stored() {
+        let stored = concat!(
+            r#"{"format":1,"pipeline":"shop","epoch":2,"checkpoint":{"stage":"whole"},"#,
+            r#""id":"f00d","tables":[],"commits":3,"loaded":[7],"staged":"_sqlflow/staged/a"}"#
+        );
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<State>(stored).unwrap()).unwrap(), stored);
+    }
 }

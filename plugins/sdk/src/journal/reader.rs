@@ -1,3 +1,5 @@
+//! A journal as a source.
+
 use std::io::{self, BufRead};
 use std::thread::sleep;
 use std::time::Duration;
@@ -14,6 +16,7 @@ pub struct JournalReader {
     copies_once: bool,
     /// As of the last look.
     state: State,
+    /// The last commit that the stream has given.
     streamed: u64,
 }
 
@@ -77,7 +80,7 @@ impl JournalReader {
         Ok(self.look()?.commits.into())
     }
 
-    /// It fails if the folder has been loaded afresh since this reader opened it.
+    /// Reads the state again. It fails if the folder has been loaded afresh since this reader opened it.
     fn look(&mut self) -> Result<&State> {
         let state = published()?;
         Position::new(&self.state.id, 0).number_in(&state.id)?;
@@ -86,7 +89,7 @@ impl JournalReader {
     }
 }
 
-/// Without a last commit whose file is yet to be moved.
+/// The state, without a last commit whose file is yet to be moved.
 fn published() -> Result<State> {
     let mut state = State::read()?;
     if let Some(staged) = &state.staged

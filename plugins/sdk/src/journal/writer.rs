@@ -1,8 +1,11 @@
+//! A journal as a target.
+
 use std::io::Write;
 
 use super::{FORMAT, STATE_FILE, State, file_name};
 use crate::{Edit, Fault, Plan, Result, Table, TableId, TargetContext, Transaction, folder, names};
 
+/// A claim clears it of what writers have left that were killed or fenced.
 const STAGING_FOLDER: &str = "_sqlflow/staged";
 
 /// Each method does what the [`Target`](crate::Target) method of its name must. A folder takes one pipeline at a time.
@@ -28,7 +31,7 @@ impl JournalWriter {
 
     pub fn checkpoint(&self) -> Result<Vec<(String, String)>> {
         let state = State::read()?;
-        Ok(if self.rival(&state).is_some() { Vec::new() } else { state.checkpoint.into_iter().collect() })
+        Ok(if self.rival(&state).is_some() { Vec::new() } else { state.checkpoint.entries.into_iter().collect() })
     }
 
     pub fn preview(&self, replace_rows: bool) -> Result<Plan> {
@@ -49,9 +52,9 @@ impl JournalWriter {
     pub fn claim(&mut self, edits: Vec<Edit>) -> Result<u64> {
         self.epoch = self.update(|state| {
             Fault::unless_ready(self.rival(state).as_slice())?;
-            (state.pipeline, state.epoch) = (Some(self.pipeline.clone()), state.epoch + 1);
-            state.edit(edits);
-            sweep().map(|()| state.epoch)
+            folder::clear(STAGING_FOLDER)?;
+            state.pipeline = Some(self.pipeline.clone());
+            Ok(state.checkpoint.claim(edits))
         })?;
         Ok(self.epoch)
     }
@@ -59,7 +62,7 @@ impl JournalWriter {
     /// Begins a new journal. The files of an earlier one stay until the host empties the tables.
     pub fn prepare(&self, tables: Vec<Table>) -> Result<()> {
         self.update(|state| {
-            state.require_epoch(self.epoch)?;
+            state.checkpoint.require_epoch(self.epoch)?;
             (state.id, state.tables) = (names::random(), tables);
             (state.commits, state.loaded, state.staged) = Default::default();
             Ok(())
@@ -69,7 +72,7 @@ impl JournalWriter {
     pub fn join(&mut self, epoch: u64, tables: &[Table]) -> Result<()> {
         let types = |tables: &[Table]| tables.iter().map(|table| (table.id, table.cell_types())).collect::<Vec<_>>();
         let state = State::read()?;
-        state.require_epoch(epoch)?;
+        state.checkpoint.require_epoch(epoch)?;
         let (stored, given) = (types(&state.tables), types(tables));
         if !given.iter().all(|table| stored.contains(table)) {
             let problem = "The folder's files have other tables or types than the pipeline now gives. Undo that, or reset \
@@ -94,11 +97,11 @@ impl JournalWriter {
         let written = self.open.take().map(|(content, file)| file.finish().map(|path| Some(content).zip(path)));
         let written = written.transpose()?.flatten();
         if written.is_none() && edits.is_empty() {
-            return State::read()?.require_epoch(self.epoch);
+            return State::read()?.checkpoint.require_epoch(self.epoch);
         }
         self.update(|state| {
-            state.require_epoch(self.epoch)?;
-            state.edit(edits);
+            state.checkpoint.require_epoch(self.epoch)?;
+            state.checkpoint.edit(edits);
             match written {
                 Some((Content::Emptying, path)) if state.commits == 0 => {
                     self.numbered_files()?.iter().chain([&path]).try_for_each(|path| folder::remove(path))?;
@@ -121,17 +124,18 @@ impl JournalWriter {
         self.open.take().map_or(Ok(()), |(_, file)| file.discard())
     }
 
-    /// The epoch goes on, or an old writer could get its number again.
     pub fn forget(&self) -> Result<()> {
         if State::read()?.pipeline.as_ref() != Some(&self.pipeline) {
             return Ok(());
         }
         self.update(|state| {
-            (state.epoch, state.pipeline, state.checkpoint) = (state.epoch + 1, None, Default::default());
-            sweep()
+            state.pipeline = None;
+            state.checkpoint.forget();
+            folder::clear(STAGING_FOLDER)
         })
     }
 
+    /// A file of mixed content is part of the stream.
     fn file(&mut self, content: Content) -> &mut folder::Writer {
         let new = || (content, folder::Writer::new(format!("{STAGING_FOLDER}/{}", names::random())));
         let (earlier, file) = self.open.get_or_insert_with(new);
@@ -156,6 +160,7 @@ impl JournalWriter {
         })
     }
 
+    /// The problem, if another pipeline feeds the folder.
     fn rival(&self, state: &State) -> Option<String> {
         let other = state.pipeline.as_ref().filter(|other| **other != self.pipeline)?;
         Some(format!(
@@ -170,25 +175,4 @@ impl JournalWriter {
         };
         Ok(folder::list_files("")?.into_iter().map(|(name, _)| name).filter(is_numbered).collect())
     }
-}
-
-impl State {
-    fn require_epoch(&self, epoch: u64) -> Result<()> {
-        if self.epoch == epoch { Ok(()) } else { Err(Fault::fenced()) }
-    }
-
-    fn edit(&mut self, edits: Vec<Edit>) {
-        for (key, value) in edits {
-            match value {
-                Some(value) => self.checkpoint.insert(key, value),
-                None => self.checkpoint.remove(&key),
-            };
-        }
-    }
-}
-
-/// Removes what writers have left that were killed or fenced.
-fn sweep() -> Result<()> {
-    let files = folder::list_files(STAGING_FOLDER)?;
-    files.iter().try_for_each(|(name, _)| folder::remove(&format!("{STAGING_FOLDER}/{name}")))
 }
