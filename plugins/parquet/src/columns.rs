@@ -65,7 +65,7 @@ pub fn write<'a>(writer: &mut ColumnWriter<'_>, values: impl Iterator<Item = Val
 }
 
 /// As a column of 64-bit integers holds it.
-pub fn integer(value: Value<'_>) -> Option<i64> {
+fn integer(value: Value<'_>) -> Option<i64> {
     match value {
         Value::Int(number) | Value::Time(number) | Value::Timestamp(number) | Value::TimestampUtc(number) => {
             Some(number)

@@ -4,7 +4,7 @@ use sqlflow_sdk::batch::CellType;
 use sqlflow_sdk::names::Rules;
 use sqlflow_sdk::{Catalog, Domain, LogicalType, Oddity, Result, Table};
 
-/// They follow the table's own.
+/// They follow the table's own columns.
 pub const ADDED_COLUMNS: [(&str, CellType); 4] = [
     ("_operation", CellType::Text),
     ("_sequence", CellType::Int64),
@@ -12,6 +12,15 @@ pub const ADDED_COLUMNS: [(&str, CellType); 4] = [
     ("_commit_time", CellType::TimestampUtc),
 ];
 const MAX_FOLDER_BYTES: usize = 255;
+
+/// The values of `_operation`.
+pub mod operation {
+    pub const LOAD: &str = "load";
+    pub const INSERT: &str = "insert";
+    pub const UPDATE: &str = "update";
+    pub const DELETE: &str = "delete";
+    pub const TRUNCATE: &str = "truncate";
+}
 
 /// Most readers ignore the case of columns, and some disks that of folders.
 const NAMES: Rules<'_> = Rules {
@@ -37,9 +46,8 @@ pub fn folder(table: &Table) -> String {
         }
         _ => letter.into(),
     };
-    Some(table.label().char_indices().map(escape).collect::<String>())
-        .filter(|name| !name.is_empty())
-        .unwrap_or("%".into())
+    let name: String = table.label().char_indices().map(escape).collect();
+    if name.is_empty() { "%".into() } else { name }
 }
 
 /// All columns of the table's files.

@@ -12,9 +12,9 @@ use parquet::file::reader::{ChunkReader, FileReader, Length, SerializedFileReade
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::SerializedFileWriter;
 use sqlflow_sdk::batch::{CellType, RowsBuilder, RowsReader};
-use sqlflow_sdk::{Fault, Result, Table, folder, native};
+use sqlflow_sdk::{Fault, Result, Table, native};
 
-use crate::{columns, damaged, design};
+use crate::{columns, damaged, design, folder};
 
 pub struct OpenFile {
     path: String,
@@ -23,7 +23,7 @@ pub struct OpenFile {
 
 struct Appender {
     path: String,
-    /// The library would bury it in an error of its own.
+    /// Why the last write failed. The library would bury that in an error of its own.
     fault: Option<Fault>,
 }
 

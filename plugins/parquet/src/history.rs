@@ -1,22 +1,36 @@
 //! One table's rows and changes since the last commit, on their way into files.
 
-use std::collections::hash_map::Entry;
+use std::mem;
 
 use foldhash::HashMap;
 use sqlflow_sdk::batch::{CellType, Changes, Operation, RowsBuilder, RowsReader, Value};
 use sqlflow_sdk::{Fault, Result, Table, Transaction};
 
 use crate::design;
+use crate::design::operation::{DELETE, INSERT, LOAD, TRUNCATE, UPDATE};
 use crate::files::OpenFile;
 use crate::lookup::{self, Wanted};
 
+const GROUP_BYTES: u64 = 8 << 20;
+/// The most of earlier rows that is read back at once to complete changes.
+const LOOKUP_BYTES: usize = 32 << 20;
+
 /// What all tables of one writer share.
 pub struct Stage {
-    /// Of the paths of this writer's files.
+    /// A staged file's path is this and its number.
     pub prefix: String,
     pub files: u64,
+    /// The size at which a file is closed.
     pub file_bytes: u64,
+    /// The last `_sequence` given.
     pub sequence: i64,
+}
+
+impl Stage {
+    /// What all tables together hold before a row group is written.
+    pub fn group_bytes(&self) -> usize {
+        GROUP_BYTES.min(self.file_bytes) as usize
+    }
 }
 
 /// Changes as they came, each with its transaction.
@@ -34,35 +48,30 @@ pub struct History {
     open: Option<OpenFile>,
     pub ready: Vec<RowsReader>,
     arrivals: Vec<Arrival>,
-    /// Of the last two.
-    pub held_bytes: usize,
+    ready_bytes: usize,
+    arrived_bytes: usize,
 }
 
 impl History {
     pub fn new(table: Table) -> History {
-        let (staged, open, ready, arrivals, held_bytes) = Default::default();
-        History {
-            folder: design::folder(&table),
-            layout: design::layout(&table),
-            table,
-            staged,
-            open,
-            ready,
-            arrivals,
-            held_bytes,
-        }
+        let (staged, open, ready, arrivals, ready_bytes, arrived_bytes) = Default::default();
+        let (folder, layout) = (design::folder(&table), design::layout(&table));
+        History { table, folder, layout, staged, open, ready, arrivals, ready_bytes, arrived_bytes }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.ready_bytes + self.arrived_bytes
     }
 
     pub fn load(&mut self, arrow: Vec<u8>) -> Result<()> {
-        self.held_bytes += arrow.len();
         let (rows, mut built) = (RowsReader::decode(arrow, &self.table.cell_types())?, self.builder());
-        (0..rows.rows()).try_for_each(|row| add(&mut built, "load", 0, None, |column| rows.get(row, column)))?;
+        (0..rows.rows()).try_for_each(|row| add(&mut built, LOAD, 0, None, |column| rows.get(row, column)))?;
         self.finish(built)
     }
 
     /// `transactions` has one for each row.
     pub fn arrive(&mut self, changes: Changes, transactions: Vec<Transaction>, bytes: usize) {
-        self.held_bytes += bytes + size_of_val(&transactions[..]);
+        self.arrived_bytes += bytes + size_of_val(&transactions[..]);
         self.arrivals.push(Arrival { changes, transactions });
     }
 
@@ -70,74 +79,91 @@ impl History {
         self.complete(stage)?;
         let mut built = self.builder();
         stage.sequence += 1;
-        add(&mut built, "truncate", stage.sequence, Some(transaction), |_| Value::Null)?;
+        add(&mut built, TRUNCATE, stage.sequence, Some(transaction), |_| Value::Null)?;
         self.finish(built)
     }
 
     /// Makes a whole row of each change. A log leaves out large values that stay the same, and readers expect them.
     pub fn complete(&mut self, stage: &mut Stage) -> Result<()> {
-        let arrivals = std::mem::take(&mut self.arrivals);
-        if arrivals.is_empty() {
-            return Ok(());
-        }
-        let (identity, width) = (self.table.identity(), self.table.columns.len());
+        let arrivals = mem::take(&mut self.arrivals);
+        self.arrived_bytes = 0;
         let steps: Vec<_> = arrivals.iter().flat_map(steps).collect();
-        let mut latest = HashMap::<_, Option<Vec<Value<'_>>>>::default();
-        let incomplete = steps
-            .iter()
-            .filter(|step| step.operation != Operation::Delete && (0..width).any(|at| step.after(at).is_none()));
-        let keys: Vec<Vec<_>> = incomplete
-            .map(|step| identity.iter().map(|at| step.before(*at).unwrap_or(Value::Null)).collect())
-            .collect();
-        latest.extend(keys.iter().map(|key| (lookup::identity(key.iter().copied()), None)));
-        let stored = if keys.is_empty() {
-            None
-        } else {
-            Some(self.current(&(0..width).collect::<Vec<_>>(), &Wanted::keys(&keys))?)
-        };
-        for (stored, row) in stored.iter().flat_map(|stored| (0..stored.rows()).map(move |row| (stored, row))) {
-            latest.insert(
-                lookup::identity(identity.iter().map(|at| stored.get(row, *at))),
-                Some((0..width).map(|at| stored.get(row, at)).collect()),
-            );
+        let (mut rest, mut at_once) = (&steps[..], steps.len());
+        while !rest.is_empty() {
+            let (now, later) = rest.split_at(at_once.min(rest.len()));
+            if self.try_complete(stage, now)? {
+                rest = later;
+            } else {
+                at_once = now.len() / 2;
+            }
+        }
+        Ok(())
+    }
+
+    /// False, with nothing done, if the steps need several earlier rows that are too large together.
+    fn try_complete(&mut self, stage: &mut Stage, steps: &[Step<'_>]) -> Result<bool> {
+        let (identity, width) = (self.table.identity(), self.table.columns.len());
+        let key_of = |cells: &[Value<'_>]| lookup::identity(identity.iter().map(|at| cells[*at]));
+        let partial = steps.iter().filter(|step| step.is_partial(width));
+        let keys: Vec<_> = partial.map(|step| step.old_cells(identity.iter().copied())).collect();
+
+        // The rows that partial changes need, each as the steps so far have left it.
+        let stored;
+        let mut needed: HashMap<_, _> = keys.iter().map(|key| (lookup::identity(key.iter().copied()), None)).collect();
+        if !needed.is_empty() {
+            let max_bytes = if needed.len() > 1 { LOOKUP_BYTES } else { usize::MAX };
+            match self.current_within(max_bytes, &Vec::from_iter(0..width), &Wanted::keys(&keys))? {
+                Some(rows) => stored = rows,
+                None => return Ok(false),
+            }
+            let rows = (0..stored.rows()).map(|row| Vec::from_iter((0..width).map(|at| stored.get(row, at))));
+            needed.extend(rows.map(|cells| (key_of(&cells), Some(cells))));
         }
 
-        let mut built = self.builder();
-        for step in &steps {
+        let (mut built, mut bytes) = (self.builder(), 0);
+        for step in steps {
+            // Whole rows can be far larger than the changes that were counted.
+            if bytes >= stage.group_bytes() {
+                self.finish(mem::replace(&mut built, self.builder()))?;
+                self.write_ready(stage)?;
+                bytes = 0;
+            }
             let mut put = |operation, cells: &[Value<'_>]| {
+                bytes += cells.iter().copied().map(lookup::bytes_of).sum::<usize>();
                 stage.sequence += 1;
                 add(&mut built, operation, stage.sequence, Some(step.transaction), |column| cells[column])
             };
-            let key_of = |cells: &[Value<'_>]| lookup::identity(identity.iter().map(|at| cells[*at]));
-            let old: Vec<_> = (0..width).map(|at| step.before(at).unwrap_or(Value::Null)).collect();
+            let old = step.old_cells(0..width);
             if step.operation == Operation::Delete {
-                put("delete", &old)?;
+                put(DELETE, &old)?;
                 continue;
             }
-            let (old_key, lost) = (key_of(&old), || Fault::diverged().at(self.table.row_label(|at| step.before(at))));
-            let earlier = latest.get(&old_key).and_then(Option::as_ref);
-            let new = (0..width)
-                .map(|at| step.after(at).or_else(|| Some(earlier?[at])))
-                .collect::<Option<Vec<_>>>()
-                .ok_or_else(lost)?;
+            let old_key = key_of(&old);
+            let earlier = needed.get(&old_key).and_then(Option::as_ref);
+            let new: Option<Vec<_>> = (0..width).map(|at| step.after(at).or_else(|| Some(earlier?[at]))).collect();
+            let new = new.ok_or_else(|| Fault::diverged().at(self.table.row_label(|at| step.before(at))))?;
             let new_key = key_of(&new);
             match step.operation {
-                Operation::Update if new_key == old_key => put("update", &new)?,
-                Operation::Update => put("delete", &old).and_then(|()| put("insert", &new))?,
-                _ => put("insert", &new)?,
+                Operation::Update if new_key == old_key => put(UPDATE, &new)?,
+                Operation::Update => put(DELETE, &old).and_then(|()| put(INSERT, &new))?,
+                _ => put(INSERT, &new)?,
             }
-            if let Entry::Occupied(mut known) = latest.entry(new_key) {
-                known.insert(Some(new));
+            if let Some(latest) = needed.get_mut(&new_key) {
+                *latest = Some(new);
             }
         }
-        self.finish(built)
+        self.finish(built).map(|()| true)
     }
 
-    /// Writes what is held as one row group.
+    /// Writes all that is held.
     pub fn write_out(&mut self, stage: &mut Stage) -> Result<()> {
         self.complete(stage)?;
-        let ready = std::mem::take(&mut self.ready);
-        self.held_bytes = 0;
+        self.write_ready(stage)
+    }
+
+    fn write_ready(&mut self, stage: &mut Stage) -> Result<()> {
+        let ready = mem::take(&mut self.ready);
+        self.ready_bytes = 0;
         if ready.is_empty() {
             return Ok(());
         }
@@ -147,11 +173,13 @@ impl History {
     }
 
     pub fn open_file(&mut self, stage: &mut Stage) -> Result<&mut OpenFile> {
-        stage.files += u64::from(self.open.is_none());
-        let file = self
-            .open
-            .take()
-            .map_or_else(|| OpenFile::create(format!("{}{}", stage.prefix, stage.files), &self.table), Ok)?;
+        let file = match self.open.take() {
+            Some(file) => file,
+            None => {
+                stage.files += 1;
+                OpenFile::create(format!("{}{}", stage.prefix, stage.files), &self.table)?
+            }
+        };
         Ok(self.open.insert(file))
     }
 
@@ -166,7 +194,9 @@ impl History {
 
     fn finish(&mut self, mut built: RowsBuilder) -> Result<()> {
         let types: Vec<_> = self.layout.iter().map(|(_, cell_type)| *cell_type).collect();
-        self.ready.push(RowsReader::decode(built.finish()?, &types)?);
+        let arrow = built.finish()?;
+        self.ready_bytes += arrow.len();
+        self.ready.push(RowsReader::decode(arrow, &types)?);
         Ok(())
     }
 }
@@ -189,6 +219,16 @@ impl<'a> Step<'a> {
     fn after(&self, column: usize) -> Option<Value<'a>> {
         self.changes.get(self.row, column).or_else(|| self.before(column))
     }
+
+    /// With NULL for those that are absent.
+    fn old_cells(&self, columns: impl Iterator<Item = usize>) -> Vec<Value<'a>> {
+        columns.map(|column| self.before(column).unwrap_or(Value::Null)).collect()
+    }
+
+    /// Whether it leaves a row of which it does not give every cell.
+    fn is_partial(&self, width: usize) -> bool {
+        self.operation != Operation::Delete && (0..width).any(|column| self.after(column).is_none())
+    }
 }
 
 fn steps(Arrival { changes, transactions }: &Arrival) -> impl Iterator<Item = Step<'_>> {
@@ -201,6 +241,7 @@ fn steps(Arrival { changes, transactions }: &Arrival) -> impl Iterator<Item = St
     )
 }
 
+/// Adds one row of a file: the table's cells, and then [`design::ADDED_COLUMNS`].
 fn add<'v>(
     built: &mut RowsBuilder,
     operation: &str,
@@ -218,3 +259,6 @@ fn add<'v>(
     positions.push(position.as_deref().map_or(Value::Null, Value::Text))?;
     Ok(times.push(transaction.map_or(Value::Null, |it| Value::TimestampUtc(it.committed_at)))?)
 }
+
+#[cfg(test)]
+mod tests;

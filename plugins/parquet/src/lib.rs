@@ -2,12 +2,20 @@
 
 mod columns;
 mod design;
+#[cfg(test)]
+mod fake_folder;
 mod files;
 mod history;
 mod lookup;
+mod settings;
 mod state;
 mod target;
+mod writer;
 
+#[cfg(test)]
+use fake_folder as folder;
+#[cfg(not(test))]
+use sqlflow_sdk::folder;
 use sqlflow_sdk::{Capability, Connector, Descriptor, Fault, Result, Target, TargetContext};
 
 const DIALECT: &str = "parquet";
@@ -15,7 +23,7 @@ const DIALECT: &str = "parquet";
 pub struct Parquet;
 
 impl Connector for Parquet {
-    type Settings = target::Settings;
+    type Settings = settings::Settings;
 
     fn describe() -> Descriptor {
         let descriptor = Descriptor::new(DIALECT, env!("CARGO_PKG_VERSION"));

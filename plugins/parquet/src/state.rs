@@ -7,9 +7,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use sqlflow_sdk::{Edit, Fault, Result, folder, native};
+use sqlflow_sdk::state_file::{self, Checkpoint};
+use sqlflow_sdk::{Result, native};
 
-use crate::damaged;
+use crate::{damaged, folder};
 
 const OWN_FOLDER: &str = "_sqlflow";
 const FORMAT: u32 = 1;
@@ -17,43 +18,30 @@ const FORMAT: u32 = 1;
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
     format: u32,
-    pub epoch: u64,
-    pub checkpoint: BTreeMap<String, String>,
+    #[serde(flatten)]
+    pub checkpoint: Checkpoint,
     /// By folder, the columns of its files.
     pub tables: BTreeMap<String, String>,
     /// The last numbers given to a change and to a file.
     pub sequence: i64,
     files: u64,
-    /// These come first.
-    pub removals: Vec<String>,
+    /// What the last commit does to the files. The removals come first.
+    removals: Vec<String>,
     moves: Vec<(String, String)>,
 }
 
 impl State {
-    pub fn edit(&mut self, edits: &[Edit]) {
-        for (key, value) in edits {
-            match value {
-                Some(value) => self.checkpoint.insert(key.clone(), value.clone()),
-                None => self.checkpoint.remove(key),
-            };
-        }
-    }
-
     /// Names sort in the order of their changes.
     pub fn publish(&mut self, staged: String, table_folder: &str) {
         self.files += 1;
         self.moves.push((staged, format!("{table_folder}/{:012}.parquet", self.files)));
     }
 
-    /// So that no new file gets the name of one that is to be removed.
+    /// New files are numbered past it, since the removal is done again after a crash.
     pub fn remove(&mut self, path: String) {
         let number = path.rsplit('/').next().and_then(|name| name.strip_suffix(".parquet")?.parse().ok());
         self.files = self.files.max(number.unwrap_or(0));
         self.removals.push(path);
-    }
-
-    pub fn require_epoch(&self, epoch: u64) -> Result<()> {
-        if self.epoch == epoch { Ok(()) } else { Err(Fault::fenced()) }
     }
 
     fn carry_out(&mut self) -> Result<()> {
@@ -62,6 +50,7 @@ impl State {
     }
 }
 
+/// One pipeline's part of `_sqlflow/`.
 #[derive(Clone)]
 pub struct Store {
     pub pipeline: String,
@@ -77,17 +66,7 @@ impl Store {
     }
 
     pub fn read(&self) -> Result<State> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let Some(bytes) = folder::read(&self.path(), 0, u32::MAX)? else { return Ok(State::default()) };
-        let (json, unreadable) = (String::from_utf8_lossy(&bytes), |fault: Fault| damaged(&self.path(), fault.message));
-        if native::decode::<Versioned>(&json).map_err(unreadable)?.format != FORMAT {
-            return Err(Fault::needs_operator("checkpoint-too-new", format!("{} has a later format", self.path()))
-                .advise("Upgrade SQLFlow here."));
-        }
-        native::decode(&json).map_err(unreadable)
+        state_file::read(&self.path(), FORMAT, |error| damaged(&self.path(), error))
     }
 
     pub fn commit<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
@@ -100,12 +79,12 @@ impl Store {
         })
     }
 
-    /// Under the lock, and once a commit's moves are carried out.
+    /// Removes what writers have left that were killed or fenced. Call it inside a commit, when no move is outstanding.
     pub fn sweep(&self) -> Result<()> {
-        let staging = self.staging_folder();
-        folder::list_files(&staging)?.iter().try_for_each(|(name, _)| folder::remove(&format!("{staging}/{name}")))
+        folder::clear(&self.staging_folder())
     }
 
+    /// Those of the other pipelines that feed this folder.
     pub fn others(&self) -> Result<Vec<Store>> {
         let names = folder::list_files(OWN_FOLDER)?
             .into_iter()
@@ -114,10 +93,24 @@ impl Store {
     }
 }
 
-/// With their sizes, and the oldest first.
+/// The paths and sizes of a table's files, the oldest first.
 pub fn published(table_folder: &str) -> Result<Vec<(String, u64)>> {
     let files = folder::list_files(table_folder)?.into_iter().filter(|(name, _)| name.ends_with(".parquet"));
     let mut files: Vec<_> = files.map(|(name, size)| (format!("{table_folder}/{name}"), size)).collect();
     files.sort();
     Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_is_read_and_written_as_it_is_stored() {
+        let stored = concat!(
+            r#"{"format":1,"epoch":2,"checkpoint":{"stage":"whole"},"tables":{"t":"id INT64"},"sequence":9,"files":3,"#,
+            r#""removals":["t/000000000002.parquet"],"moves":[["_sqlflow/shop.staged/a-1","t/000000000003.parquet"]]}"#
+        );
+        assert_eq!(native::encode(&native::decode::<State>(stored).unwrap()), stored);
+    }
 }
