@@ -1,6 +1,6 @@
 //! The source role for files from anywhere else. Each is a table, with a column for every key that its objects have.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::io::BufRead;
 
@@ -31,36 +31,17 @@ impl PlainFiles {
 
 impl Source for PlainFiles {
     fn discover(&mut self) -> Result<Catalog> {
-        let mut files = folder::list_files("")?;
-        // These are an editor's or the system's.
-        files.retain(|(file, _)| !file.starts_with('.'));
-        files.sort();
-        let others: Vec<_> =
-            files.extract_if(.., |(file, _)| table_name(file).is_none()).map(|(file, _)| file).collect();
-        if files.is_empty() {
-            return Err(Fault::needs_operator(
-                "no-such-table",
-                "the folder has no file that ends in .jsonl or .ndjson",
-            )
-            .advise("Check the URL. Unpack a file that is compressed, and rename one that has another ending."));
-        }
-        let mut seen = HashMap::new();
-        if let Some((one, other)) = files.iter().find_map(|(it, _)| Some((seen.insert(table_name(it), it)?, it))) {
-            return Err(Fault::needs_operator("bad-file", format!("{one} and {other} would be one table"))
-                .advise("Rename one."));
-        }
-        let ids = names::table_ids(files.iter().map(|(file, _)| file));
-        let outline =
-            |(file, _): &(String, u64)| Table::new(ids[file], table_name(file).unwrap_or_default(), Vec::new());
+        let (files, others) = table_files()?;
+        let ids = names::table_ids(files.iter());
+        let outline = |file: &String| Table::new(ids[file], table_name(file).unwrap_or_default(), Vec::new());
         let mut catalog = self.patterns.select(files.iter().map(outline).collect())?;
         catalog.tables.iter_mut().try_for_each(find_columns)?;
         for empty in catalog.tables.extract_if(.., |table| table.columns.is_empty()) {
             catalog.notes.push(format!("{} has no keys to make columns of, and is left out.", file_of(&empty)?));
         }
         if !others.is_empty() {
-            catalog
-                .notes
-                .push(format!("Left out, since they do not end in .jsonl or .ndjson: {:.2000}", others.join(", ")));
+            let others = others.join(", ");
+            catalog.notes.push(format!("Left out, since they do not end in .jsonl or .ndjson: {others:.2000}"));
         }
         Ok(catalog)
     }
@@ -85,10 +66,27 @@ impl Source for PlainFiles {
         self.rows.next_batch()
     }
 
-    /// Only a folder that had a journal can get this far.
+    /// Only a pipeline that was loaded from a journal gets this far. That is gone, so its position is refused.
     fn open_stream(&mut self, _: Catalog, start: Position, _: bool) -> Result<()> {
         start.number_in("").map(drop)
     }
+}
+
+/// The folder's files that are each a table, and the others.
+fn table_files() -> Result<(Vec<String>, Vec<String>)> {
+    // Hidden files are an editor's or the system's.
+    let names = folder::list_files("")?.into_iter().map(|(file, _)| file).filter(|file| !file.starts_with('.'));
+    let (files, others): (Vec<_>, _) = BTreeSet::from_iter(names).into_iter().partition(|it| table_name(it).is_some());
+    if files.is_empty() {
+        return Err(Fault::needs_operator("no-such-table", "the folder has no file that ends in .jsonl or .ndjson")
+            .advise("Check the URL. Unpack a file that is compressed, and rename one that has another ending."));
+    }
+    let mut seen = HashMap::new();
+    if let Some((one, other)) = files.iter().find_map(|it| Some((seen.insert(table_name(it), it)?, it))) {
+        let message = format!("{one} and {other} would be one table");
+        return Err(Fault::needs_operator("bad-file", message).advise("Rename one."));
+    }
+    Ok((files, others))
 }
 
 fn table_name(file: &str) -> Option<&str> {
@@ -101,7 +99,7 @@ fn file_of(table: &Table) -> Result<String> {
     Ok(found.ok_or_else(|| Fault::needs_operator("bad-file", format!("the file of table {} is gone", table.name)))?.0)
 }
 
-/// A map would quietly keep one of two values for a key.
+/// Refuses a key that comes twice, of whose values a map would quietly keep one.
 fn parse(line: &str) -> Result<Object> {
     struct Entries;
     impl<'de> Visitor<'de> for Entries {
@@ -170,6 +168,7 @@ fn type_of(json: &str) -> Option<LogicalType> {
     })
 }
 
+/// The type that holds the values of both. None stands for a column that has had only nulls.
 fn wider(one: Option<LogicalType>, other: Option<LogicalType>) -> Option<LogicalType> {
     match one.zip(other) {
         None => one.or(other),
