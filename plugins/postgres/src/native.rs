@@ -57,6 +57,12 @@ pub struct Object {
     pub used_by: Option<String>,
 }
 
+impl Object {
+    pub fn needs(&self) -> impl Iterator<Item = &Address> {
+        self.additions.iter().chain([&self.create]).flat_map(|piece| &piece.needs)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Sequence {
     pub schema: String,
@@ -84,6 +90,13 @@ impl NativeTable {
     /// The forms of the columns that rows carry.
     pub fn forms(&self) -> Vec<Form> {
         self.columns.iter().filter(|column| column.generated.is_none()).map(|column| column.form).collect()
+    }
+
+    /// What its defaults, checks, partition key and indexes need, which leaves out its columns' types.
+    pub fn needs(&self) -> impl Iterator<Item = &Address> {
+        let expressions = self.columns.iter().filter_map(|column| column.expression.as_ref());
+        let pieces = expressions.chain(&self.checks).chain(&self.partition_key).map(|piece| &piece.needs);
+        pieces.chain(self.additions.iter().map(|addition| &addition.needs)).flatten()
     }
 }
 
@@ -130,7 +143,7 @@ pub fn type_shapes<'a>(
     Ok(rows.into_iter().map(|row| (row.name, row.shape)).collect())
 }
 
-/// The types that a table uses and whose shape in this database is not the captured one, with that if they exist here.
+/// The types that tables use and that are not here as they were captured, each with its shape here if it exists.
 pub fn reshaped_types<'a>(
     connection: &mut Connection,
     objects: &'a [Object],

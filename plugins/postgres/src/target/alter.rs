@@ -6,6 +6,7 @@ use sqlflow_sdk::{Alteration, Catalog, ColumnChanges, ColumnRenaming, Fault, Res
 use super::plan::Planner;
 use super::{Session, checkpoint, existing, foreign_keys, ownership, refill};
 use crate::columns::CatalogColumn;
+use crate::form::Form;
 use crate::native::{self, NativeCatalog, NativeColumn, NativeTable};
 use crate::sql::{identifier, literal, qualified, table_name};
 use crate::wire::Connection;
@@ -124,7 +125,10 @@ fn change_columns(connection: &mut Connection, table: &Table, changes: ColumnCha
             continue;
         };
         let (is_nullable, value) = (table.columns[place].nullable, fill.as_ref().map(|row| row.get(0, place)));
-        let value = value.filter(|value| *value != Value::Null).map(|value| spelt(&column, value));
+        let value = value
+            .filter(|value| *value != Value::Null)
+            .map(|value| constant(&column, value, connection.money_digits))
+            .transpose()?;
         match find(&column.name) {
             None => {
                 let null = if is_nullable || value.is_none() { "" } else { " NOT NULL" };
@@ -154,12 +158,18 @@ fn change_columns(connection: &mut Connection, table: &Table, changes: ColumnCha
     Ok(actions.iter().map(|action| format!("ALTER TABLE {} {action}", table_name(table))).chain(later).collect())
 }
 
-/// The text of money depends on the locale.
-fn spelt(column: &NativeColumn, value: Value<'_>) -> String {
+/// A value as a constant of the column's type. Money is scaled as the writer scales it, and goes by way of `numeric`,
+/// whose text does not depend on the locale.
+fn constant(column: &NativeColumn, value: Value<'_>, money_digits: u8) -> Result<String> {
+    let value = match column.form {
+        Form::Money { .. } => Form::Money { digits: money_digits }.adapt(value)?,
+        _ => value,
+    };
     let step = if matches!(value, Value::Decimal { .. }) { "::numeric" } else { "" };
-    format!("{}{step}::{}", literal(&value.to_string()), column.type_name)
+    Ok(format!("{}{step}::{}", literal(&value.to_string()), column.type_name))
 }
 
+/// The type and the collation that a column's definition begins with.
 fn with_collation(column: &NativeColumn) -> &str {
     let definition = &*column.definition.sql;
     let rest = definition.get(column.type_name.len()..).unwrap_or_default();
@@ -200,4 +210,25 @@ pub fn convert(connection: &mut Connection, old: &CatalogColumn, column: &Native
         format!("ALTER {name} TYPE {} USING NULL", with_collation(column)),
         own_default(connection, &mut Planner::default(), column)?,
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::native::Piece;
+
+    #[test]
+    fn money_for_older_rows_is_stored_in_the_units_of_the_targets_locale() {
+        let column = NativeColumn {
+            name: "price".into(),
+            type_name: "money".into(),
+            form: Form::Money { digits: 0 },
+            definition: Piece { sql: "money".into(), needs: Vec::new() },
+            expression: None,
+            generated: None,
+        };
+        let with_digits = |digits| constant(&column, Value::Decimal { units: 500, scale: 0 }, digits).unwrap();
+        // The session reads both with two fraction digits, and so stores 500 and 50,000.
+        assert_eq!([0, 2].map(with_digits), ["'5.00'::numeric::money", "'500.00'::numeric::money"]);
+    }
 }

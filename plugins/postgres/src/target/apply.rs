@@ -4,7 +4,7 @@ use sqlflow_sdk::batch::Value;
 use sqlflow_sdk::{Fault, NetChanges, NetRow, Result, Update};
 
 use super::copy::Copier;
-use super::existing::TargetTable;
+use super::table::TargetTable;
 use super::unnest::Unnest;
 use crate::columns::Identity;
 use crate::form::Form;

@@ -5,7 +5,7 @@ use sqlflow_sdk::{Edit, Fault, Result};
 use super::{Session, ownership};
 use crate::native;
 use crate::sql::literal;
-use crate::wire::{Connection, Parameter, malformed};
+use crate::wire::{Connection, Parameter, malformed, sqlstate};
 
 pub const CREATE_SCHEMA: &str = "CREATE SCHEMA _sqlflow";
 
@@ -54,8 +54,8 @@ pub fn read(Session { connection, pipeline, .. }: &mut Session) -> Result<Vec<(S
     }
     let sql = "SELECT ARRAY[key, value] FROM _sqlflow.checkpoint WHERE pipeline = $1";
     match connection.values(sql, &[pipeline]) {
-        Err(fault) if crate::wire::sqlstate(&fault) == "42501" => {
-            let role = connection.run("SELECT quote_ident(current_user)")?.concat();
+        Err(fault) if sqlstate(&fault) == "42501" => {
+            let role = connection.quoted_role()?;
             Err(fault.advise(format!(
                 "Another role made the checkpoint's tables. Run:\nGRANT USAGE ON SCHEMA _sqlflow TO {role};\n\
                  GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA _sqlflow TO {role};"

@@ -6,7 +6,7 @@ use sqlflow_sdk::batch::{RowsReader, Value};
 use sqlflow_sdk::{NetRow, Result, TableId};
 
 use super::apply::Sink;
-use super::existing::TargetTable;
+use super::table::TargetTable;
 use super::transpose;
 use crate::wire::{BINARY_HEADER, Connection};
 

@@ -8,9 +8,8 @@ use sqlflow_sdk::{Catalog, Column, Digits, LogicalType, Result, Table, TableId};
 use super::existing::Existing;
 use crate::columns;
 use crate::form::Form;
-use crate::native::{self, Addition, NativeCatalog, NativeColumn, NativeTable, Piece};
+use crate::native::{self, Addition, NativeCatalog, NativeColumn, NativeTable, Object, Piece};
 use crate::sql::{identifier, list, table_name};
-use crate::wire::Connection;
 
 const MAX_NAME_BYTES: usize = 63;
 const TOO_LONG: &str = "has a name of over 63 bytes, which the target would cut";
@@ -38,23 +37,19 @@ pub fn with_schemas(mut catalog: Catalog) -> Catalog {
     catalog
 }
 
-pub fn adopt(connection: &Connection, mut catalog: Catalog, existing: &HashMap<TableId, Existing>) -> Result<Catalog> {
+pub fn adopt(mut catalog: Catalog, existing: &HashMap<TableId, Existing>, money_digits: u8) -> Result<Catalog> {
     let is_own_dialect = catalog.dialect == native::DIALECT;
     NAMES.check(&catalog.tables)?;
     let mut index_names = IndexNames::new(&catalog.tables, MAX_NAME_BYTES);
     let designed: HashSet<_> =
         catalog.tables.iter().filter(|table| table.native.is_empty()).map(|table| table.id).collect();
+    let mut needed = HashSet::new();
     for table in &mut catalog.tables {
         let mut native = NativeTable::default();
         if designed.contains(&table.id) {
             native.additions = additions(table, &mut index_names);
             for column in &mut table.columns {
-                native.columns.push(adopt_column(
-                    column,
-                    existing.get(&table.id),
-                    is_own_dialect,
-                    connection.money_digits,
-                ));
+                native.columns.push(adopt_column(column, existing.get(&table.id), is_own_dialect, money_digits));
             }
         } else {
             native = native::decode(&table.native)?;
@@ -62,14 +57,32 @@ pub fn adopt(connection: &Connection, mut catalog: Catalog, existing: &HashMap<T
                 table.foreign_keys.iter().any(|key| key.name == name && !designed.contains(&key.references))
             };
             native.foreign_keys.retain(|key| is_kept(&key.name));
+            needed.extend(native.needs().map(|need| need.description.clone()));
         }
         table.native = native::encode(&native);
     }
     if !is_own_dialect {
-        catalog.native =
-            native::encode(&NativeCatalog { money_digits: connection.money_digits, ..NativeCatalog::default() });
+        catalog.native = native::encode(&NativeCatalog { money_digits, ..NativeCatalog::default() });
+    } else if !catalog.native.is_empty() {
+        catalog.native = native::encode(&without_spare_sequences(native::decode(&catalog.native)?, &designed, needed));
     }
     Ok(Catalog { dialect: native::DIALECT.into(), ..catalog })
+}
+
+/// A designed table counts with an identity column, which makes its own sequence. The source's would take that one's
+/// name, and never be advanced. It stays only if something else needs it.
+fn without_spare_sequences(
+    mut native: NativeCatalog,
+    designed: &HashSet<TableId>,
+    mut needed: HashSet<String>,
+) -> NativeCatalog {
+    needed.extend(native.objects.iter().flat_map(Object::needs).map(|need| need.description.clone()));
+    let owned = native.sequences.iter().filter(|it| it.owner.as_ref().is_some_and(|(id, _)| designed.contains(id)));
+    let owned: HashSet<_> = owned.map(|it| vec![it.schema.clone(), it.name.clone()]).collect();
+    native.objects.retain(|Object { address, .. }| {
+        address.kind != "sequence" || !owned.contains(&address.names) || needed.contains(&address.description)
+    });
+    native
 }
 
 fn adopt_column(column: &mut Column, table: Option<&Existing>, is_own_dialect: bool, money_digits: u8) -> NativeColumn {
@@ -140,4 +153,44 @@ fn additions(table: &Table, names: &mut IndexNames) -> Vec<Addition> {
         Addition { name, primary, create_index, add_constraint, needs: Vec::new() }
     };
     (!key.is_empty()).then_some(("pkey", &key, true, true)).into_iter().chain(indexes).map(addition).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::native::{Address, Sequence};
+
+    fn address(name: &str) -> Address {
+        let names = vec!["public".into(), name.into()];
+        Address { kind: "sequence".into(), names, arguments: Vec::new(), description: format!("sequence {name}") }
+    }
+
+    #[test]
+    fn a_designed_tables_sequence_is_made_only_if_another_table_needs_it() {
+        let (designed, whole) = (1, 2);
+        let mut around = NativeCatalog::default();
+        for (name, owner) in
+            [("spare", Some(designed)), ("shared", Some(designed)), ("other", Some(whole)), ("free", None)]
+        {
+            let owner = owner.map(|table| (table, "id".into()));
+            around.sequences.push(Sequence { schema: "public".into(), name: name.into(), owner });
+            around.objects.push(Object {
+                address: address(name),
+                schema: "public".into(),
+                create: Piece { sql: String::new(), needs: Vec::new() },
+                additions: Vec::new(),
+                shape: None,
+                used_by: None,
+            });
+        }
+        let checks = vec![Piece { sql: String::new(), needs: vec![address("shared")] }];
+        let native = native::encode(&NativeTable { checks, ..NativeTable::default() });
+        let tables =
+            vec![Table::new(designed, "a", Vec::new()), Table { native, ..Table::new(whole, "b", Vec::new()) }];
+        let catalog =
+            Catalog { dialect: native::DIALECT.into(), native: native::encode(&around), ..Catalog::of(tables) };
+
+        let adopted: NativeCatalog = native::decode(&adopt(catalog, &HashMap::new(), 2).unwrap().native).unwrap();
+        assert_eq!(Vec::from_iter(adopted.objects.iter().map(|it| &it.address.names[1])), ["shared", "other", "free"]);
+    }
 }

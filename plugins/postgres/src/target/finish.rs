@@ -1,14 +1,13 @@
-//! What follows the rows: indexes, constraints, statistics, and at cutover the sequences.
+//! What follows the rows: indexes, constraints and statistics.
 
 use serde::Deserialize;
-use sqlflow_sdk::{Counter, Result};
+use sqlflow_sdk::Result;
 
-use super::existing::TargetTable;
 use super::inventory::Inventory;
+use super::table::TargetTable;
 use super::writer::Writer;
 use super::{Session, foreign_keys};
 use crate::native::Addition;
-use crate::sql::qualified;
 use crate::wire::Connection;
 
 /// The indexes and constraints that a table has.
@@ -104,47 +103,4 @@ pub fn finish_load(session: &mut Session, writer: &Writer) -> Result<Vec<String>
         return Ok(Vec::new());
     }
     Ok(foreign_keys::add_waiting(session)?.troubles)
-}
-
-/// A sequence never moves back, so that a repeated cutover cannot hand out a number twice.
-pub fn advance_sequences(connection: &mut Connection, writer: &Writer, counters: &[Counter]) -> Result<Vec<String>> {
-    // After the source has renamed a sequence, the column here may draw from one and own another.
-    let find = "
-        SELECT coalesce(CASE WHEN $1 <> '' THEN pg_get_serial_sequence($1, $2) END::regclass, to_regclass($3))::text AS name
-        UNION SELECT refobjid::regclass::text FROM pg_attribute
-        JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, pg_attrdef.oid)
-        JOIN pg_sequence ON (refclassid, refobjid) = ('pg_class'::regclass, seqrelid)
-        WHERE attrelid = to_regclass(nullif($1, '')) AND attname = $2";
-    let find = format!("SELECT name FROM ({find}) found WHERE name IS NOT NULL ORDER BY 1");
-    let mut lines = Vec::new();
-    for Counter { schema, name, owner, last_value } in counters {
-        let (table, column) = match owner {
-            Some((table, column)) => (&*writer.table(*table)?.name, &**column),
-            None => ("", ""),
-        };
-        let sequences = connection.values::<String>(&find, &[table, column, &qualified(schema, name)])?;
-        if sequences.is_empty() {
-            lines.push(format!("The target has no sequence {schema}.{name}; the source's is at {last_value}"));
-        }
-        for sequence in sequences {
-            if advance(connection, &sequence, &last_value.to_string())? {
-                lines.push(format!("Advanced sequence {sequence} to {last_value}"));
-            }
-        }
-    }
-    Ok(lines)
-}
-
-fn advance(connection: &mut Connection, sequence: &str, value: &str) -> Result<bool> {
-    // The source has widened its own since.
-    let is_narrow = "SELECT FROM pg_sequence WHERE seqrelid = $1::regclass AND $2::int8 > seqmax";
-    if connection.exists(is_narrow, &[sequence, value])? {
-        connection.run(&format!("ALTER SEQUENCE {sequence} AS bigint NO MAXVALUE"))?;
-    }
-    let advance = format!(
-        "SELECT setval(seqrelid, $2::int8) FROM {sequence}, pg_sequence
-         WHERE seqrelid = $1::regclass AND (seqincrement < 0 OR $2::int8 >= seqmin)
-           AND (NOT is_called OR ($2::int8::numeric - last_value) * seqincrement > 0)"
-    );
-    Ok(!connection.values::<i64>(&advance, &[sequence, value])?.is_empty())
 }

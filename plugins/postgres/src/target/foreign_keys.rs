@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use sqlflow_sdk::Result;
 
-use super::Session;
-use super::existing::TargetTable;
+use super::table::TargetTable;
+use super::{Session, triggers};
 use crate::sql::{identifier, list, literal, oid_array, text_array};
 use crate::wire::{Connection, Parameter, sqlstate};
 
@@ -59,7 +59,7 @@ pub fn set_aside(
         "The target's foreign keys {} are dropped and wait for cutover, because the role may not turn them off. \
          To keep them, first run:\n{}",
         list(keys.iter().map(|key| &key.name)),
-        super::existing::replica_role_grant(&mut session.connection)?
+        triggers::replica_role_grant(&mut session.connection)?
     );
     Ok((steps, Some(note)))
 }
@@ -77,11 +77,8 @@ pub fn through_renaming(session: &mut Session, table: &str, rename: &[String]) -
         for add in [is_valid.then(|| format!("{add}{NOT_VALID}")), Some(add)].into_iter().flatten() {
             if connection.attempt(|server| server.execute(&add, &[]))?.is_ok() {
                 connection.execute(FORGET, &[Parameter::Text(&on_table), Parameter::Text(&name)])?;
-                added.push((
-                    connection.values::<String>("SELECT $1::regclass::oid::text", &[&on_table])?.concat(),
-                    name,
-                    is_valid,
-                ));
+                let oid = connection.values::<String>("SELECT $1::regclass::oid::text", &[&on_table])?.concat();
+                added.push((oid, name, is_valid));
                 break;
             }
         }

@@ -4,8 +4,8 @@
 use sqlflow_sdk::Result;
 
 use super::Session;
-use super::existing::TargetTable;
-use crate::sql::{list, literal};
+use super::table::TargetTable;
+use crate::sql::{list, literal, oid_array};
 use crate::wire::Connection;
 
 /// For each table in `$1`, its shape, and whether a trigger or a rule in one of the modes `$2` might fire on it.
@@ -48,6 +48,6 @@ pub fn lock(session: &mut Session, tables: &[&TargetTable]) -> Result<Vec<Look>>
 }
 
 pub fn shapes(connection: &mut Connection, oids: impl Iterator<Item = u32>) -> Result<Vec<String>> {
-    let oids = literal(&crate::sql::oid_array(oids));
+    let oids = literal(&oid_array(oids));
     Ok(connection.run(&format!("EXECUTE shapes ({oids}, '')"))?.into_iter().step_by(2).collect())
 }

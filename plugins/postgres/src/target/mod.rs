@@ -15,7 +15,10 @@ mod ownership;
 mod plan;
 mod readiness;
 mod refill;
+mod sequences;
+mod table;
 mod transpose;
+mod triggers;
 mod unnest;
 mod writer;
 
@@ -65,11 +68,12 @@ impl Target for PostgresTarget {
     fn adopt(&mut self, catalog: Catalog) -> Result<Catalog> {
         let catalog = design::with_schemas(catalog);
         let existing = existing::read(&mut self.session.connection, &catalog.tables)?;
-        design::adopt(&self.session.connection, catalog, &existing)
+        design::adopt(catalog, &existing, self.session.connection.money_digits)
     }
 
     fn design(&mut self, catalog: Catalog) -> Result<Option<Catalog>> {
-        design::adopt(&self.session.connection, design::with_schemas(catalog), &Default::default()).map(Some)
+        design::adopt(design::with_schemas(catalog), &Default::default(), self.session.connection.money_digits)
+            .map(Some)
     }
 
     fn checkpoint(&mut self) -> Result<Vec<(String, String)>> {
@@ -142,7 +146,7 @@ impl Target for PostgresTarget {
 
     fn cutover(&mut self, counters: Vec<Counter>) -> Result<Vec<String>> {
         let (session, writer) = self.joined();
-        let mut lines = finish::advance_sequences(&mut session.connection, writer, &counters)?;
+        let mut lines = sequences::advance_all(&mut session.connection, writer, &counters)?;
         let keys = foreign_keys::add_waiting(session)?;
         lines.extend(keys.added.into_iter().chain(keys.troubles));
         Ok(lines)

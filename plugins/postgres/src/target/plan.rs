@@ -33,7 +33,7 @@ pub struct Planner {
     pub problems: Vec<String>,
     pub notes: Vec<String>,
     pub existing: HashMap<TableId, Existing>,
-    pub inventory: Inventory,
+    inventory: Inventory,
     pub needs_create_on_database: bool,
     schemas: HashSet<String>,
 }
@@ -117,7 +117,7 @@ impl Planner {
         Ok(())
     }
 
-    pub fn object(&mut self, connection: &mut Connection, object: &Object) -> Result<()> {
+    fn object(&mut self, connection: &mut Connection, object: &Object) -> Result<()> {
         let Address { kind, names, description, .. } = &object.address;
         if self.inventory.has(connection, &object.address)? {
             return Ok(());

@@ -6,7 +6,7 @@ use sqlflow_sdk::names::hold_rows;
 use sqlflow_sdk::{Catalog, Plan, Result};
 
 use super::plan::Planner;
-use super::{Session, checkpoint, existing, finish, foreign_keys, ownership};
+use super::{Session, checkpoint, finish, foreign_keys, ownership, triggers};
 use crate::form::Form;
 use crate::native::{self, NativeCatalog, NativeTable};
 use crate::sql::table_name;
@@ -21,9 +21,9 @@ pub fn preview(session: &mut Session, catalog: &Catalog, replace_rows: bool) -> 
     let mut planner = Planner::for_catalog(session, catalog)?;
     let native: NativeCatalog = native::decode(&catalog.native)?;
     if let Some(problem) = wrong_database(&mut session.connection, &native)? {
-        return Ok(Plan { statements: Vec::new(), problems: vec![problem.into()], notes: Vec::new() });
+        return Ok(Plan::with_problems([problem.to_owned()]));
     }
-    let firing = existing::firing(session, planner.existing.values().map(|table| table.oid), false)?;
+    let firing = triggers::firing(session, planner.existing.values().map(|table| table.oid), false)?;
     planner.problems.extend(firing);
     planner.problems.extend(ownership::problems(session, catalog)?);
 
@@ -146,7 +146,7 @@ fn later_statements(session: &mut Session, planner: &mut Planner, catalog: &Cata
         planner.notes.push(format!(
             "{} foreign keys wait for cutover, because the role may not turn them off. To have them now, first run:\n{}",
             keys.len(),
-            existing::replica_role_grant(connection)?
+            triggers::replica_role_grant(connection)?
         ));
     }
     Ok(statements)

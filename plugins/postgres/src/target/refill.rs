@@ -17,7 +17,7 @@ const OTHER_KEY: &str = "
       AND ARRAY(SELECT attname::text FROM unnest(conkey) WITH ORDINALITY key (number, place)
                 JOIN pg_attribute ON attrelid = conrelid AND attnum = number ORDER BY place) <> $2::text[]";
 
-/// In the open transaction.
+/// Works in the open transaction. If `is_reshaped`, the tables also become as the catalog has them.
 pub fn refill(session: &mut Session, catalog: &Catalog, refills: &[Refill], is_reshaped: bool) -> Result<()> {
     let connection = &mut session.connection;
     let existing = existing::read(connection, &catalog.tables)?;

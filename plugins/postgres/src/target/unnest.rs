@@ -6,7 +6,7 @@ use std::io::Write;
 use sqlflow_sdk::batch::Value;
 use sqlflow_sdk::{NetRow, Result};
 
-use super::existing::TargetTable;
+use super::table::TargetTable;
 use crate::form::{Form, TEXT_OID, with_length};
 use crate::sql::list;
 use crate::wire::{Connection, Parameter};

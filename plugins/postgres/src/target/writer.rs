@@ -11,9 +11,9 @@ use sqlflow_sdk::{Catalog, Changes, Edit, Fault, FaultClass, Fold, Result, Rows,
 
 use super::apply::{self, Sink};
 use super::copy::Copier;
-use super::existing::{self, TargetTable};
 use super::plan::Planner;
-use super::{Session, checkpoint, finish, guard};
+use super::table::TargetTable;
+use super::{Session, checkpoint, finish, guard, triggers};
 use crate::sql::list;
 use crate::wire::{Pipeline, Sent, sqlstate};
 
@@ -29,11 +29,12 @@ pub struct Writer {
     tables: BTreeMap<TableId, TargetTable>,
     /// Tables that the open transaction created.
     defined: Vec<TableId>,
-    /// Tables that it has locked and checked.
+    /// Tables that the open transaction has locked and checked.
     guarded: BTreeSet<TableId>,
     folds: Folds,
     folded_bytes: usize,
     pipeline: Pipeline,
+    /// A pipeline that the server is working on, with the changes to write again should it fail.
     unsettled: Option<(Sent, Folds)>,
     copier: Copier,
 }
@@ -169,7 +170,7 @@ impl Writer {
         if may_fire.is_empty() {
             return Ok(());
         }
-        Fault::unless_ready(&existing::firing(session, may_fire.iter().map(|id| self.tables[id].oid), true)?)
+        Fault::unless_ready(&triggers::firing(session, may_fire.iter().map(|id| self.tables[id].oid), true)?)
     }
 
     fn truncate(&mut self, session: &mut Session, ids: &[TableId]) -> Result<()> {

@@ -45,7 +45,7 @@ pub struct Connection {
 #[derive(Default)]
 pub(super) struct Outcome {
     cells: Vec<String>,
-    /// For each statement.
+    /// One count for each statement.
     pub affected_rows: Vec<u64>,
 }
 
@@ -64,7 +64,12 @@ impl Connection {
         Ok(self.finish()?.cells)
     }
 
-    /// For this session. A value that an operator has chosen stays.
+    /// The session's role, as a GRANT names it.
+    pub fn quoted_role(&mut self) -> Result<String> {
+        Ok(self.run("SELECT quote_ident(current_user)")?.concat())
+    }
+
+    /// Changes a setting for this session. A value that an operator has chosen stays.
     pub fn set_unless_configured(&mut self, (name, value): (&'static str, &'static str)) -> Result<()> {
         let unconfigured = format!("pg_settings WHERE name = '{name}' AND source = 'default'");
         self.run(&format!("SELECT set_config(name, '{value}', false) FROM {unconfigured}")).map(drop)
@@ -120,6 +125,7 @@ impl Connection {
             self.run("SAVEPOINT attempt")?;
         }
         let outcome = match work(self) {
+            // An object that is in use counts as a refusal, since this very transaction may be what uses it.
             Err(fault) if fault.class == FaultClass::Transient && super::sqlstate(&fault) != "55006" => {
                 return Err(fault);
             }
