@@ -5,8 +5,8 @@ use sqlflow_sdk::{Batcher, Boundary, Fault, Order, Position, Result};
 
 use super::label::row_label;
 use super::layout::{Layout, Origin};
+use super::lsn::Lsn;
 use super::pgoutput::{Cell, Tuple};
-use super::slot::Lsn;
 use super::watch::Captured;
 use crate::wire::malformed;
 

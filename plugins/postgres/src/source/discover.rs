@@ -42,7 +42,7 @@ struct IndexRow {
     name: String,
     unique: bool,
     primary: bool,
-    /// Of an index on plain columns.
+    /// None unless it is a whole B-tree index on plain columns.
     columns: Option<Vec<i16>>,
     definition: String,
     constraint: Option<String>,
@@ -59,7 +59,7 @@ struct ForeignKeyRow {
     referenced_columns: Vec<String>,
 }
 
-/// In one view.
+/// Call it inside [`in_one_view`](super::watch::in_one_view).
 pub fn catalog(connection: &mut Connection, patterns: &TablePatterns, publication: Option<&str>) -> Result<Catalog> {
     let (selected, unlogged): (Vec<_>, Vec<_>) =
         relations::select(connection, patterns)?.into_iter().partition(|relation| relation.logged);

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sqlflow_sdk::{Fault, Result};
 
-use super::slot::{self, Lsn};
-use super::{pgoutput, publication};
+use super::lsn::Lsn;
+use super::{pgoutput, publication, server, slot};
 use crate::sql::literal;
 use crate::wire::{Block, Connection, Copied, Settings, sqlstate};
 
@@ -32,6 +32,9 @@ const REST_STEP: Duration = Duration::from_millis(10);
 const MAX_REREAD_BYTES: u64 = 1 << 30;
 /// Moving the real slot reads its log once more, so in bulk it moves in steps.
 const RELEASE_STEP_BYTES: u64 = 1 << 30;
+
+/// Well under any `wal_sender_timeout` in use. A request for a reply may be queued behind data, so it is not enough.
+const STATUS_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Large transactions decode almost three times faster while they need not spill to disk.
 const DECODING_MEMORY: (&str, &str) = ("logical_decoding_work_mem", "256MB");
@@ -53,7 +56,7 @@ impl Access {
 
 pub struct Feed {
     settings: Settings,
-    /// Of the slot and of the publication.
+    /// The name of both the publication and the slot.
     name: String,
     access: Access,
     /// Whether values come in their binary forms.
@@ -63,6 +66,7 @@ pub struct Feed {
     released: Lsn,
     /// The host waits for the stream to pass this.
     awaited: Lsn,
+    status_due: Instant,
 }
 
 enum Mode {
@@ -114,6 +118,7 @@ impl Feed {
             may_read_in_bulk: true,
             released: Lsn::default(),
             awaited: Lsn::default(),
+            status_due: Instant::now(),
         };
         if feed.try_bulk(connection, start)? {
             access.assert(connection, &feed.name)?;
@@ -173,8 +178,9 @@ impl Feed {
         matches!(self.mode, Mode::Bulk { step: Step::Reading { .. }, .. })
     }
 
+    /// Keeps a resting feed reading until it has passed `position`.
     pub fn await_position(&mut self, position: Lsn) {
-        self.awaited = position;
+        self.awaited = self.awaited.max(position);
     }
 
     pub fn release(&mut self, through: Lsn) -> Result<()> {
@@ -193,7 +199,12 @@ impl Feed {
         Ok(())
     }
 
+    pub fn send_status_if_due(&mut self, received: Lsn) -> Result<()> {
+        if Instant::now() >= self.status_due { self.send_status(received) } else { Ok(()) }
+    }
+
     pub fn send_status(&mut self, received: Lsn) -> Result<()> {
+        self.status_due = Instant::now() + STATUS_INTERVAL;
         match &mut self.mode {
             Mode::Walsender(session) => {
                 session.write_copy(&pgoutput::status_update(received, self.released, now_micros()))
@@ -221,7 +232,7 @@ impl Feed {
 
     fn copy_slot(&self, connection: &mut Connection, position: Lsn) -> Result<(Connection, String)> {
         let mut session = Connection::open(&self.settings)?;
-        slot::require_same_server(&mut session, connection)?;
+        server::require_same(&mut session, connection)?;
         session.set_unless_configured(DECODING_MEMORY)?;
         let slot = slot::copy(&mut session, &self.name)?;
         slot::verify(&mut session, &slot, position)?;
@@ -267,7 +278,7 @@ impl Feed {
 
     fn return_to_walsender(&mut self, connection: &mut Connection, position: Lsn) -> Result<()> {
         let mut session = Connection::open_replication(&self.settings)?;
-        slot::require_same_server(&mut session, connection)?;
+        server::require_same(&mut session, connection)?;
         self.mode = Mode::Walsender(session);
         self.start_walsender(connection, position)
     }

@@ -73,8 +73,8 @@ mod tests {
     use proptest::sample::Index;
 
     use super::*;
+    use crate::source::lsn::Lsn;
     use crate::source::pgoutput::{Relation, RelationColumn};
-    use crate::source::slot::Lsn;
 
     fn message<'a>(kind: u8, number: u64, texts: &'a [(u8, String)]) -> Message<'a> {
         let (table, flag) = (number as u32, number >> 63 == 1);

@@ -18,7 +18,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Or else why the log's rows cannot be read as the table's.
+    /// The error says why the log's rows cannot be read as the table's.
     pub fn of(captured: &Captured, relation: &Relation<'_>) -> Result<Layout, String> {
         let Captured { table, stamp, .. } = captured;
         let numbers = numbers(stamp, relation).ok_or("the log has it with other columns")?;

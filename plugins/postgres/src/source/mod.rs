@@ -9,6 +9,7 @@ pub mod fuzz;
 mod label;
 mod layout;
 mod load;
+mod lsn;
 mod objects;
 mod pgoutput;
 mod publication;
@@ -16,9 +17,11 @@ mod readiness;
 mod relations;
 mod revision;
 mod sample;
+mod server;
 mod slot;
 mod stamp;
 mod stream;
+mod tracker;
 mod watch;
 
 use std::time::Duration;
@@ -28,15 +31,16 @@ use sqlflow_sdk::*;
 use crate::wire::{Connection, Settings};
 use feed::{Access, Feed};
 use load::ChunkReader;
-use slot::Lsn;
+use lsn::Lsn;
 use stream::Stream;
+use tracker::Tracker;
 use watch::Watch;
 
 pub struct PostgresSource {
     settings: Settings,
     connection: Connection,
     patterns: TablePatterns,
-    /// Of the publication and of the slot.
+    /// The name of both the publication and the slot.
     name: String,
     term: Option<u64>,
     copies_once: bool,
@@ -88,7 +92,7 @@ impl PostgresSource {
     /// Checks the server and the slot. Returns the replication session that it used, and `start` as this server has it.
     fn verified(&mut self, start: &Position) -> Result<(Connection, Position)> {
         let mut session = Connection::open_replication(&self.settings)?;
-        let start = slot::verify_server(&mut session, &mut self.connection, start)?;
+        let start = server::verify(&mut session, &mut self.connection, start)?;
         // Before the slot is looked at, which the agent of a later term has moved.
         publication::enter_term(&mut self.connection, &self.name, self.term)?;
         slot::verify(&mut self.connection, &self.name, Lsn::of(&start))?;
@@ -192,12 +196,13 @@ impl Source for PostgresSource {
         let (binary, access) = (watch.has_only_binary_forms(), Access { is_main, term: self.term });
         let feed =
             Feed::open(&self.settings, session, &mut self.connection, &self.name, access, Lsn::of(&start), binary)?;
-        self.stream = Some(Stream::new(feed, watch, here));
+        let tracker = Tracker::new(watch, self.patterns.clone(), here.clone());
+        self.stream = Some(Stream::new(feed, tracker, here));
         Ok(())
     }
 
     fn next_revision(&mut self) -> Result<Option<Revision>> {
-        self.stream.as_mut().expect(NOT_STREAMING).revision(&mut self.connection, &self.patterns)
+        self.stream.as_mut().expect(NOT_STREAMING).revision(&mut self.connection)
     }
 
     fn keep_alive(&mut self) -> Result<()> {
@@ -214,7 +219,7 @@ impl Source for PostgresSource {
     }
 
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {
-        self.stream.as_mut().expect(NOT_STREAMING).next(&mut self.connection, &self.patterns, wait)
+        self.stream.as_mut().expect(NOT_STREAMING).next(&mut self.connection, wait)
     }
 
     fn release(&mut self, through: Position) -> Result<()> {
@@ -222,7 +227,7 @@ impl Source for PostgresSource {
     }
 
     fn head(&mut self) -> Result<Order> {
-        self.stream.as_mut().expect(NOT_STREAMING).head(&mut self.connection, &self.patterns).map(Lsn::order)
+        self.stream.as_mut().expect(NOT_STREAMING).head(&mut self.connection).map(Lsn::order)
     }
 
     fn counters(&mut self, catalog: Catalog) -> Result<Vec<Counter>> {

@@ -79,11 +79,8 @@ pub fn discover(
         let needs = native.columns.iter().flat_map(|column| &column.definition.needs);
         needs.for_each(|need| closure.take(&need.description, Some(&relation.label())));
     }
-    for native in natives {
-        let expressions = native.columns.iter().filter_map(|column| column.expression.as_ref());
-        let pieces = expressions.chain(&native.checks).chain(&native.partition_key).map(|piece| &piece.needs);
-        let needs = pieces.chain(native.additions.iter().map(|addition| &addition.needs)).flatten();
-        needs.for_each(|need| closure.take(&need.description, None));
+    for need in natives.iter().flat_map(NativeTable::needs) {
+        closure.take(&need.description, None);
     }
     for row in rows.iter().filter(|row| patterns.matches(&row.schema, &row.name)) {
         closure.take(&row.address.description, None);
@@ -129,6 +126,7 @@ fn candidates(
     Ok(objects.chain(sequences).map(|object| (object.address.description.clone(), object)).collect())
 }
 
+/// Moves objects from `candidates` to `ordered`, each after those that it needs.
 struct Closure {
     candidates: HashMap<String, Object>,
     ordered: Vec<Object>,
@@ -137,7 +135,7 @@ struct Closure {
 impl Closure {
     fn take(&mut self, description: &str, used_by: Option<&str>) {
         let Some(object) = self.candidates.remove(description) else { return };
-        for need in object.additions.iter().chain([&object.create]).flat_map(|piece| &piece.needs) {
+        for need in object.needs() {
             self.take(&need.description, used_by);
         }
         self.ordered.push(Object { used_by: used_by.map(str::to_owned), ..object });

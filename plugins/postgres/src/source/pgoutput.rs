@@ -3,7 +3,7 @@
 use bytes::{Buf, TryGetError};
 use sqlflow_sdk::Result;
 
-use super::slot::Lsn;
+use super::lsn::Lsn;
 use crate::form::MICROS_1970_TO_2000;
 use crate::wire::{BINARY_HEADER, BINARY_TRAILER, malformed};
 

@@ -1,6 +1,6 @@
 //! The publication, and the replica identities that it needs. Its comment records how to undo them, and who reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sqlflow_sdk::{Catalog, Fault, Result, Table};
@@ -63,7 +63,7 @@ impl Member {
     }
 }
 
-/// Fails if it would leave changes out.
+/// By table OID. Fails if the publication was altered so that it leaves changes out.
 pub fn members(connection: &mut Connection, name: &str) -> Result<BTreeMap<u32, Member>> {
     let members: Vec<Member> = connection.query(MEMBERS, &[name])?;
     if members.iter().all(|member| member.is_whole) {
@@ -85,20 +85,15 @@ pub fn amend(
 ) -> Result<()> {
     let missing = || Fault::schema_changed(format!("the publication {name} was dropped"));
     let (mut record, members) = (record(connection, name)?.ok_or_else(missing)?, members(connection, name)?);
-    let states = stamp::read(connection, identified.iter().map(|table| table.id))?;
-    let lacking = identified
-        .iter()
-        .filter(|it| !it.partitioned && states.get(&it.id).is_some_and(|state| state.lacks_identity()));
+    let lacking = lacking_identity(connection, identified.iter().copied())?;
     let mut statements: Vec<String> = connection.values(REMOVALS, &[name, &oid_array(removed.iter().copied())])?;
     let added = added.iter().filter(|table| !members.contains_key(&table.id));
     statements
         .extend(added.map(|it| format!("ALTER PUBLICATION {} ADD TABLE ONLY {}", identifier(name), table_name(it))));
-    if lacking.clone().next().is_some() {
-        let before =
-            connection.values::<(u32, String)>(IDENTITIES, &[&oid_array(lacking.clone().map(|table| table.id))])?;
-        record.identities.extend(before);
+    if !lacking.is_empty() {
+        record.identities.extend(identities_of(connection, &lacking)?);
         statements.push(comment_statement(name, &record));
-        statements.extend(set_identities(lacking.map(|table| (table_name(table), "FULL"))));
+        statements.extend(set_identities(lacking.iter().map(|table| (table_name(table), "FULL"))));
     }
     if statements.is_empty() {
         return Ok(());
@@ -112,7 +107,7 @@ pub struct Record {
     pub lineage: String,
     /// By table OID, the replica identity that it had before.
     identities: BTreeMap<u32, String>,
-    /// The latest in which it was read.
+    /// The latest term in which an agent has read the publication.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     term: Option<u64>,
 }
@@ -168,16 +163,12 @@ pub fn statements(
     catalog: &Catalog,
     lineage: Option<&str>,
 ) -> Result<Vec<String>> {
-    let states = stamp::read(connection, catalog.tables.iter().map(|table| table.id))?;
-    let lacking = catalog
-        .tables
-        .iter()
-        .filter(|table| !table.partitioned && states.get(&table.id).is_some_and(|state| state.lacks_identity()));
+    let lacking = lacking_identity(connection, catalog.tables.iter())?;
+    let ids = BTreeSet::from_iter(catalog.tables.iter().map(|table| table.id));
     // Whichever pipeline leaves a shared table last restores it.
     let inherited = records(connection)?.into_values().flat_map(|record| record.identities);
-    let mut identities: BTreeMap<_, _> = inherited.filter(|(oid, _)| states.contains_key(oid)).collect();
-    identities
-        .extend(connection.values::<(u32, String)>(IDENTITIES, &[&oid_array(lacking.clone().map(|table| table.id))])?);
+    let mut identities: BTreeMap<_, _> = inherited.filter(|(oid, _)| ids.contains(oid)).collect();
+    identities.extend(identities_of(connection, &lacking)?);
     let record = Record { lineage: lineage.unwrap_or("(chosen at the start)").into(), identities, term: None };
 
     let mut members = Vec::new();
@@ -194,7 +185,7 @@ pub fn statements(
         format!("CREATE PUBLICATION {}{members}{options}", identifier(name)),
         comment_statement(name, &record),
     ];
-    statements.extend(set_identities(lacking.map(|table| (table_name(table), "FULL"))));
+    statements.extend(set_identities(lacking.iter().map(|table| (table_name(table), "FULL"))));
     Ok(statements)
 }
 
@@ -204,6 +195,20 @@ pub fn undo_statements(connection: &mut Connection, name: &str, record: &Record)
     let mut statements = vec![PUBLICATION_LOCK_TIMEOUT.into(), format!("DROP PUBLICATION {}", identifier(name))];
     statements.extend(set_identities(tables.into_iter().map(|(oid, table)| (table, &*record.identities[&oid]))));
     Ok(statements)
+}
+
+/// The tables whose updates and deletes would fail, or log too little, once they are published.
+fn lacking_identity<'a>(
+    connection: &mut Connection,
+    tables: impl Iterator<Item = &'a Table> + Clone,
+) -> Result<Vec<&'a Table>> {
+    let states = stamp::read(connection, tables.clone().map(|table| table.id))?;
+    Ok(tables.filter(|it| !it.partitioned && states.get(&it.id).is_some_and(|state| state.lacks_identity())).collect())
+}
+
+/// Each table's OID, with its replica identity as ALTER TABLE spells it.
+fn identities_of(connection: &mut Connection, tables: &[&Table]) -> Result<Vec<(u32, String)>> {
+    connection.values(IDENTITIES, &[&oid_array(tables.iter().map(|table| table.id))])
 }
 
 fn set_identities<'a>(tables: impl Iterator<Item = (String, &'a str)>) -> Vec<String> {

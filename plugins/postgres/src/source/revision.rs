@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sqlflow_sdk::{Catalog, Fault, Position, Result, Revision, Succession, Table, TableId, TablePatterns};
 
-use super::slot::Lsn;
 use super::stamp::{self, Past, Stamp, Verdict};
 use super::watch::{Captured, Drift, Watch, in_one_view};
-use super::{discover, publication};
+use super::{discover, lsn, publication};
 use crate::form::Form;
 use crate::native::{self, NativeCatalog, NativeTable};
 use crate::sql::oid_array;
@@ -50,7 +49,7 @@ pub fn revise(
     // What has changed once more meanwhile is not yet published, and so the next revision loads it again.
     let Sight { mut drift, catalog, fills } = look(connection, watch, &patterns, occasion)?;
     drift.changed.extend(first.drift.changed.into_iter().filter(|(_, verdict)| matches!(verdict, Verdict::Reload(_))));
-    let until = connection.run("SELECT pg_current_wal_insert_lsn()")?.concat().parse::<Lsn>()?.0;
+    let until = lsn::insert_point(connection)?.0;
 
     let fresh: BTreeMap<_, _> = catalog.tables.iter().map(|table| (table.id, table)).collect();
     let head = |id| watch.ancestry(id).last().map(|captured| captured.table.id);
@@ -76,9 +75,8 @@ pub fn revise(
         }
     }
     // A partition that starts empty is defined by the stream, unless something above it is loaded.
-    let is_loaded = |id| drift.new.contains(&id) || matches!(drift.changed.get(&id), Some(Verdict::Reload(_)));
     for new in catalog.tables.iter().filter(|table| !watch.tables.contains_key(&table.id)) {
-        if std::iter::successors(Some(new), |it| fresh.get(&it.parent?).copied()).any(|it| is_loaded(it.id)) {
+        if std::iter::successors(Some(new), |it| fresh.get(&it.parent?).copied()).any(|it| drift.needs_load(it.id)) {
             tables.push(with_past(new.clone(), void(until))?);
             successions.push(Succession::of_new(new));
         }
@@ -100,13 +98,8 @@ fn look(connection: &mut Connection, watch: &Watch, patterns: &TablePatterns, oc
             drift.changed.entry(id).or_insert(Verdict::Reload(why));
         }
         for new in &catalog.tables {
-            let Some(old) =
-                watch.get(new.id).filter(|_| !matches!(drift.changed.get(&new.id), Some(Verdict::Reload(_))))
-            else {
-                continue;
-            };
-            let why =
-                hidden_change(watch, old, new, &catalog, drift.has_changed_types, drift.changed.contains_key(&new.id))?;
+            let Some(old) = watch.get(new.id).filter(|_| !drift.needs_load(new.id)) else { continue };
+            let why = hidden_change(watch, old, new, &catalog, &drift)?;
             drift.changed.extend(why.map(|why| (new.id, Verdict::Reload(why))));
         }
         let fills = connection.values(FILLS, &[&oid_array(drift.changed.keys().copied())])?;
@@ -114,16 +107,16 @@ fn look(connection: &mut Connection, watch: &Watch, patterns: &TablePatterns, oc
     })
 }
 
-/// What the stamps do not show.
+/// Why a table has to be loaded again although its stamps do not show it.
 fn hidden_change(
     watch: &Watch,
     old: &Captured,
     new: &Table,
     catalog: &Catalog,
-    has_changed_types: bool,
-    is_altered: bool,
+    drift: &Drift,
 ) -> Result<Option<String>> {
-    if !(is_altered || has_changed_types) {
+    let is_altered = drift.changed.contains_key(&new.id);
+    if !(is_altered || drift.has_changed_types) {
         return Ok(None);
     }
     let new = Captured::new(new.clone())?;
@@ -176,10 +169,8 @@ fn require_followable(
 }
 
 fn publish(connection: &mut Connection, watch: &Watch, Sight { drift, catalog, .. }: &Sight) -> Result<()> {
-    let is_loaded =
-        |it: &&Table| drift.new.contains(&it.id) || matches!(drift.changed.get(&it.id), Some(Verdict::Reload(_)));
-    let (loaded, mut added) = (Vec::from_iter(catalog.tables.iter().filter(is_loaded)), Vec::new());
-    let mut removed = Vec::from_iter(drift.left.iter().copied());
+    let loaded = Vec::from_iter(catalog.tables.iter().filter(|table| drift.needs_load(table.id)));
+    let (mut added, mut removed) = (Vec::new(), Vec::from_iter(drift.left.iter().copied()));
     for table in &loaded {
         match native::decode::<NativeTable>(&table.native)?.published {
             true => added.push(*table),
@@ -197,6 +188,7 @@ fn publish(connection: &mut Connection, watch: &Watch, Sight { drift, catalog, .
     publication::amend(connection, &watch.publication, &added, &removed, &loaded)
 }
 
+/// The table that follows `old`, stamped with how to read the log before `until`. `fill` gives an added column's value.
 fn succeed(
     old: &Captured,
     mut table: Table,

@@ -1,12 +1,12 @@
 //! The replication slot, and the checks that keep a stream from crossing a gap.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::Deserialize;
-use sqlflow_sdk::{Fault, Order, Position, Result, Snapshot};
+use sqlflow_sdk::{Fault, Result, Snapshot};
 
+use super::lsn::Lsn;
+use super::server;
 use crate::sql::literal;
 use crate::wire::{Connection, malformed, sqlstate};
 
@@ -31,40 +31,6 @@ const END_READER: &str = "
 
 const RELOAD: &str = "The changes in between are gone, so the target must be loaded again: run `sqlflow reset` \
                       (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
-
-/// A place in the log. As a position, it covers the transactions whose commit record starts before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Eq, Ord)]
-pub struct Lsn(pub u64);
-
-impl Lsn {
-    pub fn of(position: &Position) -> Self {
-        Self(position.order.minor)
-    }
-
-    pub fn order(self) -> Order {
-        Order { major: 0, minor: self.0 }
-    }
-
-    pub fn position(self, source: &str) -> Position {
-        Position { source: source.into(), order: self.order(), resume: Vec::new() }
-    }
-}
-
-impl FromStr for Lsn {
-    type Err = Fault;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (high, low) = text.split_once('/').ok_or_else(|| malformed(text))?;
-        let half = |digits| u32::from_str_radix(digits, 16).map(u64::from).map_err(malformed);
-        Ok(Self(half(high)? << 32 | half(low)?))
-    }
-}
-
-impl fmt::Display for Lsn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
-    }
-}
 
 /// Slot names are shared by a server's databases and allow few characters, so a hash keeps them apart.
 pub fn name(connection: &mut Connection, pipeline: &str) -> Result<String> {
@@ -93,7 +59,7 @@ pub fn create_temporary_command(connection: &mut Connection) -> Result<String> {
 }
 
 pub fn create(session: &mut Connection, connection: &mut Connection, command: &str) -> Result<Snapshot> {
-    let (source, _) = identify(session, connection)?;
+    let (source, _) = server::identify(session, connection)?;
     let process = session.run("SELECT pg_backend_pid()")?.concat();
     let mut told = Vec::new();
     let cells = session.run_watched(command, BLOCKER_INTERVAL, || {
@@ -106,65 +72,6 @@ pub fn create(session: &mut Connection, connection: &mut Connection, command: &s
     })?;
     let [_, start, handle, _] = &cells[..] else { return Err(malformed("the new slot")) };
     Ok(Snapshot { position: start.parse::<Lsn>()?.position(&source), handle: handle.clone() })
-}
-
-/// Which database of which server this is, and how far its log goes.
-fn identify(session: &mut Connection, connection: &mut Connection) -> Result<(String, Lsn)> {
-    let [system, timeline, end, _] = &session.run("IDENTIFY_SYSTEM")?[..] else {
-        return Err(malformed("its identity"));
-    };
-    let database = connection.run("SELECT oid FROM pg_database WHERE datname = current_database()")?.concat();
-    Ok((format!("system {system}, timeline {timeline}, database {database}"), end.parse()?))
-}
-
-/// Returns `start` under this server's name, which after a failover is another.
-pub fn verify_server(session: &mut Connection, connection: &mut Connection, start: &Position) -> Result<Position> {
-    let (source, end) = identify(session, connection)?;
-    let fork = if source == start.source { Some(Lsn(u64::MAX)) } else { fork_from(session, &source, &start.source)? };
-    let message = if let Some(fork) = fork.filter(|fork| *fork < Lsn::of(start)) {
-        format!(
-            "this server was promoted at {fork}, and the pipeline had read the old primary up to {}",
-            Lsn::of(start)
-        )
-    } else if fork.is_none() {
-        format!("the target was loaded from {}, but this is {source}", start.source)
-    } else if end < Lsn::of(start) {
-        format!("the log ends at {end}, before the target's position {}: the server was restored", Lsn::of(start))
-    } else {
-        return Ok(Position { source, ..start.clone() });
-    };
-    Err(Fault::needs_operator("different-server", message).advise(
-        "Point the source's URL at the original database. To load from this one instead, run `sqlflow reset` \
-         (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".",
-    ))
-}
-
-/// Up to where this server's log is that of the `earlier` one. None if it does not descend from that.
-fn fork_from(session: &mut Connection, own: &str, earlier: &str) -> Result<Option<Lsn>> {
-    let parts = |name: &str| <[String; 3]>::try_from(Vec::from_iter(name.split(", ").map(str::to_owned))).ok();
-    let Some(([system, timeline, database], [old_system, old_timeline, old_database])) = parts(own).zip(parts(earlier))
-    else {
-        return Ok(None);
-    };
-    let [timeline, old_timeline] =
-        [timeline, old_timeline].map(|it| it.trim_start_matches("timeline ").parse::<u32>().unwrap_or(0));
-    if (system, database) != (old_system, old_database) || timeline <= old_timeline.max(1) {
-        return Ok(None);
-    }
-    // Each line has an earlier timeline, and where it was left.
-    let history = session.run(&format!("TIMELINE_HISTORY {timeline}"))?.pop().unwrap_or_default();
-    let mut forks =
-        history.lines().filter_map(|line| line.strip_prefix(&format!("{old_timeline}\t"))?.split('\t').next());
-    forks.next().map(str::parse).transpose()
-}
-
-/// One address may lead to several servers, as behind a balancer or after a failover.
-pub fn require_same_server(session: &mut Connection, connection: &mut Connection) -> Result<()> {
-    let started = "SELECT pg_postmaster_start_time()";
-    if session.run(started)? == connection.run(started)? {
-        return Ok(());
-    }
-    Err(Fault::transient("connection-lost", "the source's address now leads to another server"))
 }
 
 #[derive(Deserialize)]
@@ -287,12 +194,4 @@ pub fn wait_until_free(connection: &mut Connection, name: &str) -> Result<bool> 
         waits += 1;
         connection.run("SELECT pg_sleep(0.25)")?;
     }
-}
-
-/// Writes a mark in the log and flushes it. The end of the log alone would not do: a stream never reaches it
-/// while its tail is unflushed, and the flushed part misses asynchronous commits.
-pub fn flushed_mark(connection: &mut Connection) -> Result<Lsn> {
-    let mark =
-        "BEGIN; SET LOCAL synchronous_commit = local; SELECT pg_logical_emit_message(true, 'sqlflow', ''); COMMIT";
-    connection.run(mark)?.concat().parse()
 }

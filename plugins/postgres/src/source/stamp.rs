@@ -15,7 +15,7 @@ pub struct Stamp {
     /// The parent, and the transaction that attached the table to it.
     attachment: Option<String>,
     pub columns: Vec<StampColumn>,
-    /// With the dropped ones.
+    /// How many columns the table has ever had, dropped ones included.
     #[serde(default)]
     column_count: Option<i16>,
     /// For a table that was published after Prepare, its entry in the publication.
@@ -104,7 +104,7 @@ impl Stamp {
         self.columns.iter().filter(|column| column.generated.is_none())
     }
 
-    pub fn column(&self, number: i16) -> Option<&StampColumn> {
+    fn column(&self, number: i16) -> Option<&StampColumn> {
         self.columns.iter().find(|column| column.number == number)
     }
 
@@ -151,7 +151,7 @@ impl Stamp {
 }
 
 impl StampColumn {
-    pub fn has_type_of(&self, other: &Self) -> bool {
+    fn has_type_of(&self, other: &Self) -> bool {
         (self.type_oid, self.modifier) == (other.type_oid, other.modifier)
     }
 

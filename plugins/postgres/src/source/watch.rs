@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use sqlflow_sdk::{Catalog, Changes, Result, Table, TableId, TablePatterns};
 
+use super::lsn::Lsn;
 use super::relations::{self, Relation};
 use super::stamp::{self, Stamp, TableState, Verdict};
 use super::{discover, publication};
@@ -26,7 +27,7 @@ pub struct Captured {
     pub table: Table,
     pub forms: Vec<Form>,
     pub stamp: Stamp,
-    pub published: bool,
+    published: bool,
 }
 
 impl Captured {
@@ -35,9 +36,14 @@ impl Captured {
         Ok(Self { forms: native.forms(), published: native.published, stamp: native::decode(&table.stamp)?, table })
     }
 
-    pub fn set_stamp(&mut self, stamp: Stamp) -> (TableId, String) {
+    fn set_stamp(&mut self, stamp: Stamp) -> (TableId, String) {
         (self.table.stamp, self.stamp) = (native::encode(&stamp), stamp);
         (self.table.id, self.table.stamp.clone())
+    }
+
+    /// Whether its changes in the transaction that commits there are passed over, since a later snapshot has them.
+    pub fn is_void_at(&self, commit_start: Lsn) -> bool {
+        self.stamp.past.as_ref().is_some_and(|past| past.is_void && commit_start.0 < past.until)
     }
 
     pub fn key_numbers(&self) -> Vec<i16> {
@@ -58,9 +64,10 @@ impl Captured {
     }
 }
 
+/// How the source's catalog differs from the captured one.
 #[derive(Default)]
 pub struct Drift {
-    /// Of tables that changed harmlessly.
+    /// The new stamps of tables that changed harmlessly.
     pub stamps: Vec<(TableId, String)>,
     /// They start empty, and are published through their table. Each comes after its parent.
     pub new_partitions: Vec<Table>,
@@ -78,6 +85,10 @@ impl Drift {
     pub fn is_urgent(&self) -> bool {
         let is_altered = self.changed.values().any(|verdict| *verdict != Verdict::Narrowed);
         is_altered || self.has_changed_types || !(self.new.is_empty() && self.left.is_empty())
+    }
+
+    pub fn needs_load(&self, table: TableId) -> bool {
+        self.new.contains(&table) || matches!(self.changed.get(&table), Some(Verdict::Reload(_)))
     }
 
     pub fn needs_revision(&self) -> bool {
@@ -105,6 +116,7 @@ impl Watch {
         Ok(())
     }
 
+    /// Takes in a record of the stream that changes the catalog.
     pub fn follow(&mut self, changes: Changes) -> Result<()> {
         match changes {
             Changes::Define(table) => self.add(table),
@@ -115,6 +127,18 @@ impl Watch {
             }),
             _ => Ok(()),
         }
+    }
+
+    /// Drops each `past` that ends before `reached`, so that targets whose stamps are alike can share a reader again.
+    /// Returns the new stamps.
+    pub fn forget_pasts(&mut self, reached: Lsn) -> Vec<(TableId, String)> {
+        let mut stamps = Vec::new();
+        for captured in self.tables.values_mut() {
+            if captured.stamp.past.take_if(|past| past.until < reached.0).is_some() {
+                stamps.push(captured.set_stamp(captured.stamp.clone()));
+            }
+        }
+        stamps
     }
 
     pub fn get(&self, id: TableId) -> Option<&Captured> {
@@ -167,7 +191,7 @@ impl Watch {
         Ok(drift)
     }
 
-    /// Only as far as these tables' own entries show.
+    /// Compares only these tables' own catalog entries, which is cheap.
     pub fn check_tables(&mut self, connection: &mut Connection, ids: Vec<TableId>) -> Result<Drift> {
         let (mut states, mut drift) = (stamp::read(connection, ids.iter().copied())?, Drift::default());
         for id in ids {
@@ -201,7 +225,7 @@ impl Watch {
     }
 }
 
-/// Or a change that lands between two queries would look like another.
+/// Runs `look` in one snapshot. Otherwise a change that lands between two queries would look like another.
 pub fn in_one_view<T>(connection: &mut Connection, look: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
     connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ")?;
     let seen = look(connection);
