@@ -8,6 +8,8 @@ use sqlflow_sdk::{Fault, Result};
 
 pub const BUSY: &str = "database-locked";
 pub const REFUSED: &str = "row-refused";
+/// SQLITE_ERROR, as for a statement that names a table or a column that is not there.
+pub const INVALID: &str = "sqlite-1";
 /// Below the host's limit for a routine call.
 const LOCK_WAIT: Duration = Duration::from_secs(100);
 
@@ -83,12 +85,26 @@ pub fn integer(sql: &str, parameters: &[Cell<'_>]) -> Result<i64> {
     Ok(query(sql, parameters)?.rows().next().map_or(0, |row| number(row[0])))
 }
 
+/// Whether the schema has anything of this name.
 pub fn has(name: &str) -> Result<bool> {
     integer("SELECT 1 FROM sqlite_schema WHERE name = ? COLLATE NOCASE", &[text(name)]).map(|found| found == 1)
 }
 
-/// `begin` is `BEGIN` or `BEGIN IMMEDIATE`.
-pub fn atomically<T>(begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Rises with every change to the schema.
+pub fn schema_version() -> Result<i64> {
+    integer("PRAGMA schema_version", &[])
+}
+
+pub fn read_transaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    transaction("BEGIN", work)
+}
+
+/// Takes the write lock at once: a reader that asks for it later may be refused without a wait.
+pub fn write_transaction<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    transaction("BEGIN IMMEDIATE", work)
+}
+
+fn transaction<T>(begin: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     run(begin)?;
     work().and_then(|done| run("COMMIT").map(|()| done)).inspect_err(|_| drop(run("ROLLBACK")))
 }

@@ -9,6 +9,9 @@ use sqlflow_sdk::batch::loose::Cell;
 use crate::database::{text, texts};
 use crate::sql::{identifier, index_parts, pieces};
 
+/// The column number that `index_xinfo` gives a term that is no column.
+const EXPRESSION: &str = "-2";
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub sql: String,
@@ -33,7 +36,7 @@ pub struct TableColumn {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TableIndex {
     pub name: String,
-    /// Empty for one that is part of the table's own.
+    /// Its `CREATE INDEX`. Empty for one that a constraint of the table makes.
     pub sql: String,
     pub is_unique: bool,
     pub is_primary: bool,
@@ -108,7 +111,7 @@ impl Definition {
                          WHERE name NOT GLOB '_sqlflow*' ORDER BY origin <> 'pk', name"#;
         let index = |[name, unique, origin]: [String; 3]| {
             let sql = index_sql.get(&name).cloned().unwrap_or_default();
-            TableIndex::read([name, sql, unique, origin])
+            Ok(TableIndex { is_unique: unique == "1", is_primary: origin == "pk", ..TableIndex::read(name, sql)? })
         };
         let indexes = texts(listing, &[text(name)])?.into_iter().map(index).collect::<Result<Vec<_>>>()?;
         let is_free = |alias: &&str| *has_rowid && described.iter().all(|[name, ..]| !name.eq_ignore_ascii_case(alias));
@@ -124,8 +127,13 @@ impl Definition {
         self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name))
     }
 
+    pub fn is_strict(&self) -> bool {
+        let pieces = Vec::from_iter(pieces(&self.sql));
+        pieces.iter().rev().take_while(|piece| **piece != ")").any(|word| word.eq_ignore_ascii_case("STRICT"))
+    }
+
     /// Whether it never uses a row id twice.
-    pub fn counts_on(&self) -> bool {
+    pub fn has_autoincrement(&self) -> bool {
         pieces(&self.sql).any(|word| word.eq_ignore_ascii_case("AUTOINCREMENT"))
     }
 
@@ -152,7 +160,7 @@ impl Definition {
         )
     }
 
-    /// Those of a whole index on columns that rows carry.
+    /// The index's columns. None if it is partial, or has an expression or a generated column.
     pub fn plain_columns(&self, index: &TableIndex) -> Option<Vec<String>> {
         let name =
             |term: &Term| term.column.clone().filter(|name| self.column(name).is_some_and(|it| !it.is_generated));
@@ -161,15 +169,30 @@ impl Definition {
 }
 
 impl TableIndex {
-    fn read([name, sql, unique, origin]: [String; 4]) -> Result<TableIndex> {
+    /// With its terms and its condition.
+    fn read(name: String, sql: String) -> Result<TableIndex> {
         let (written, condition) = index_parts(&sql);
         let described =
             texts("SELECT cid, name, coll FROM pragma_index_xinfo(?) WHERE key ORDER BY seqno", &[text(&name)])?;
         let term = |(place, [number, column, collation]): (usize, [String; 3])| match written.get(place) {
-            Some(expression) if number == "-2" => Term { column: None, sql: format!("({expression})"), collation },
+            Some(expression) if number == EXPRESSION => {
+                Term { column: None, sql: format!("({expression})"), collation }
+            }
             _ => Term { collation, ..Term::binary(&column) },
         };
         let terms = described.into_iter().enumerate().map(term).collect();
-        Ok(TableIndex { name, sql, is_unique: unique == "1", is_primary: origin == "pk", terms, condition })
+        Ok(TableIndex { name, sql, terms, condition, ..TableIndex::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strict_counts_only_after_the_columns() {
+        let is_strict = |sql: &str| Definition { sql: sql.into(), ..Definition::default() }.is_strict();
+        assert!(is_strict("CREATE TABLE t (a ANY PRIMARY KEY) strict, WITHOUT ROWID"));
+        assert!(!is_strict("CREATE TABLE strict (strict ANY) -- strict"));
     }
 }

@@ -1,4 +1,4 @@
-//! Names and text as SQL, and the parts of an index's definition that no pragma gives.
+//! Names and text as SQL, and the parts of a definition that no pragma gives.
 
 use std::fmt::Display;
 
@@ -22,7 +22,7 @@ pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> Strin
 pub fn pieces(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let through = |start: usize, end: &str| rest[start..].find(end).map_or(rest.len(), |at| start + at + end.len());
-        let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_' || !letter.is_ascii();
+        let is_letter = |letter: char| letter.is_alphanumeric() || "_$".contains(letter) || !letter.is_ascii();
         let (length, is_comment) = match rest.as_bytes() {
             [] => return None,
             [b'-', b'-', ..] => (through(2, "\n"), true),
@@ -58,6 +58,13 @@ pub fn index_parts(sql: &str) -> (Vec<String>, Option<String>) {
     (terms, Some(condition.trim().to_owned()).filter(|condition| !condition.is_empty()))
 }
 
+/// The same `CREATE INDEX` under another name, however the old one was quoted.
+pub fn renamed_index(sql: &str, name: &str) -> String {
+    let create: String = pieces(sql).take_while(|piece| !piece.eq_ignore_ascii_case("INDEX")).collect();
+    let rest: String = pieces(sql).skip_while(|piece| !piece.eq_ignore_ascii_case("ON")).collect();
+    format!("{create}INDEX {} {rest}", identifier(name))
+}
+
 /// For each part of a `CREATE TABLE`, the collation that it declares. The columns come first.
 pub fn collations(sql: &str) -> Vec<Option<String>> {
     let (mut found, mut depth, mut previous) = (vec![None], 0, "");
@@ -82,6 +89,14 @@ mod tests {
     fn a_collation_belongs_to_its_own_column() {
         let sql = "CREATE TABLE \"t(\" (a decimal(5, 2) CHECK (a COLLATE rtrim > 0), b DEFAULT ',' collate /* */ [nocase], c)";
         assert_eq!(collations(sql), [None, Some("[nocase]".into()), None]);
+    }
+
+    #[test]
+    fn an_index_is_renamed_however_its_name_is_quoted() {
+        for name in ["a", "a$on", "\"on\"", "[a on]", "`a`"] {
+            let sql = format!("CREATE UNIQUE INDEX {name} on a (a)");
+            assert_eq!(renamed_index(&sql, "b"), "CREATE UNIQUE INDEX \"b\" on a (a)");
+        }
     }
 
     #[test]

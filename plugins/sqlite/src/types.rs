@@ -7,8 +7,36 @@ use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::batch::{CellType, ColumnBuilder, Value};
 use sqlflow_sdk::{Digits, Fault, LogicalType, Result};
 
+use crate::sql::identifier;
+
 /// Stands for the type of a column that is declared with none.
-pub const UNTYPED: &str = "(none)";
+const UNTYPED: &str = "(none)";
+
+/// A declared type as a catalog has it, where empty would mean that the host has changed the column.
+pub fn native_type(declared: &str) -> String {
+    if declared.is_empty() { UNTYPED } else { declared }.to_owned()
+}
+
+/// The reverse of [`native_type`].
+pub fn declared(native_type: &str) -> &str {
+    if native_type == UNTYPED { "" } else { native_type }
+}
+
+/// A declared type as SQL, for a column that is to hold the same values in a table that `is_strict` or not.
+pub fn declaration(declared: &str, is_strict: bool) -> String {
+    let (name, size) = declared.strip_suffix(')').and_then(|rest| rest.split_once('(')).unwrap_or((declared, ""));
+    let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "_ ".contains(it))
+        && size.chars().all(|it| it.is_ascii_digit() || ", ".contains(it));
+    if declared.eq_ignore_ascii_case("ANY") && !is_strict {
+        // Outside a STRICT table, ANY has numeric affinity, and would make 7 of '007'.
+        String::new()
+    } else if is_plain {
+        declared.to_owned()
+    } else {
+        // The pragmas give a quoted type without its quotes.
+        identifier(declared)
+    }
+}
 
 /// What SQLite converts a column's values to, where it can.
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +106,7 @@ pub fn read(logical_type: LogicalType, cell: Cell<'_>, into: &mut ColumnBuilder)
     }?)
 }
 
-/// The shortest that read back as the same cell.
+/// The shortest digits that read back as the same cell. None for a float that would come back as an integer.
 fn digits(value: Value<'_>) -> Option<String> {
     match value {
         Value::Int(number) => Some(number.to_string()),
@@ -143,4 +171,24 @@ fn write_number(digits: &str, out: &mut Vec<u8>) {
         _ => Cell::Text(digits.as_bytes()),
     }
     .write(out);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_is_declared_only_where_it_converts_nothing() {
+        assert_eq!([true, false].map(|is_strict| declaration("any", is_strict)), ["any", ""]);
+    }
+
+    #[test]
+    fn a_type_that_is_more_than_words_and_a_size_is_quoted() {
+        for plain in ["", "INTEGER", "DOUBLE BLOB", "decimal(5, 2)"] {
+            assert_eq!(declaration(plain, false), plain);
+        }
+        for odd in ["unsigned-int", "varchar](50", "int, b int", "a(1) CHECK (0)"] {
+            assert_eq!(declaration(odd, false), format!("\"{odd}\""));
+        }
+    }
 }

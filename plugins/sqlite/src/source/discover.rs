@@ -9,7 +9,6 @@ use super::journal::Journal;
 use crate::database::{integer, text, texts};
 use crate::schema::{Definition, Listing};
 use crate::sql::{collations, identifier, list, pieces};
-use crate::types::UNTYPED;
 use crate::{DIALECT, types};
 
 /// What a pattern's schema is matched with.
@@ -96,8 +95,7 @@ fn model(name: &str, definition: &Definition) -> Table {
         Column {
             name: column.name.clone(),
             logical_type,
-            // Empty would mean that the host has changed it.
-            native_type: if column.declared.is_empty() { UNTYPED.into() } else { column.declared.clone() },
+            native_type: types::native_type(&column.declared),
             nullable: column.is_nullable && !key.contains(&place),
             domain: Some(Domain { is_counted: is_rowid, collation, ..Domain::with(oddities) }),
         }

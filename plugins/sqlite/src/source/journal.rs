@@ -14,90 +14,31 @@
 
 use std::collections::BTreeMap;
 
-use sqlflow_sdk::{Catalog, Fault, Result, Table, TableId, native};
+use sqlflow_sdk::{Fault, Result, TableId};
 
+use super::triggers::{Event, Triggers};
+use super::watched::Watched;
 use crate::PREFIX;
-use crate::database::{has, run, text, texts};
-use crate::schema::{Definition, TableIndex, Term};
-use crate::sql::{identifier, joined, list, literal};
+use crate::database::{has, integer, run, text, texts};
+use crate::sql::{identifier, list, literal};
 
-/// A query has an entry and its row side by side, and SQLite allows 2,000 columns.
-const MAX_COLUMNS: usize = 950;
+/// Whatever renumbers the rows of a file would make 1 of this.
 const WITNESS_ROWID: &str = "1000";
-const EVENTS: [&str; 4] = ["BEFORE INSERT", "BEFORE UPDATE", "BEFORE DELETE", "AFTER INSERT"];
-
-#[derive(Clone)]
-pub struct Watched {
-    pub table: Table,
-    pub definition: Definition,
-    /// Quoted.
-    pub name: String,
-    /// Empty if the table has neither a key nor a name for its row id.
-    pub identity: Vec<Term>,
-}
-
-impl Watched {
-    pub fn new(table: Table) -> Result<Watched> {
-        let definition: Definition = native::decode(&table.native)?;
-        let mut identity = definition.key();
-        identity.extend(definition.rowid.as_deref().filter(|_| table.key.is_empty()).map(Term::binary));
-        Ok(Watched { name: identifier(&table.name), table, definition, identity })
-    }
-
-    pub fn all(catalog: Catalog) -> Result<Vec<Watched>> {
-        catalog.tables.into_iter().map(Watched::new).collect()
-    }
-
-    /// Why it cannot be read.
-    pub fn problem(&self, is_streamed: bool) -> Option<String> {
-        let hides_rowid = self.identity.is_empty().then_some("has no key, and its columns hide its row id");
-        let is_wide = self.table.columns.len() + self.identity.len() > MAX_COLUMNS && is_streamed;
-        let why = hides_rowid.or(is_wide.then_some("has over 950 columns, which is too many for its triggers"))?;
-        Some(format!("Table {} {why}. Put it in `exclude_tables`.", self.table.name))
-    }
-
-    pub fn identity_of(&self, alias: &str) -> Vec<String> {
-        self.identity.iter().map(|term| format!("{alias}.{}", term.sql)).collect()
-    }
-
-    pub fn columns_of(&self, alias: &str) -> Vec<String> {
-        self.table.columns.iter().map(|column| format!("{alias}.{}", identifier(&column.name))).collect()
-    }
-
-    /// The identity and the columns of the entry `alias`.
-    pub fn in_entry(&self, alias: &str) -> (Vec<String>, Vec<String>) {
-        let cells = |kind, count| (0..count).map(|place| format!("{alias}{kind}{place}")).collect();
-        (cells('k', self.identity.len()), cells('c', self.table.columns.len()))
-    }
-
-    /// That the row `t` has exactly this identity. The first comparison lets the key's index serve.
-    pub fn is_row(&self, identity: &[String]) -> String {
-        let same = self.identity.iter().zip(identity).map(|(Term { sql, collation, .. }, value)| {
-            let loosely =
-                (collation != "BINARY").then(|| format!("t.{sql} IS {value} COLLATE {} AND ", identifier(collation)));
-            format!("{}t.{sql} IS {value} COLLATE BINARY", loosely.unwrap_or_default())
-        });
-        joined(same, " AND ")
-    }
-
-    /// That the entry `alias` is for this identity. The `+` keeps a column's affinity from hiding the journal's index.
-    pub fn is_entry(&self, alias: &str, identity: &[String]) -> String {
-        let same = identity.iter().enumerate().map(|(place, value)| format!("{alias}.k{place} IS +{value}"));
-        format!("{alias}.tbl = {} AND {}", self.table.id, joined(same, " AND "))
-    }
-}
+const LOAD_AGAIN: &str =
+    "Load again: `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
 
 pub struct Setup {
     pub lineage: String,
-    pub term: u64,
-    pub kept_rowids: bool,
+    term: u64,
+    kept_rowids: bool,
 }
 
 #[derive(Clone)]
 pub struct Journal {
     pipeline: String,
-    name: String,
-    /// The table of entries. It needs no quotes.
+    /// The table of the set-up, and the start of every other name. None of them needs quotes.
+    pub name: String,
+    /// The table of entries.
     pub changes: String,
 }
 
@@ -120,6 +61,31 @@ impl Journal {
         }))
     }
 
+    /// Fails unless the file is the one that `lineage` was prepared in, with the row ids that `tables` depend on.
+    pub fn require_setup(&self, lineage: &str, tables: &[Watched]) -> Result<Setup> {
+        let (code, message) = match self.setup()? {
+            None => ("journal-missing", "the file does not have this pipeline's change table"),
+            Some(setup) if setup.lineage != lineage => {
+                ("different-server", "this is not the file that the target was loaded from")
+            }
+            Some(setup) if !setup.kept_rowids && tables.iter().any(|watched| watched.table.key.is_empty()) => {
+                ("journal-gap", "the file's rows were renumbered, by which those of a table without a key are known")
+            }
+            Some(setup) => return Ok(setup),
+        };
+        Err(Fault::needs_operator(code, message).advise(format!("Check the source's URL. {LOAD_AGAIN}")))
+    }
+
+    /// The number of the last entry.
+    pub fn head(&self) -> Result<i64> {
+        integer(&format!("SELECT max(seq) FROM {}", self.changes), &[])
+    }
+
+    /// The number of the first entry that has not been trimmed.
+    pub fn tail(&self) -> Result<i64> {
+        integer(&format!("SELECT min(seq) FROM {}", self.changes), &[])
+    }
+
     pub fn require_free(&self, lineage: Option<&str>) -> Result<()> {
         match self.setup()? {
             Some(setup) if Some(&*setup.lineage) != lineage => Err(Fault::needs_operator(
@@ -131,10 +97,20 @@ impl Journal {
         }
     }
 
-    pub fn enter_term(&self, term: u64) -> String {
-        format!("UPDATE {} SET term = {term} WHERE term < {term}", self.name)
+    /// Keeps out the agents of earlier terms from now on.
+    pub fn enter_term(&self, setup: &Setup, term: Option<u64>) -> Result<()> {
+        match term {
+            Some(term) if term < setup.term => {
+                Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's source"))
+            }
+            Some(term) if term > setup.term => {
+                run(&format!("UPDATE {} SET term = {term} WHERE term < {term}", self.name))
+            }
+            _ => Ok(()),
+        }
     }
 
+    /// The statements that make the journal, and the triggers of `tables`.
     pub fn install(&self, tables: &[Watched], lineage: &str) -> Vec<String> {
         let Journal { name, changes, pipeline } = self;
         let widest = |prefix: char, width: fn(&Watched) -> usize| {
@@ -157,17 +133,13 @@ impl Journal {
         statements
     }
 
+    /// The statements that make one table's triggers.
     pub fn watch(&self, watched @ Watched { table, name, .. }: &Watched) -> Vec<String> {
         // VACUUM renumbers the rows of a table that has no index at all. This one stays empty, and names no column
         // that someone might want to drop.
         let index = format!("CREATE INDEX {}_{}_rowids ON {name} ((0 + 0)) WHERE 0", self.name, table.id);
-        table
-            .key
-            .is_empty()
-            .then_some(index)
-            .into_iter()
-            .chain(EVENTS.map(|event| self.trigger(watched, event)))
-            .collect()
+        let triggers = Event::ALL.map(|event| Triggers { journal: self, watched }.create(event));
+        table.key.is_empty().then_some(index).into_iter().chain(triggers).collect()
     }
 
     pub fn unwatch(&self, table: TableId) -> Result<()> {
@@ -201,16 +173,12 @@ impl Journal {
 
     /// Whether the table's entries are written as its triggers would write them now.
     pub fn has_triggers_for(&self, watched: &Watched) -> Result<bool> {
-        let event = "BEFORE DELETE";
-        let stored =
-            texts::<1>("SELECT sql FROM sqlite_schema WHERE name = ?", &[text(&self.trigger_name(watched, event))])?;
-        Ok(stored.concat().concat() == self.trigger(watched, event))
+        let (triggers, event) = (Triggers { journal: self, watched }, Event::BeforeDelete);
+        let stored = texts::<1>("SELECT sql FROM sqlite_schema WHERE name = ?", &[text(&triggers.name(event))])?;
+        Ok(stored.concat().concat() == triggers.create(event))
     }
 
-    fn trigger_name(&self, watched: &Watched, event: &str) -> String {
-        format!("{}_{}_{}", self.name, watched.table.id, event.to_lowercase().replace(' ', "_"))
-    }
-
+    /// The statements that remove all that the pipeline has in the file.
     pub fn uninstall(&self) -> Result<Vec<String>> {
         let own = "SELECT upper(type), name FROM sqlite_schema WHERE name = ?1 OR name GLOB ?1 || '_*' ORDER BY type = 'table'";
         Ok(texts(own, &[text(&self.name)])?
@@ -219,106 +187,19 @@ impl Journal {
             .collect())
     }
 
+    /// Whether the table has all that [`watch`](Self::watch) makes.
     pub fn is_watching(&self, watched: &Watched) -> Result<bool> {
         let own = "SELECT type FROM sqlite_schema WHERE name GLOB ?1 AND tbl_name = ?2";
         let found =
             texts::<1>(own, &[text(&format!("{}_{}_*", self.name, watched.table.id)), text(&watched.table.name)])?;
-        Ok(found.len() == EVENTS.len() + usize::from(watched.table.key.is_empty()))
-    }
-
-    fn trigger(&self, watched: &Watched, event: &str) -> String {
-        let (old, new) = (watched.identity_of("OLD"), watched.identity_of("NEW"));
-        let is_absent = |identity: &[String]| {
-            format!("NOT EXISTS (SELECT 1 FROM {} t WHERE {})", watched.name, watched.is_row(identity))
-        };
-        let own = || self.note_present(watched, &format!("t WHERE {}", watched.is_row(&old)));
-        let steps: Vec<_> = match event {
-            "BEFORE DELETE" => vec![own()],
-            "BEFORE UPDATE" => {
-                let others = self.note_victims(watched, &|alias| {
-                    format!(" AND ({}) IS NOT ({})", list(watched.identity_of(alias)), list(&old))
-                });
-                others.into_iter().chain([own(), self.note_absent(watched, &new, &is_absent(&new))]).collect()
-            }
-            "BEFORE INSERT" => {
-                let coming = coming_identity(watched);
-                let victims = self.note_victims(watched, &|_| String::new());
-                victims.into_iter().chain([self.note_absent(watched, &coming, &is_absent(&coming))]).collect()
-            }
-            // For a row id that could not be foreseen.
-            _ => {
-                let last = format!("SELECT 1 FROM {0} e WHERE e.seq = (SELECT max(seq) FROM {0})", self.changes);
-                vec![self.note_absent(
-                    watched,
-                    &new,
-                    &format!("NOT EXISTS ({last} AND {})", watched.is_entry("e", &new)),
-                )]
-            }
-        };
-        let name = self.trigger_name(watched, event);
-        format!("CREATE TRIGGER {name} {event} ON {} BEGIN\n    {};\n  END", watched.name, joined(steps, ";\n    "))
-    }
-
-    /// `rows` is an alias for the table, and a condition.
-    fn note_present(&self, watched: &Watched, rows: &str) -> String {
-        let names = watched
-            .identity
-            .iter()
-            .map(|term| term.sql.clone())
-            .chain(watched.table.columns.iter().map(|it| identifier(&it.name)));
-        let ((identity, cells), id) = (watched.in_entry(""), watched.table.id);
-        let into = format!("{} (at, tbl, present, {}, {})", self.changes, list(identity), list(cells));
-        format!("INSERT INTO {into} SELECT julianday('now'), {id}, 1, {} FROM {} {rows}", list(names), watched.name)
-    }
-
-    fn note_absent(&self, watched: &Watched, identity: &[String], condition: &str) -> String {
-        let into = format!("{} (at, tbl, present, {})", self.changes, list(watched.in_entry("").0));
-        format!(
-            "INSERT INTO {into} SELECT julianday('now'), {}, 0, {} WHERE {condition}",
-            watched.table.id,
-            list(identity)
-        )
-    }
-
-    /// The rows that the new one may replace. `more` gives a further condition for the table's alias.
-    fn note_victims(&self, watched: &Watched, more: &dyn Fn(&str) -> String) -> Vec<String> {
-        let Watched { definition, name, .. } = watched;
-        let rowid = definition
-            .rowid
-            .iter()
-            .map(|rowid| TableIndex { terms: vec![Term::binary(rowid)], ..TableIndex::default() });
-        let clash = |TableIndex { terms, condition, .. }: TableIndex| {
-            let new_row = list(definition.columns.iter().map(|it| format!("NEW.{0} AS {0}", identifier(&it.name))));
-            let same = terms.iter().map(|Term { column, sql, collation }| {
-                let new = match column {
-                    Some(_) => format!("NEW.{sql}"),
-                    None => format!(
-                        "(SELECT {sql} FROM (SELECT {new_row}) {name} WHERE {})",
-                        condition.as_deref().unwrap_or("1")
-                    ),
-                };
-                format!("{sql} = {new} COLLATE {}", identifier(collation))
-            });
-            // A partial index serves only a query with its very condition, which may name the table.
-            let (same, alias) = (joined(same, " AND "), if condition.is_some() { name } else { "t" });
-            let filter = condition.map(|condition| format!(" AND ({condition})")).unwrap_or_default();
-            self.note_present(watched, &format!("{alias} WHERE {same}{filter}{}", more(alias)))
-        };
-        rowid.chain(definition.indexes.iter().filter(|index| index.is_unique).cloned()).map(clash).collect()
+        Ok(found.len() == Event::ALL.len() + usize::from(watched.table.key.is_empty()))
     }
 }
 
-/// A row id that is yet to be chosen reads as -1.
-fn coming_identity(watched @ Watched { definition, name, table, .. }: &Watched) -> Vec<String> {
-    let Some(rowid) = definition.rowid.as_deref().map(identifier).filter(|_| definition.key_index().is_none()) else {
-        return watched.identity_of("NEW");
-    };
-    let mut last = format!("coalesce((SELECT max({rowid}) FROM {name}), 0)");
-    if definition.counts_on() {
-        last = format!(
-            "max({last}, coalesce((SELECT seq FROM sqlite_sequence WHERE name = {}), 0))",
-            literal(&table.name)
-        );
-    }
-    vec![format!("(CASE NEW.{rowid} WHEN -1 THEN {last} + 1 ELSE NEW.{rowid} END)")]
+pub fn gap() -> Fault {
+    Fault::needs_operator(
+        "journal-gap",
+        "the change table does not go on from the target's position, as when the file was restored",
+    )
+    .advise(LOAD_AGAIN)
 }

@@ -4,10 +4,12 @@ use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::batch::{BATCH_BYTES, ColumnBuilder, RowsBuilder};
 use sqlflow_sdk::{Fault, Result, Rows, Table, native};
 
-use super::journal::{Journal, Watched};
+use super::journal::Journal;
 use super::revision::is_unchanged;
-use crate::database::{self, encode, integer, number, page};
-use crate::sql::{identifier, list};
+use super::watched::Watched;
+use crate::database::{INVALID, encode, integer, number, page, read_transaction, schema_version};
+use crate::schema::Term;
+use crate::sql::{identifier, joined, list};
 use crate::types;
 
 const CHUNK_ROWS: u64 = 100_000;
@@ -27,14 +29,37 @@ pub fn split(watched: &Watched) -> Result<Vec<String>> {
             watched.name
         );
         let found = page(&sql, start.as_deref().unwrap_or_default(), BATCH_BYTES)
-            .map_err(|_| Fault::changed_during_load(&watched.table))?;
-        let Some(last) = found.rows().next().filter(|cells| !cells.contains(&Cell::Null)).map(encode) else { break };
+            .map_err(|fault| if fault.code == INVALID { Fault::changed_during_load(&watched.table) } else { fault })?;
+        let Some(last) = found.rows().next() else { break };
+        // The last chunk then has that row, and reading it names the fault.
+        if would_hide_a_null_key(watched, &last)? {
+            break;
+        }
+        let last = encode(last);
         chunks.push(native::encode(&[start.replace(last.clone()), Some(last)]));
     }
     chunks.push(native::encode(&[start, None]));
     Ok(chunks)
 }
 
+/// A key that equals `bound` up to a NULL is neither before nor after it, and so would be in no chunk.
+fn would_hide_a_null_key(watched: &Watched, bound: &[Cell<'_>]) -> Result<bool> {
+    for (place, term) in watched.identity.iter().enumerate() {
+        let column = term.column.as_ref().and_then(|name| watched.definition.column(name));
+        if watched.definition.key_index().is_none() || column.is_some_and(|it| !it.is_nullable) {
+            continue;
+        }
+        let equal = |it: &Term| format!("{} IS ? COLLATE {}", it.sql, identifier(&it.collation));
+        let conditions = watched.identity[..place].iter().map(equal).chain([format!("{} IS NULL", term.sql)]);
+        let sql = format!("SELECT 1 FROM {} WHERE {} LIMIT 1", watched.name, joined(conditions, " AND "));
+        if integer(&sql, &bound[..place])? == 1 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The cells of an identity, each under the collation that the key has for it.
 fn ordered(watched: &Watched, identity: Vec<String>) -> String {
     let terms = identity.iter().zip(&watched.identity);
     list(terms.map(|(cell, term)| format!("{cell} COLLATE {}", identifier(&term.collation))))
@@ -46,9 +71,9 @@ pub struct TableReader {
     journal: Option<(Journal, i64)>,
     /// The identity of the last row read.
     cursor: Option<Vec<u8>>,
-    /// That of the last to read.
+    /// The identity of the last row to read.
     limit: Option<Vec<u8>>,
-    /// At which the table was last found as it is described.
+    /// The version at which the table was last found to be as `watched` has it.
     schema_version: Option<i64>,
     has_more_pages: bool,
     leftovers: Option<Leftovers>,
@@ -94,7 +119,7 @@ impl TableReader {
 
     fn require_same_table(&mut self) -> Result<()> {
         let Some((journal, _)) = &self.journal else { return Ok(()) };
-        let version = integer("PRAGMA schema_version", &[])?;
+        let version = schema_version()?;
         if self.schema_version.replace(version) == Some(version) || is_unchanged(&self.watched, journal)? {
             return Ok(());
         }
@@ -123,8 +148,8 @@ impl TableReader {
         };
         let (found, head) = match &self.journal {
             None => (read("")?, 0),
-            Some((Journal { changes, .. }, start)) => database::atomically("BEGIN", || {
-                let head = integer(&format!("SELECT max(seq) FROM {changes}"), &[])?;
+            Some((journal @ Journal { changes, .. }, start)) => read_transaction(|| {
+                let head = journal.head()?;
                 let unchanged = format!(
                     " AND NOT EXISTS (SELECT 1 FROM {changes} e WHERE {} AND e.seq > {start})",
                     watched.is_entry("e", &identity)

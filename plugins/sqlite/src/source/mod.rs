@@ -5,6 +5,8 @@ mod journal;
 mod load;
 mod revision;
 mod stream;
+mod triggers;
+mod watched;
 
 use std::time::Duration;
 
@@ -12,16 +14,16 @@ use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::sqlite::Access;
 use sqlflow_sdk::*;
 
-use crate::database::{atomically, has, integer, run, text, texts};
+use crate::database::{has, integer, run, schema_version, text, texts, write_transaction};
 use crate::sql::identifier;
-use journal::{Journal, Setup, Watched};
+use journal::{Journal, gap};
 use load::TableReader;
 use stream::{Mark, Stream};
+use watched::Watched;
 
 /// What an entry is taken to weigh, since only a scan would tell.
 const ENTRY_BYTES: u64 = 100;
-const LOAD_AGAIN: &str =
-    "Load again: `sqlflow reset` (or `sqlflow pipeline delete`), then start with existing_rows = \"replace\".";
+const NOT_STREAMING: &str = "the host opens the stream first";
 
 pub struct SqliteSource {
     file: String,
@@ -31,9 +33,9 @@ pub struct SqliteSource {
     copies_once: bool,
     /// With the data version that the file must still have after each page, if no journal makes up for changes.
     reader: Option<(TableReader, Option<i64>)>,
-    stream: Option<(Stream, bool)>,
-    /// The last entry that the host has asked after.
-    awaited: i64,
+    stream: Option<Stream>,
+    /// The entry that the host waits for the stream to reach.
+    awaited: Option<i64>,
 }
 
 impl SqliteSource {
@@ -45,9 +47,10 @@ impl SqliteSource {
         })?;
         // A temporary file would hold values that are not yet masked.
         run("PRAGMA temp_store = MEMORY")?;
-        integer("PRAGMA schema_version", &[])?;
+        // The first read, which fails if the file is no database.
+        schema_version()?;
         let (journal, term) = (Journal::of(&settings.pipeline), settings.term);
-        Ok(Self { file, journal, patterns, term, copies_once, reader: None, stream: None, awaited: i64::MAX })
+        Ok(Self { file, journal, patterns, term, copies_once, reader: None, stream: None, awaited: None })
     }
 
     fn snapshot(&self, lineage: &str) -> Result<Snapshot> {
@@ -55,26 +58,12 @@ impl SqliteSource {
         Ok(Snapshot { position: mark.position(), handle: String::new() })
     }
 
-    fn verified(&mut self, catalog: Catalog, start: &Position) -> Result<(Vec<Watched>, Mark)> {
+    fn verified(&self, catalog: Catalog, start: &Position) -> Result<(Vec<Watched>, Mark)> {
         let tables = Watched::all(catalog)?;
-        self.enter_term(&require_setup(&self.journal, &start.source, &tables)?)?;
+        self.journal.enter_term(&self.journal.require_setup(&start.source, &tables)?, self.term)?;
         let mark = Mark::last(&self.journal, &start.source, &format!("seq = {}", start.order.minor))?;
         let mark = mark.filter(|mark| mark.position() == *start).ok_or_else(gap)?;
         Ok((tables, mark))
-    }
-
-    fn enter_term(&self, setup: &Setup) -> Result<()> {
-        match self.term {
-            Some(term) if term < setup.term => {
-                Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's source"))
-            }
-            Some(term) if term > setup.term => run(&self.journal.enter_term(term)),
-            _ => Ok(()),
-        }
-    }
-
-    fn stream(&mut self) -> &mut (Stream, bool) {
-        self.stream.as_mut().expect("the host opens the stream first")
     }
 }
 
@@ -89,9 +78,8 @@ impl Source for SqliteSource {
     }
 
     fn preview(&mut self, catalog: Catalog, lineage: Option<String>) -> Result<Plan> {
-        let (tables, mut plan) =
-            (Watched::all(catalog)?, Plan { statements: Vec::new(), problems: Vec::new(), notes: Vec::new() });
-        plan.problems.extend(tables.iter().filter_map(|watched| watched.problem(!self.copies_once)));
+        let tables = Watched::all(catalog)?;
+        let mut plan = Plan::with_problems(tables.iter().filter_map(|watched| watched.problem(!self.copies_once)));
         if !self.copies_once && plan.problems.is_empty() {
             self.journal.require_free(lineage.as_deref())?;
             plan.statements = self.journal.install(&tables, lineage.as_deref().unwrap_or("..."));
@@ -106,7 +94,7 @@ impl Source for SqliteSource {
 
     fn prepare(&mut self, catalog: Catalog, lineage: String) -> Result<(Snapshot, Vec<String>)> {
         let tables = Watched::all(catalog)?;
-        atomically("BEGIN IMMEDIATE", || {
+        write_transaction(|| {
             self.journal.require_free(Some(&lineage))?;
             let statements = [self.journal.uninstall()?, self.journal.install(&tables, &lineage)].concat();
             statements.iter().try_for_each(|sql| run(sql))?;
@@ -114,7 +102,7 @@ impl Source for SqliteSource {
                 let message = "a table was created or altered while the source was being prepared";
                 return Err(Fault::transient("schema-changed", message).advise("Start the pipeline again."));
             }
-            // `check` has them whole.
+            // `sqlflow check` prints the triggers' bodies.
             let shorten =
                 |sql: &String| sql.split_once(" BEGIN\n").map_or(sql.clone(), |(head, _)| format!("{head} ..."));
             Ok((self.snapshot(&lineage)?, statements.iter().map(shorten).collect()))
@@ -139,13 +127,11 @@ impl Source for SqliteSource {
         // In rollback mode a long transaction would hold up every writer, so a write is noticed instead.
         if texts("PRAGMA journal_mode", &[])? == [["wal".to_owned()]] {
             run("BEGIN")?;
-            has("")?;
+            // A transaction takes its snapshot at its first read.
+            run("SELECT 1 FROM sqlite_schema LIMIT 1")?;
         }
         let version = integer("PRAGMA data_version", &[])?;
-        Ok(Snapshot {
-            position: Position { source: String::new(), order: stream::order(version), resume: Vec::new() },
-            handle: sqlite::share(),
-        })
+        Ok(Snapshot { position: Position::new("", version as u64), handle: sqlite::share() })
     }
 
     fn split(&mut self, table: Table) -> Result<Vec<String>> {
@@ -179,25 +165,23 @@ impl Source for SqliteSource {
 
     fn open_stream(&mut self, catalog: Catalog, start: Position, is_main: bool) -> Result<()> {
         let (tables, mark) = self.verified(catalog, &start)?;
-        self.stream = Some((Stream::new(self.journal.clone(), tables, mark), is_main));
+        self.stream = Some(Stream::new(self.journal.clone(), tables, mark, is_main));
         Ok(())
     }
 
     fn next_changes(&mut self, wait: Duration) -> Result<Option<ChangeBatch>> {
-        self.stream.as_mut().expect("the host opens the stream first").0.next(&self.patterns, wait)
+        self.stream.as_mut().expect(NOT_STREAMING).next(&self.patterns, wait)
     }
 
     fn next_revision(&mut self) -> Result<Option<Revision>> {
-        let (stream, _) = self.stream.as_ref().expect("the host opens the stream first");
+        let stream = self.stream.as_ref().expect(NOT_STREAMING);
         let revise = |(tables, position)| revision::revise(&self.file, tables, &self.journal, &self.patterns, position);
         stream.outdated().map(revise).transpose()
     }
 
     fn measure_log(&mut self, applied: Order) -> Result<Option<LogUsage>> {
-        let end =
-            |which| integer(&format!("SELECT {which}(seq) FROM {}", self.journal.changes), &[]).map(|seq| seq as u64);
-        let (first, last) = (end("min")?, end("max")?);
-        let has_backlog = self.stream.as_ref().is_some_and(|(stream, _)| stream.has_backlog());
+        let (first, last) = (self.journal.tail()? as u64, self.journal.head()? as u64);
+        let has_backlog = self.stream.as_ref().is_some_and(Stream::has_backlog);
         let since = |seq| last.saturating_sub(seq) * ENTRY_BYTES;
         let (held_bytes, behind_bytes) = (since(first), since(applied.minor));
         Ok(Some(LogUsage { held_bytes, behind_bytes, has_backlog, limit_bytes: None, limit_seconds: None }))
@@ -205,18 +189,13 @@ impl Source for SqliteSource {
 
     fn release(&mut self, through: Position) -> Result<()> {
         let seq = through.order.minor as i64;
-        // The command may be about to end.
-        let is_awaited = seq >= self.awaited;
-        if is_awaited {
-            self.awaited = i64::MAX;
-        }
-        let (stream, is_main) = self.stream();
-        if *is_main { stream.release(seq, is_awaited) } else { Ok(()) }
+        // A command that waited for this may be about to end, so trimming cannot be put off.
+        let is_awaited = self.awaited.take_if(|awaited| seq >= *awaited).is_some();
+        self.stream.as_mut().expect(NOT_STREAMING).release(seq, is_awaited)
     }
 
     fn head(&mut self) -> Result<Order> {
-        self.awaited = integer(&format!("SELECT max(seq) FROM {}", self.journal.changes), &[])?;
-        Ok(stream::order(self.awaited))
+        Ok(stream::order(*self.awaited.insert(self.journal.head()?)))
     }
 
     fn counters(&mut self, catalog: Catalog) -> Result<Vec<Counter>> {
@@ -250,34 +229,10 @@ impl Source for SqliteSource {
             return Ok(Vec::new());
         }
         sqlite::open(Access::Write)?;
-        atomically("BEGIN IMMEDIATE", || {
-            setup.as_ref().map_or(Ok(()), |setup| self.enter_term(setup))?;
+        write_transaction(|| {
+            setup.as_ref().map_or(Ok(()), |setup| self.journal.enter_term(setup, self.term))?;
             let statements = self.journal.uninstall()?;
             statements.iter().try_for_each(|sql| run(sql)).map(|()| statements)
         })
     }
-}
-
-fn require_setup(journal: &Journal, lineage: &str, tables: &[Watched]) -> Result<Setup> {
-    let fault = |code, message: &str| {
-        Err(Fault::needs_operator(code, message).advise(format!("Check the source's URL. {LOAD_AGAIN}")))
-    };
-    match journal.setup()? {
-        None => fault("journal-missing", "the file does not have this pipeline's change table"),
-        Some(setup) if setup.lineage != lineage => {
-            fault("different-server", "this is not the file that the target was loaded from")
-        }
-        Some(setup) if !setup.kept_rowids && tables.iter().any(|watched| watched.table.key.is_empty()) => {
-            fault("journal-gap", "the file's rows were renumbered, by which those of a table without a key are known")
-        }
-        Some(setup) => Ok(setup),
-    }
-}
-
-fn gap() -> Fault {
-    Fault::needs_operator(
-        "journal-gap",
-        "the change table does not go on from the target's position, as when the file was restored",
-    )
-    .advise(LOAD_AGAIN)
 }

@@ -8,8 +8,9 @@ use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::{Catalog, Fault, Position, Result, Revision, Succession, Table, TableId, TablePatterns, names};
 
 use super::discover::{self, SCHEMA};
-use super::journal::{Journal, Watched};
-use crate::database::{Found, atomically, encode, page, query, run, text, texts};
+use super::journal::Journal;
+use super::watched::Watched;
+use crate::database::{Found, encode, page, query, run, text, texts, write_transaction};
 use crate::schema::Definition;
 use crate::types;
 
@@ -41,7 +42,7 @@ pub fn revise(
     position: Position,
 ) -> Result<Revision> {
     let patterns = patterns.after(known.iter().map(|watched| &watched.table));
-    atomically("BEGIN IMMEDIATE", || {
+    write_transaction(|| {
         let (fresh, watched) = (discover::catalog(file, &patterns, journal)?, journal.watched()?);
         let (mut tables, mut successions, mut dropped) = (Vec::new(), Vec::new(), Vec::new());
         for new in Watched::all(fresh.clone())? {
@@ -111,7 +112,7 @@ fn succeed(old: &Watched, new: Watched, journal: &Journal) -> Result<(Table, Suc
         let table = watch_anew(new, journal)?;
         return Ok((table.clone(), Succession::by_name(&old.table, &table).reloaded(why)));
     }
-    let defaults = new.table.columns[kept..].iter().map(|column| default_of(&new.table.name, &column.name));
+    let defaults = new.table.columns[kept..].iter().map(|column| default_of(&new, &column.name));
     let defaults = defaults.collect::<Result<Vec<_>>>()?;
     let default = |place: usize| defaults[place - kept].rows().next().map_or(Cell::Null, |row| row[0]);
     if !is_current {
@@ -129,10 +130,12 @@ fn succeed(old: &Watched, new: Watched, journal: &Journal) -> Result<(Table, Suc
     Ok((new.table, succession))
 }
 
-/// As an older row reads, which is after the column's affinity.
-fn default_of(table: &str, column: &str) -> Result<Found> {
+/// What an added column holds in older rows: its default, after the column's affinity.
+fn default_of(Watched { table, definition, .. }: &Watched, column: &str) -> Result<Found> {
     let sql = "SELECT type, coalesce(dflt_value, 'NULL') FROM pragma_table_xinfo(?) WHERE name = ?";
-    let [kind, default] = texts(sql, &[text(table), text(column)])?.pop().unwrap_or_default();
+    let [kind, default] = texts(sql, &[text(&table.name), text(column)])?.pop().unwrap_or_default();
+    // The temporary table is not STRICT. So ANY stays ANY only if it already converts values in the source's table.
+    let kind = types::declaration(&kind, !definition.is_strict());
     run(&format!("CREATE TEMP TABLE _sqlflow_default (value {kind} DEFAULT {})", parenthesised(&default)))?;
     let found = query("INSERT INTO _sqlflow_default DEFAULT VALUES", &[])
         .and_then(|_| query("SELECT value FROM _sqlflow_default", &[]));

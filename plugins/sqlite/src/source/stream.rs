@@ -9,10 +9,11 @@ use sqlflow_sdk::batch::loose::Cell;
 use sqlflow_sdk::batch::{BATCH_BYTES, Operation};
 use sqlflow_sdk::{Batcher, Boundary, ChangeBatch, Fault, Order, Position, Result, TablePatterns};
 
-use super::journal::{Journal, Watched};
+use super::journal::{Journal, gap};
 use super::load::read_cell;
 use super::revision::is_current;
-use crate::database::{self, BUSY, Found, encode, integer, number, page, query};
+use super::watched::Watched;
+use crate::database::{self, BUSY, Found, encode, integer, number, page, query, read_transaction};
 use crate::sql::{joined, list};
 
 const ENTRIES_AT_ONCE: i64 = 4096;
@@ -52,11 +53,16 @@ impl Boundary for Mark {
 }
 
 pub fn order(seq: i64) -> Order {
-    Order { major: 0, minor: seq as u64 }
+    Order::from(seq as u64)
 }
 
 fn day(cell: Cell<'_>) -> f64 {
     if let Cell::Real(day) = cell { day } else { JULIAN_DAY_OF_1970 }
+}
+
+/// `julianday` is exact to the millisecond.
+fn micros_since_1970(julian_day: f64) -> i64 {
+    ((julian_day - JULIAN_DAY_OF_1970) * 86_400_000.0).round() as i64 * 1000
 }
 
 pub struct Stream {
@@ -70,13 +76,15 @@ pub struct Stream {
     /// The last boundary that was handed over.
     handed: Position,
     is_outdated: bool,
-    /// The entries before this may go. Only the main stream trims.
+    /// Only the main stream trims.
+    is_main: bool,
+    /// The entries before this may go.
     released: Option<i64>,
     trim_at: Instant,
 }
 
 impl Stream {
-    pub fn new(journal: Journal, tables: Vec<Watched>, start: Mark) -> Stream {
+    pub fn new(journal: Journal, tables: Vec<Watched>, start: Mark, is_main: bool) -> Stream {
         let (read, goal, trim_at) = (start.seq, start.clone(), Instant::now());
         Stream {
             journal,
@@ -87,6 +95,7 @@ impl Stream {
             read,
             goal,
             schema_version: -1,
+            is_main,
             released: None,
             trim_at,
         }
@@ -110,7 +119,7 @@ impl Stream {
                 if !self.has_same_schema(patterns)? {
                     return Ok(None);
                 }
-                self.goal = head?.filter(|head| head.seq >= self.read).ok_or_else(super::gap)?;
+                self.goal = head?.filter(|head| head.seq >= self.read).ok_or_else(gap)?;
             }
             if self.has_backlog() {
                 // Afterwards, since a query fails or misleads if the table has just changed.
@@ -131,14 +140,14 @@ impl Stream {
     }
 
     pub fn release(&mut self, seq: i64, is_awaited: bool) -> Result<()> {
-        self.released = Some(seq);
+        self.released = self.is_main.then_some(seq);
         self.trim(is_awaited)
     }
 
     fn trim(&mut self, is_awaited: bool) -> Result<()> {
         let changes = &self.journal.changes;
         while let Some(released) = self.released.filter(|_| is_awaited || Instant::now() >= self.trim_at) {
-            let first = integer(&format!("SELECT min(seq) FROM {changes}"), &[])?;
+            let first = self.journal.tail()?;
             let end = released.min(first + ENTRIES_TRIMMED_AT_ONCE);
             let outcome = if first < end {
                 database::try_run(&format!("DELETE FROM {changes} WHERE seq < {end}"))
@@ -160,10 +169,10 @@ impl Stream {
     }
 
     fn has_same_schema(&mut self, patterns: &TablePatterns) -> Result<bool> {
-        let version = integer("PRAGMA schema_version", &[])?;
+        let version = database::schema_version()?;
         if std::mem::replace(&mut self.schema_version, version) != version {
-            super::require_setup(&self.journal, &self.goal.lineage, &self.tables)?;
-            self.is_outdated = !database::atomically("BEGIN", || is_current(&self.tables, &self.journal, patterns))?;
+            self.journal.require_setup(&self.goal.lineage, &self.tables)?;
+            self.is_outdated = !read_transaction(|| is_current(&self.tables, &self.journal, patterns))?;
         }
         Ok(!self.is_outdated)
     }
@@ -177,7 +186,7 @@ impl Stream {
             usize::MAX,
         )?;
         if counts.rows().map(|row| number(row[1])).sum::<i64>() != end - self.read {
-            return Err(super::gap());
+            return Err(gap());
         }
         let touched: Vec<_> =
             self.tables.iter().filter(|it| counts.rows().any(|row| number(row[0]) == i64::from(it.table.id))).collect();
@@ -194,8 +203,7 @@ impl Stream {
         steps.retain(|(_, row)| number(row[0]) <= end);
         steps.sort_by_key(|(_, row)| number(row[0]));
         for (watched, row) in steps {
-            self.batcher
-                .step(order(number(row[0])), ((day(row[1]) - JULIAN_DAY_OF_1970) * 86_400_000.0).round() as i64 * 1000);
+            self.batcher.step(order(number(row[0])), micros_since_1970(day(row[1])));
             add(&mut self.batcher, watched, &row[2..])?;
         }
         self.read = end;
@@ -231,6 +239,7 @@ impl Stream {
     }
 }
 
+/// Adds the change that one row of [`Stream::steps_query`] shows, if any.
 fn add(batcher: &mut Batcher<Mark>, watched @ Watched { table, .. }: &Watched, cells: &[Cell<'_>]) -> Result<()> {
     let (before, after) = cells.split_at(cells.len() / 2);
     let [old, new] = [before, after].map(|side| (number(side[0]) == 1).then(|| &side[1..]));

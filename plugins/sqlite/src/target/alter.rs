@@ -6,13 +6,12 @@ use sqlflow_sdk::{
     Alteration, Catalog, ColumnChanges, ColumnRenaming, Fault, Refill, Result, Table, TableRenaming, native,
 };
 
-use super::design::declared;
 use super::store::Store;
 use super::table::TargetTable;
 use crate::database::{has, page, run, texts};
 use crate::schema::Definition;
 use crate::sql::{identifier, list};
-use crate::types::{Slot, affinity};
+use crate::types::{Slot, affinity, declaration, declared};
 
 const SPARE: &str = "_sqlflow_spare";
 
@@ -42,7 +41,7 @@ pub fn alter(store: &Store, catalog: &Catalog, alteration: Alteration) -> Result
     }
 }
 
-/// Those that are missing.
+/// Takes the tables for this pipeline, and makes those that are missing.
 pub fn create(store: &Store, tables: &[Table]) -> Result<()> {
     store.take(tables)?;
     tables.iter().try_for_each(|table| if has(&table.name)? { Ok(()) } else { make(table) })
@@ -64,6 +63,7 @@ fn change_columns(table: &Table, ColumnChanges { fill, widened, released, .. }: 
             let null = if column.nullable || value == Value::Null { "" } else { " NOT NULL" };
             let collation = column.domain().collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
             let default = texts::<1>("SELECT quote(?)", &Vec::from_iter(Cell::read(&mut &cell[..])))?.concat().concat();
+            let kind = declaration(kind, present.is_strict());
             run(&format!("ALTER TABLE {name} ADD {quoted} {kind}{null}{collation} DEFAULT {default}"))?;
         }
         // SQLite's own reading of a default is not always the same value, and someone may have added it beforehand.
@@ -87,7 +87,8 @@ fn remake(table: &Table) -> Result<()> {
     make(table)?;
     let new = present(table)?;
     for column in old.carried().filter(|column| new.column(&column.name).is_none()) {
-        run(&format!("ALTER TABLE {name} ADD {} {}", identifier(&column.name), column.declared))?;
+        let kind = declaration(&column.declared, new.is_strict());
+        run(&format!("ALTER TABLE {name} ADD {} {kind}", identifier(&column.name)))?;
     }
     run(&format!("INSERT OR ABORT INTO {name} ({columns}) SELECT {columns} FROM {SPARE}"))?;
     run(&format!("DROP TABLE {SPARE}"))?;
@@ -101,7 +102,9 @@ fn present(table: &Table) -> Result<Definition> {
 
 fn refill(table: &Table, Refill { staged, kept, .. }: &Refill, is_reshaped: bool) -> Result<()> {
     let (name, columns) = (identifier(&table.name), list(table.columns.iter().map(|it| identifier(&it.name))));
-    if let Some(kept) = kept.as_ref().filter(|_| has(&table.name).is_ok_and(|is_there| is_there)) {
+    if let Some(kept) = kept
+        && has(&table.name)?
+    {
         run(&format!("CREATE TABLE IF NOT EXISTS {} AS SELECT * FROM {name}", identifier(kept)))?;
     }
     if is_reshaped {

@@ -5,7 +5,7 @@ use sqlflow_sdk::{Catalog, Column, Domain, LogicalType, Oddity, Result, Table, n
 
 use crate::schema::{Definition, TableColumn, TableIndex};
 use crate::sql::{identifier, joined, list};
-use crate::types::{self, Affinity, UNTYPED, affinity};
+use crate::types::{self, Affinity, affinity, declaration, declared, native_type};
 use crate::{DIALECT, PREFIX};
 
 const MAX_INDEX_NAME_BYTES: usize = 200;
@@ -40,7 +40,7 @@ pub fn adopt(mut catalog: Catalog, has_file: bool) -> Result<Catalog> {
         let present = if has_file { Definition::read(&table.name)? } else { None };
         for column in &mut table.columns {
             if !is_own_dialect || column.native_type.is_empty() {
-                column.native_type = type_for(column).into();
+                column.native_type = native_type(type_for(column));
             }
             let Domain { collation, is_counted, .. } = column.domain();
             let collation = collation.filter(|_| is_own_dialect);
@@ -49,23 +49,21 @@ pub fn adopt(mut catalog: Catalog, has_file: bool) -> Result<Catalog> {
         table.native = native::encode(&definition(table, &mut index_names));
         table.schema.clear();
         for column in &mut table.columns {
-            present
-                .as_ref()
-                .and_then(|it| it.column(&column.name))
-                .into_iter()
-                .for_each(|present| describe(column, present));
+            if let Some(present) = present.as_ref().and_then(|it| it.column(&column.name)) {
+                describe(column, present);
+            }
         }
     }
     Ok(Catalog { dialect: DIALECT.into(), ..catalog })
 }
 
-/// One whose affinity changes no value.
+/// A declared type whose affinity changes none of the column's values.
 fn type_for(column: &Column) -> &'static str {
     match (column.logical_type, column.integer_range()) {
         (LogicalType::Boolean, _) => "BOOLEAN",
         (_, Some((_, most))) if most <= i64::MAX.into() => "INTEGER",
         // Those that are too large are text, which an INTEGER column would round to a float.
-        (_, Some(_)) => UNTYPED,
+        (_, Some(_)) => "",
         // A REAL column drops the sign of -0.
         (LogicalType::Float32 | LogicalType::Float64, _) => "DOUBLE BLOB",
         (LogicalType::Bytes, _) => "BLOB",
@@ -74,10 +72,6 @@ fn type_for(column: &Column) -> &'static str {
         (LogicalType::Timestamp | LogicalType::TimestampUtc, _) => "DATETIME",
         _ => "TEXT",
     }
-}
-
-pub fn declared(native_type: &str) -> &str {
-    if native_type == UNTYPED { "" } else { native_type }
 }
 
 /// Makes a designed column the one that is there.
@@ -98,16 +92,18 @@ fn describe(column: &mut Column, present: &TableColumn) {
             // Its affinity makes a float of whatever looks like a number.
             _ => LogicalType::Float64,
         };
-        column.domain = Some(Domain::with(&ODDITIES[..ODDITIES.len() - 1]));
+        let mut domain = Domain::with(&ODDITIES);
+        domain.oddities.retain(|oddity| *oddity != Oddity::AnyType);
+        column.domain = Some(domain);
     }
-    column.native_type = if present.declared.is_empty() { UNTYPED.into() } else { present.declared.clone() };
+    column.native_type = native_type(&present.declared);
 }
 
 fn definition(table: &Table, index_names: &mut IndexNames) -> Definition {
     let columns = table.columns.iter().map(|column| {
         let null = if column.nullable { "" } else { " NOT NULL" };
         let collation = column.domain().collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
-        let rest = format!("{}{null}{collation}", declared(&column.native_type));
+        let rest = format!("{}{null}{collation}", declaration(declared(&column.native_type), false));
         format!("{} {}", identifier(&column.name), rest.trim()).trim_end().to_owned()
     });
     let key: Vec<_> = table.key.iter().map(|at| &table.columns[usize::from(*at)]).collect();

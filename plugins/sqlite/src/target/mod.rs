@@ -13,9 +13,9 @@ use sqlflow_sdk::sqlite::Access;
 use sqlflow_sdk::*;
 
 use crate::PREFIX;
-use crate::database::{atomically, has, integer, query, run, text};
+use crate::database::{has, integer, query, run, text, write_transaction};
 use crate::schema::{Definition, TableIndex};
-use crate::sql::identifier;
+use crate::sql::{identifier, renamed_index};
 use store::Store;
 use table::TargetTable;
 use writer::Writer;
@@ -65,7 +65,7 @@ fn under_a_free_name(index: &TableIndex) -> Result<String> {
     if !has(&index.name)? {
         return Ok(index.sql.clone());
     }
-    Ok(index.sql.replacen(&identifier(&index.name), &identifier(&format!("{}_{:.8}", index.name, names::random())), 1))
+    Ok(renamed_index(&index.sql, &format!("{}_{:.8}", index.name, names::random())))
 }
 
 fn open(access: Access) -> Result<Option<String>> {
@@ -87,13 +87,11 @@ impl Target for SqliteTarget {
     }
 
     fn preview(&mut self, catalog: Catalog, replace_rows: bool) -> Result<Plan> {
-        let mut plan = Plan { statements: Vec::new(), problems: Vec::new(), notes: Vec::new() };
         if self.file.as_ref() == Some(&catalog.native) {
-            return Ok(Plan {
-                problems: vec!["The target is the source database itself. Correct the target's URL.".into()],
-                ..plan
-            });
+            let problem = "The target is the source database itself. Correct the target's URL.";
+            return Ok(Plan::with_problems([problem.to_owned()]));
         }
+        let mut plan = Plan::with_problems([]);
         let (exists, mut filled) = (|name: &str| if self.file.is_some() { has(name) } else { Ok(false) }, Vec::new());
         if exists(PREFIX)? {
             plan.problems = self.store.rivals(&catalog.tables)?;
@@ -106,10 +104,9 @@ impl Target for SqliteTarget {
                 continue;
             }
             plan.problems.extend(TargetTable::read(table)?.err().unwrap_or_default());
-            filled.extend(
-                (integer(&format!("SELECT 1 FROM {} LIMIT 1", identifier(&table.name)), &[])? == 1)
-                    .then_some(&table.name),
-            );
+            if integer(&format!("SELECT 1 FROM {} LIMIT 1", identifier(&table.name)), &[])? == 1 {
+                filled.push(&table.name);
+            }
         }
         if replace_rows {
             plan.statements.extend(filled.iter().map(|name| format!("DELETE FROM {}", identifier(name))));
@@ -135,15 +132,13 @@ impl Target for SqliteTarget {
         if integer("SELECT count(*) FROM sqlite_schema", &[])? == 0 {
             run("PRAGMA journal_mode = WAL")?;
         }
-        atomically("BEGIN IMMEDIATE", || {
+        write_transaction(|| {
             run(store::CREATE).and_then(|()| self.store.edit(&edits)).and_then(|()| self.store.raise_epoch())
         })
     }
 
     fn prepare(&mut self, catalog: Catalog) -> Result<()> {
-        atomically("BEGIN IMMEDIATE", || {
-            self.store.release().and_then(|()| alter::create(&self.store, &catalog.tables))
-        })
+        write_transaction(|| self.store.release().and_then(|()| alter::create(&self.store, &catalog.tables)))
     }
 
     fn join(&mut self, epoch: u64, catalog: Catalog) -> Result<()> {
@@ -205,7 +200,7 @@ impl Target for SqliteTarget {
             let Some(name) = owner.and_then(|(id, _)| Some(self.writer().source(id).ok()?.name.clone())) else {
                 continue;
             };
-            if !Definition::read(&name)?.is_some_and(|it| it.counts_on()) {
+            if !Definition::read(&name)?.is_some_and(|it| it.has_autoincrement()) {
                 continue;
             }
             self.write(|| {
@@ -221,6 +216,6 @@ impl Target for SqliteTarget {
     }
 
     fn forget(&mut self) -> Result<()> {
-        if self.file.is_some() && has(PREFIX)? { atomically("BEGIN IMMEDIATE", || self.store.forget()) } else { Ok(()) }
+        if self.file.is_some() && has(PREFIX)? { write_transaction(|| self.store.forget()) } else { Ok(()) }
     }
 }

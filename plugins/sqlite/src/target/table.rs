@@ -5,11 +5,10 @@ use sqlflow_sdk::batch::{RowsReader, Value};
 use sqlflow_sdk::cascade::Search;
 use sqlflow_sdk::{Fault, NetChanges, NetRow, Result, Table, Update, sqlite};
 
-use super::design::declared;
 use crate::database::{self, REFUSED, page, run, text, texts, whole};
 use crate::schema::Definition;
 use crate::sql::{identifier, joined, list};
-use crate::types::{Affinity, Slot, affinity};
+use crate::types::{Affinity, Slot, affinity, declared};
 
 /// With more rows than this to find and no key, an index is made for the purpose.
 const ROWS_FOUND_BY_SCANS: usize = 32;
@@ -24,7 +23,7 @@ pub struct TargetTable {
 }
 
 impl TargetTable {
-    /// Or else what is wrong with it.
+    /// The inner error lists why the table cannot take the source's rows.
     pub fn read(source: &Table) -> Result<std::result::Result<TargetTable, Vec<String>>> {
         let table = &source.name;
         let Some(definition) = Definition::read(table)? else {
@@ -154,7 +153,9 @@ impl TargetTable {
         let marks = |collation: &str| list((1..=identity.len()).map(|place| format!("?{}{collation}", first + place)));
         let names = list(identity.iter().map(|at| &self.columns[*at]));
         if !self.source.key.is_empty() {
-            let term = |at: &usize| self.definition.key().into_iter().find(|term| term.sql == self.columns[*at]);
+            let term = |at: &usize| {
+                self.definition.key().into_iter().find(|term| term.sql.eq_ignore_ascii_case(&self.columns[*at]))
+            };
             let same = identity.iter().zip(first + 1..).map(|(at, mark)| {
                 let collation =
                     term(at).map(|term| format!(" COLLATE {}", identifier(&term.collation))).unwrap_or_default();
@@ -237,10 +238,16 @@ impl TargetTable {
         Ok(())
     }
 
+    /// The source's columns and then those that only the target has, quoted. SQLite takes no notice of a name's case.
+    fn all_columns(&self) -> Vec<String> {
+        let stored = self.definition.carried().map(|column| identifier(&column.name));
+        let own = stored.filter(|name| !self.columns.iter().any(|known| known.eq_ignore_ascii_case(name)));
+        self.columns.iter().cloned().chain(own).collect()
+    }
+
     /// Takes all the rows out before it puts any back, so keys and unique values can trade places.
     fn replace(&self, updates: &[Update<'_>]) -> Result<()> {
-        let own = self.definition.carried().filter(|column| self.source.place(&column.name).is_none());
-        let all: Vec<_> = self.columns.iter().cloned().chain(own.map(|column| identifier(&column.name))).collect();
+        let all = self.all_columns();
         let (select, mut cells) =
             (format!("SELECT {} FROM {} WHERE {}", list(&all), self.name, self.is_row(0)?), Vec::new());
         for Update { stored, new } in updates {
@@ -263,5 +270,33 @@ impl TargetTable {
         let sql =
             format!("INSERT OR ABORT INTO {} ({}) VALUES ({})", self.name, list(&all), list(all.iter().map(|_| "?")));
         self.write_each(&sql, &cells, |row| self.source.row_label(|column| updates[row].new.get(column)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlflow_sdk::{Column, LogicalType};
+
+    use super::*;
+    use crate::schema::TableColumn;
+
+    /// Named twice in an INSERT, a row id column would take the second value, which is the old key.
+    #[test]
+    fn a_column_that_the_target_spells_in_another_case_is_not_its_own() {
+        let column = |name: &str| TableColumn {
+            name: name.into(),
+            declared: "INTEGER".into(),
+            is_nullable: true,
+            has_default: false,
+            is_generated: false,
+        };
+        let table = TargetTable {
+            source: Table::new(1, "t", vec![Column::new("id", LogicalType::Int64)]),
+            definition: Definition { columns: vec![column("ID"), column("extra")], ..Definition::default() },
+            name: identifier("t"),
+            columns: vec![identifier("id")],
+            slots: Vec::new(),
+        };
+        assert_eq!(table.all_columns(), ["id", "extra"].map(identifier));
     }
 }

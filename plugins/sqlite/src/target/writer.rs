@@ -9,7 +9,7 @@ use sqlflow_sdk::{Changes, Edit, Fault, Fold, Result, Rows, Table, TableChanges,
 
 use super::store::Store;
 use super::table::TargetTable;
-use crate::database::{BUSY, integer, run};
+use crate::database::{BUSY, run, schema_version};
 
 /// Changes are folded until the commit, or until this much is held.
 const FOLD_BYTES: usize = 6 << 20;
@@ -89,7 +89,7 @@ impl Writer {
                 Ok(()) => {
                     self.in_transaction = true;
                     self.store.require_epoch(self.epoch)?;
-                    let version = integer("PRAGMA schema_version", &[])?;
+                    let version = schema_version()?;
                     if std::mem::replace(&mut self.schema_version, version) != version {
                         self.known.clear();
                     }
