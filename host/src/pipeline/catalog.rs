@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sqlflow_batch::{BatchError, NamePattern};
+use sqlflow_batch::NamePattern;
 use sqlflow_control::status::Fault;
 
+use super::faults::bad_rule;
 use super::shaping::History;
 use crate::sandbox::model::{Catalog, ForeignKey, Table, TableId};
 
@@ -152,16 +153,4 @@ pub fn subset(catalog: &Catalog, is_kept: impl Fn(TableId) -> bool) -> Catalog {
     let mut tables = Vec::from_iter(catalog.tables.iter().filter(|table| is_kept(table.id)).cloned());
     tables.iter_mut().for_each(|table| table.foreign_keys.retain(|key| is_kept(key.references)));
     Catalog { dialect: catalog.dialect.clone(), native: catalog.native.clone(), tables, notes: catalog.notes.clone() }
-}
-
-pub fn bad_rule(key: &str, pattern: &str, why: &str) -> Fault {
-    Fault::needs_operator("bad-rule", format!("in `{key}`, `{pattern}` {why}"))
-}
-
-pub fn malformed(error: BatchError) -> Fault {
-    Fault::needs_operator("malformed-batch", format!("source: {error}"))
-}
-
-pub fn unknown_table(id: TableId) -> Fault {
-    malformed(BatchError::Malformed(format!("rows of an unknown table, {id}")))
 }

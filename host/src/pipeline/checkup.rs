@@ -7,7 +7,7 @@ use super::catalog::Families;
 use super::checkpoint::{Checkpoint, Stage};
 use super::folder::Side;
 use super::shaping::{Censor, Seal};
-use super::vouching::vouch;
+use super::tamper_check::require_untampered;
 use super::{SourceDatabase, TargetDatabase, estimate, needs};
 use crate::log_files::protocol::Request;
 use crate::sandbox::model::{self, Catalog};
@@ -113,7 +113,7 @@ async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<C
     if checkpoint.stage != Stage::Preparing {
         Seal::keyless(source).require_same_as(&checkpoint.seal, &checkpoint.catalog())?;
         let origin = source.site.folder(&source.pipeline).target(&database.spec.name).origin()?;
-        vouch(source, origin.as_ref(), &checkpoint).await?;
+        require_untampered(source, origin.as_ref(), &checkpoint).await?;
     }
     if checkpoint.stage != Stage::Preparing
         && !checkpoint.seal.copies_once

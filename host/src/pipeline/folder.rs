@@ -21,7 +21,7 @@ use sqlflow_control::status::Fault;
 use sqlflow_relay::spool::{Point, Room, Spool};
 use tokio_util::task::TaskTracker;
 
-use super::setback::{crashed, spool_fault};
+use super::faults::{crashed, spool_fault};
 use super::shaping::Seal;
 use crate::sandbox::model::{Catalog, TableId};
 

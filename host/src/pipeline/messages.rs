@@ -2,7 +2,7 @@
 //!
 //! On the control lane, capture sends `Open` until the answer is `Claimed`, with `Prepare` and `Begin` in between if the
 //! target is new. From then on the stream lane carries spool records, each load lane one chunk at a time,
-//! and the errand lane what [`errands`](super::errands) has.
+//! and the RPC lane the calls of [`rpc`](super::rpc).
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -15,7 +15,8 @@ use sqlflow_relay::spool::{Point, Shortage};
 use sqlflow_relay::transfer::Ticket;
 
 use super::checkpoint::{Applied, Checkpoint, Chunk};
-use super::setback::{Setback, out_of_step};
+use super::faults::out_of_step;
+use super::interruption::Interruption;
 use super::shaping::Seal;
 use super::site::MAX_WORKERS;
 use crate::memory::ORDINARY_BATCH_BYTES;
@@ -23,7 +24,7 @@ use crate::sandbox::model::{Catalog, Counter, Position, Revision, Rows, TableId}
 
 pub const CONTROL_LANE: u8 = 0;
 pub const STREAM_LANE: u8 = 1;
-pub const ERRAND_LANE: u8 = 2;
+pub const RPC_LANE: u8 = 2;
 /// More than there are workers, so that small tables do not each wait out a round trip.
 pub const LOAD_LANES: Range<u8> = 3..3 + MAX_WORKERS as u8 + 32;
 
@@ -35,7 +36,7 @@ pub enum Command {
     Open {
         lineage: Option<String>,
         pass: Option<u64>,
-        standpoint: Standpoint,
+        requester: Requester,
         amendment: Option<Amendment>,
     },
     /// Only connects to the target.
@@ -77,7 +78,7 @@ pub enum Amendment {
 
 /// Who asks for the target.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Standpoint {
+pub struct Requester {
     pub term: Option<u64>,
     /// The pipeline's other targets.
     pub siblings: Vec<String>,
@@ -170,7 +171,7 @@ pub fn lane<Out, In>(link: &Link, id: u8) -> (Outbox<Out>, Inbox<In>) {
 }
 
 impl<T: Serialize> Outbox<T> {
-    pub async fn send(&mut self, message: T) -> Result<(), Setback> {
+    pub async fn send(&mut self, message: T) -> Result<(), Interruption> {
         let bytes = postcard::to_stdvec(&message).expect("plain data");
         Ok(self.0.send(bytes.into()).await?)
     }
@@ -182,13 +183,13 @@ impl<T: DeserializeOwned> Inbox<T> {
     }
 
     /// Cancel-safe.
-    pub async fn recv(&mut self) -> Result<T, Setback> {
+    pub async fn recv(&mut self) -> Result<T, Interruption> {
         postcard::from_bytes(&self.0.recv().await?).map_err(|_| out_of_step().into())
     }
 }
 
 impl Outbox<ChunkPart> {
-    pub async fn send_rows(&mut self, Rows { count, arrow }: Rows, is_packed: bool) -> Result<(), Setback> {
+    pub async fn send_rows(&mut self, Rows { count, arrow }: Rows, is_packed: bool) -> Result<(), Interruption> {
         self.send(ChunkPart::Rows { count, is_packed }).await?;
         let is_large = arrow.len() > ORDINARY_BATCH_BYTES;
         self.0.send(if is_packed { sqlflow_batch::pack(arrow) } else { arrow }.into()).await?;
@@ -199,7 +200,7 @@ impl Outbox<ChunkPart> {
 
 impl Inbox<ChunkPart> {
     /// None ends the chunk.
-    pub async fn recv_rows(&mut self) -> Result<Option<Rows>, Setback> {
+    pub async fn recv_rows(&mut self) -> Result<Option<Rows>, Interruption> {
         match self.recv().await? {
             ChunkPart::Rows { count, is_packed } => {
                 let sent = self.0.recv().await?.into();
@@ -214,7 +215,7 @@ impl Inbox<ChunkPart> {
 
 impl Inbox<Notice> {
     /// The next notice that is not a failure.
-    pub async fn news(&mut self) -> Result<Notice, Setback> {
+    pub async fn news(&mut self) -> Result<Notice, Interruption> {
         match self.recv().await? {
             Notice::Failed(fault) => Err(fault.into()),
             notice => Ok(notice),

@@ -4,16 +4,16 @@
 //! spools only saves reading the source again. `docs/architecture.md` gives the invariants.
 
 mod apply;
-mod asides;
 mod capture;
 mod catalog;
 mod checkpoint;
 pub mod checkup;
 mod compare;
 mod database;
-mod errands;
 mod estimate;
+mod faults;
 mod folder;
+mod interruption;
 mod journal;
 mod mapping;
 mod messages;
@@ -22,19 +22,19 @@ mod pool;
 mod record;
 mod restarts;
 mod retention;
-mod setback;
+mod rpc;
+mod set_aside;
 mod shaping;
 mod site;
+mod tamper_check;
 pub mod upkeep;
-mod vouching;
 
 pub use apply::{Apply, Writer, without_replays};
 pub use capture::{Capture, Mode, Peer, Route};
-pub use catalog::malformed;
 pub use database::{SourceDatabase, TargetDatabase, require_ready};
+pub use faults::{malformed, out_of_step};
 pub use folder::Side;
 pub use mapping::Pair;
 pub use restarts::Waits;
-pub use setback::out_of_step;
 pub use shaping::Seal;
 pub use site::{Resources, Site};

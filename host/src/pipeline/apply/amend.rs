@@ -7,12 +7,12 @@ use sqlflow_control::time::Timestamp;
 
 use super::claim::Claim;
 use super::revision;
-use crate::pipeline::asides::{Aside, MAX_ASIDES, names_row_of};
 use crate::pipeline::catalog::Families;
 use crate::pipeline::checkpoint::{Method, Pending, Stage, edit, spread};
 use crate::pipeline::database::TargetDatabase;
+use crate::pipeline::faults::not_alterable;
 use crate::pipeline::messages::Amendment;
-use crate::pipeline::setback::not_alterable;
+use crate::pipeline::set_aside::{MAX_ROWS_ASIDE, SetAsideRow, names_row_of};
 use crate::sandbox::model::{Revision, TableId};
 
 impl Claim {
@@ -95,10 +95,10 @@ impl Claim {
         }
         let chosen = Families::new(&checkpoint.catalog()).chosen(patterns)?;
         let marks = BTreeMap::from_iter(chosen.iter().map(|id| (*id, pending.clone())));
-        let mut asides = checkpoint.asides.clone();
-        asides.retain(|aside| chosen.iter().all(|id| mapping.destination(*id) != aside.table));
+        let mut rows_aside = checkpoint.rows_aside.clone();
+        rows_aside.retain(|aside| chosen.iter().all(|id| mapping.destination(*id) != aside.table));
         let mut edits = checkpoint.defer(marks, |id| mapping.destination(id));
-        edits.extend((asides != checkpoint.asides).then(|| edit::asides(&asides)));
+        edits.extend((rows_aside != checkpoint.rows_aside).then(|| edit::rows_aside(&rows_aside)));
         self.commit(&edits).await.map(|()| Vec::new())
     }
 
@@ -114,20 +114,20 @@ impl Claim {
                 format!("the pipeline's fault names no row: {message}"),
             ));
         };
-        let mut asides = self.checkpoint.asides.clone();
-        if asides.iter().any(|aside| aside.refusal == message) {
+        let mut rows_aside = self.checkpoint.rows_aside.clone();
+        if rows_aside.iter().any(|aside| aside.refusal == message) {
             let fault = Fault::needs_operator(
                 "no-refused-row",
                 format!("that row is set aside already, and yet refused: {message}"),
             );
             return Err(fault.with_advice("Mend the target, or reload the table."));
         }
-        if asides.len() >= MAX_ASIDES {
-            return Err(Fault::needs_operator("too-many", format!("{MAX_ASIDES} rows are set aside already"))
+        if rows_aside.len() >= MAX_ROWS_ASIDE {
+            return Err(Fault::needs_operator("too-many", format!("{MAX_ROWS_ASIDE} rows are set aside already"))
                 .with_advice("Mend the target, then bring them back with `verify --repair`."));
         }
         let line = format!("Set aside: {message}");
-        asides.push(Aside { table, refusal: message, at: Timestamp::now() });
-        self.commit(&[edit::asides(&asides)]).await.map(|()| vec![line])
+        rows_aside.push(SetAsideRow { table, refusal: message, at: Timestamp::now() });
+        self.commit(&[edit::rows_aside(&rows_aside)]).await.map(|()| vec![line])
     }
 }

@@ -8,14 +8,14 @@ use super::load::TABLES_EMPTIED_AT_ONCE;
 use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Applied, Checkpoint, Stage, edit};
 use crate::pipeline::database::{TargetDatabase, require_ready};
-use crate::pipeline::messages::{Amendment, Standpoint};
+use crate::pipeline::messages::{Amendment, Requester};
 use crate::pipeline::shaping::Seal;
 use crate::sandbox::Target;
 use crate::sandbox::model::{Catalog, Changes, Edit, Position, TableId};
 
 pub struct Claimant {
     pub database: TargetDatabase,
-    pub standpoint: Standpoint,
+    pub requester: Requester,
     name: String,
     has_claimed: bool,
 }
@@ -35,7 +35,7 @@ impl Claimant {
     pub fn new(database: TargetDatabase) -> Claimant {
         Claimant {
             database,
-            standpoint: Standpoint::default(),
+            requester: Requester::default(),
             name: hex::encode(rand::random::<[u8; 16]>()),
             has_claimed: false,
         }
@@ -44,7 +44,7 @@ impl Claimant {
     pub async fn look(&self) -> Result<(Target, Checkpoint), Fault> {
         let mut target = self.database.open().await?;
         let checkpoint = Checkpoint::of(&mut target).await?;
-        let Standpoint { term, siblings } = &self.standpoint;
+        let Requester { term, siblings } = &self.requester;
         if term.is_some() && checkpoint.term > *term {
             return Err(Fault::needs_operator("fenced", "another agent has taken over this pipeline's target")
                 .with_advice("Check that this agent reaches the control plane, which tells it what to run."));
@@ -141,7 +141,7 @@ impl Claimant {
     }
 
     async fn claim(&mut self, target: &mut Target, seen: &Checkpoint) -> Result<(u64, Checkpoint), Fault> {
-        let epoch = target.claim(&edit::claim(&self.name, &self.database.spec.name, self.standpoint.term)).await?;
+        let epoch = target.claim(&edit::claim(&self.name, &self.database.spec.name, self.requester.term)).await?;
         self.has_claimed = true;
         // An earlier writer could commit until this moment.
         let checkpoint = Checkpoint::of(target).await?;

@@ -7,60 +7,60 @@ use sqlflow_control::status::Fault;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::tenure::Tenure;
+use super::epoch::Epoch;
 use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Stage, edit};
+use crate::pipeline::faults::crashed;
 use crate::pipeline::pool::Pool;
-use crate::pipeline::setback::crashed;
 use crate::sandbox::model::TableId;
 
 /// Returns once every table that is not pending is copied and indexed, and `writer` has recorded it.
-pub async fn build_all(tenure: &Arc<Tenure>, writer: &mut Writer) -> Result<(), Fault> {
-    if tenure.checkpoint(|checkpoint| checkpoint.stage > Stage::Loading) {
+pub async fn build_all(epoch: &Arc<Epoch>, writer: &mut Writer) -> Result<(), Fault> {
+    if epoch.checkpoint(|checkpoint| checkpoint.stage > Stage::Loading) {
         return Ok(());
     }
-    let builders = Builders::new(tenure, Scope::Live, tenure.workers);
-    let mut ledger = tenure.ledger.subscribe();
+    let builders = Builders::new(epoch, Scope::Live, epoch.workers);
+    let mut state = epoch.state.subscribe();
     let mut waiting = writer.mapping.feeders();
-    tenure.checkpoint(|checkpoint| waiting.retain(|id, _| !checkpoint.pending.contains_key(id)));
+    epoch.checkpoint(|checkpoint| waiting.retain(|id, _| !checkpoint.pending.contains_key(id)));
     let mut tables = JoinSet::new();
     while !(waiting.is_empty() && tables.is_empty()) {
-        tenure.checkpoint(|checkpoint| {
+        epoch.checkpoint(|checkpoint| {
             for (table, _) in waiting.extract_if(.., |_, feeders| feeders.iter().all(|id| checkpoint.is_copied(*id))) {
                 tables.spawn(builders.clone().finish_table(table).in_current_span());
             }
         });
         tokio::select! {
             Some(finished) = tables.join_next() => finished.map_err(crashed)??,
-            _ = ledger.changed() => {}
+            _ = state.changed() => {}
         }
     }
-    tenure.commit(writer, &[edit::stage(Stage::Indexed)]).await
+    epoch.commit(writer, &[edit::stage(Stage::Indexed)]).await
 }
 
-pub async fn build_some(tenure: &Arc<Tenure>, tables: BTreeSet<TableId>, workers: usize) -> Result<(), Fault> {
+pub async fn build_some(epoch: &Arc<Epoch>, tables: BTreeSet<TableId>, workers: usize) -> Result<(), Fault> {
     if tables.is_empty() {
         return Ok(());
     }
-    let builders = Builders::new(tenure, Scope::Only(tables.clone()), workers);
+    let builders = Builders::new(epoch, Scope::Only(tables.clone()), workers);
     let leaves = builders.with(async |builder| Ok(builder.mapping.feeders().into_keys())).await?;
     let finish = |table| builders.clone().finish_table(table).in_current_span();
     join_all(leaves.filter(|id| tables.contains(id)).map(finish).collect()).await
 }
 
 struct Builders {
-    tenure: Arc<Tenure>,
+    epoch: Arc<Epoch>,
     scope: Scope,
     pool: Arc<Pool<Writer>>,
 }
 
 impl Builders {
-    fn new(tenure: &Arc<Tenure>, scope: Scope, workers: usize) -> Arc<Builders> {
-        Arc::new(Builders { tenure: tenure.clone(), scope, pool: Pool::new(workers) })
+    fn new(epoch: &Arc<Epoch>, scope: Scope, workers: usize) -> Arc<Builders> {
+        Arc::new(Builders { epoch: epoch.clone(), scope, pool: Pool::new(workers) })
     }
 
     async fn with<R>(&self, work: impl AsyncFnOnce(&mut Writer) -> Result<R, Fault>) -> Result<R, Fault> {
-        self.pool.with(self.tenure.join(&self.scope), work).await
+        self.pool.with(self.epoch.join(&self.scope), work).await
     }
 
     async fn finish_table(self: Arc<Self>, table: TableId) -> Result<(), Fault> {

@@ -8,11 +8,11 @@ use sqlflow_control::status::Fault;
 use sqlflow_relay::spool::{Record, SpoolReader};
 use tokio::time::sleep;
 
+use super::epoch::{Epoch, EpochState};
 use super::stream::{Course, Stream};
-use super::tenure::{Ledger, Tenure};
 use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Checkpoint, Remnants, Stage, edit};
-use crate::pipeline::setback::spool_fault;
+use crate::pipeline::faults::spool_fault;
 use crate::sandbox::Role;
 use crate::sandbox::model::Edit;
 
@@ -21,11 +21,11 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(2);
 /// How often a writer with an open transaction looks whether the spool has room, or someone waits for its commit.
 const OPEN_INTERVAL: Duration = Duration::from_millis(50);
 
-pub async fn apply(tenure: &Tenure, writer: Writer, mut records: SpoolReader) -> Result<Infallible, Fault> {
-    let applied = tenure.checkpoint(|checkpoint| checkpoint.applied.clone());
-    let mut stream = Stream::new(tenure, Course::Live, writer, applied).await?;
-    tenure.note_busy(true);
-    stream.settle().await?;
+pub async fn apply(epoch: &Epoch, writer: Writer, mut records: SpoolReader) -> Result<Infallible, Fault> {
+    let applied = epoch.checkpoint(|checkpoint| checkpoint.applied.clone());
+    let mut stream = Stream::new(epoch, Course::Live, writer, applied).await?;
+    epoch.note_busy(true);
+    stream.flush().await?;
     loop {
         let record = match records.try_next().map_err(spool_fault)? {
             Some(record) => record,
@@ -33,71 +33,71 @@ pub async fn apply(tenure: &Tenure, writer: Writer, mut records: SpoolReader) ->
         };
         stream.offer(record).await?;
         if stream.is_due() || stream.is_at_gate() {
-            stream.settle().await?;
+            stream.flush().await?;
         }
     }
 }
 
 impl Stream<'_> {
     fn is_at_gate(&self) -> bool {
-        self.last.open.is_none() && self.tenure.ledger.borrow().gate.stops(self.order())
+        self.last.open.is_none() && self.epoch.state.borrow().gate.stops(self.order())
     }
 
     /// Whether what is uncommitted is to wait for more, though there is none just now.
     fn lingers(&self) -> bool {
         let is_needed = || {
-            let Ledger { checkpoint, awaited, .. } = &*self.tenure.ledger.borrow();
+            let EpochState { checkpoint, awaited, .. } = &*self.epoch.state.borrow();
             checkpoint.stage == Stage::Indexed || *awaited > checkpoint.applied.position.order.key()
         };
         self.has_uncommitted()
             && self.rhythm.is_some()
             && !(self.is_due() || is_needed() || self.is_at_gate())
-            && self.tenure.spool.shortage().is_none()
+            && self.epoch.spool.shortage().is_none()
     }
 
     /// Commits what it can, and waits for the next record.
     async fn wait(&mut self, records: &mut SpoolReader) -> Result<Record, Fault> {
         if self.has_uncommitted() && !self.lingers() {
-            self.settle().await?;
+            self.flush().await?;
             if let Some(record) = records.try_next().map_err(spool_fault)? {
                 return Ok(record);
             }
         }
-        self.tenure.note_busy(false);
+        self.epoch.note_busy(false);
         loop {
             let is_open = self.last.open.is_some() || self.has_uncommitted();
             tokio::select! {
                 record = records.next() => {
-                    self.tenure.note_busy(true);
+                    self.epoch.note_busy(true);
                     return record.map_err(spool_fault);
                 }
-                () = self.tenure.gate_moved.notified() => {}
+                () = self.epoch.gate_moved.notified() => {}
                 () = sleep(if is_open { OPEN_INTERVAL } else { IDLE_INTERVAL }) => {}
             }
             if !is_open && self.writer.has_swollen(self.opened_bytes) {
                 self.renew_writer().await?;
             }
             if !self.lingers() {
-                self.settle().await?;
+                self.flush().await?;
             }
         }
     }
 
     /// Commits, and does what has waited for a moment between two transactions.
-    async fn settle(&mut self) -> Result<(), Fault> {
+    async fn flush(&mut self) -> Result<(), Fault> {
         if self.is_at_gate() { self.park().await } else { self.commit().await }?;
         let reached = self.order();
         let Some((scope, edits)) =
-            self.tenure.checkpoint(|it| ending_of_load(it, reached)).filter(|_| self.last.open.is_none())
+            self.epoch.checkpoint(|it| ending_of_load(it, reached)).filter(|_| self.last.open.is_none())
         else {
             return Ok(());
         };
         let notes = match scope {
             Scope::Live => self.writer.target.finish_load().await?,
-            scope => self.tenure.join(&scope).await?.target.finish_load().await?,
+            scope => self.epoch.join(&scope).await?.target.finish_load().await?,
         };
-        self.tenure.ledger.send_modify(|ledger| ledger.notes.extend(notes));
-        self.tenure.commit(&mut self.writer, &edits).await
+        self.epoch.state.send_modify(|state| state.notes.extend(notes));
+        self.epoch.commit(&mut self.writer, &edits).await
     }
 }
 

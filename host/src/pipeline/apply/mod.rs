@@ -3,17 +3,17 @@
 
 mod amend;
 mod claim;
-mod errands;
+mod epoch;
 mod indexes;
 mod live;
 mod load;
 mod replay;
 mod revision;
+mod rpc;
 mod session;
 mod settle;
 mod staging;
 mod stream;
-mod tenure;
 mod view;
 mod writer;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use sqlflow_batch::keep_changes;
 use sqlflow_control::status::Fault;
 
-use crate::pipeline::catalog::malformed;
+use crate::pipeline::faults::malformed;
 use crate::sandbox::model::{ChangeBatch, Changes, Position, Rows, TableChanges, TableId, Transaction};
 
 /// `has_through` gives the order up to which the target has a table's changes. None means that nothing is left.

@@ -16,14 +16,15 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
 use super::claim::{Amended, Claim, Claimant};
-use super::tenure::Tenure;
+use super::epoch::Epoch;
 use super::writer::Scope;
-use super::{errands, indexes, live, load};
+use super::{indexes, live, load, rpc};
 use crate::pipeline::checkpoint::{Checkpoint, Stage, edit};
 use crate::pipeline::database::TargetDatabase;
+use crate::pipeline::faults::{crashed, out_of_step, spool_fault};
 use crate::pipeline::folder::{Side, spool_name};
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{self, CONTROL_LANE, Command, Inbox, Notice, Outbox, STREAM_LANE};
-use crate::pipeline::setback::{Setback, crashed, out_of_step, spool_fault};
 use crate::pipeline::{needs, record};
 use crate::sandbox::model::Counter;
 
@@ -43,7 +44,7 @@ pub struct Sessions {
 
 /// The task that builds the indexes and then applies the spool. It needs no link.
 struct Applier {
-    tenure: Arc<Tenure>,
+    epoch: Arc<Epoch>,
     task: AbortOnDropHandle<Fault>,
     /// A new link can cut the wait for its end short.
     is_stopping: bool,
@@ -56,15 +57,15 @@ impl Sessions {
 
     pub async fn serve(&mut self, link: Link) {
         let (mut notices, mut commands) = messages::lane(&link, CONTROL_LANE);
-        let Err(setback) = self.run(&link, &mut notices, &mut commands).await;
-        match setback {
+        let Err(interruption) = self.run(&link, &mut notices, &mut commands).await;
+        match interruption {
             // A finished copy holds no connection.
-            Setback::Outage(_) if self.applier.as_ref().is_some_and(Applier::is_finished_copy) => {
+            Interruption::Outage(_) if self.applier.as_ref().is_some_and(Applier::is_finished_copy) => {
                 self.stop_applier().await
             }
-            Setback::Outage(why) => tracing::debug!("{why}"),
-            Setback::Again => {}
-            Setback::Fault(fault) => {
+            Interruption::Outage(why) => tracing::debug!("{why}"),
+            Interruption::Reconnect => {}
+            Interruption::Fault(fault) => {
                 self.stop_applier().await;
                 // Capture hangs up, once it has read this. Otherwise it could take the fault for an outage.
                 if notices.send(Notice::Failed(fault)).await.is_ok() {
@@ -79,29 +80,33 @@ impl Sessions {
         link: &Link,
         notices: &mut Outbox<Notice>,
         commands: &mut Inbox<Command>,
-    ) -> Result<Infallible, Setback> {
-        let amended = self.meet(notices, commands).await?;
-        let Applier { tenure, task, .. } = self.applier.as_mut().expect("the meeting ends with a claim");
-        let checkpoint = Box::new(tenure.checkpoint(Checkpoint::clone));
-        let (berth, spool_tail) = (self.dock.berth(tenure.spool.clone()), tenure.spool.tail());
-        let (ticket, writers, is_alterable) = (berth.ticket, tenure.workers, tenure.is_alterable);
+    ) -> Result<Infallible, Interruption> {
+        let amended = self.handshake(notices, commands).await?;
+        let Applier { epoch, task, .. } = self.applier.as_mut().expect("the handshake ends with a claim");
+        let checkpoint = Box::new(epoch.checkpoint(Checkpoint::clone));
+        let (berth, spool_tail) = (self.dock.berth(epoch.spool.clone()), epoch.spool.tail());
+        let (ticket, writers, is_alterable) = (berth.ticket, epoch.workers, epoch.is_alterable);
         notices.send(Notice::Claimed { checkpoint, spool_tail, ticket, writers, is_alterable, amended }).await?;
 
         let notices = Mutex::new(notices);
         let (receipts, records) = link.lane(STREAM_LANE);
-        let records = records.up_to(needs::max_batch_bytes(&tenure.database.memory));
+        let records = records.up_to(needs::max_batch_bytes(&epoch.database.memory));
         tokio::select! {
             fault = task => Err(fault.unwrap_or_else(crashed).into()),
             Err(error) = berth.receive((receipts, records)) => Err(error.into()),
-            Err(setback) = load::receive_first(tenure, link) => Err(setback),
-            failure = errands::serve(tenure, link) => failure,
-            failure = report(tenure, &notices) => failure,
-            failure = follow_commands(tenure, commands, &notices) => failure,
+            Err(interruption) = load::receive_first(epoch, link) => Err(interruption),
+            failure = rpc::serve(epoch, link) => failure,
+            failure = report(epoch, &notices) => failure,
+            failure = follow_commands(epoch, commands, &notices) => failure,
         }
     }
 
     /// Follows the capture side's commands until the target is claimed.
-    async fn meet(&mut self, notices: &mut Outbox<Notice>, commands: &mut Inbox<Command>) -> Result<Amended, Setback> {
+    async fn handshake(
+        &mut self,
+        notices: &mut Outbox<Notice>,
+        commands: &mut Inbox<Command>,
+    ) -> Result<Amended, Interruption> {
         if self.lock.is_none() {
             let database = &self.claimant.database;
             needs::reserve_for_stream(Side::Apply, &database.memory)?;
@@ -118,8 +123,8 @@ impl Sessions {
                 Command::Probe => {
                     notices.send(Notice::Done(self.claimant.database.open().await.map(|_| Vec::new()))).await?;
                 }
-                Command::Open { lineage, pass, standpoint, amendment } => {
-                    self.claimant.standpoint = standpoint;
+                Command::Open { lineage, pass, requester, amendment } => {
+                    self.claimant.requester = requester;
                     self.stop_applier().await;
                     let (target, seen) = self.claimant.look().await?;
                     if let Some(lineage) = lineage
@@ -149,7 +154,7 @@ impl Sessions {
     }
 
     async fn start_applier(&mut self, claim: Claim, lineage: &str) -> Result<Applier, Fault> {
-        let Claim { mut writer, epoch, checkpoint, is_alterable } = claim;
+        let Claim { mut writer, epoch: number, checkpoint, is_alterable } = claim;
         let workers = if checkpoint.stage == Stage::Loading { self.reserve_for_load()? } else { 1 };
         let database = self.claimant.database.clone();
         let start = record::point(&checkpoint.applied.position);
@@ -162,8 +167,8 @@ impl Sessions {
         }
         let records = spool.read_after(&start).map_err(spool_fault)?.expect("the spool now reaches back to there");
 
-        let tenure = Arc::new(Tenure::new(database, epoch, is_alterable, workers, spool, checkpoint));
-        let shared = tenure.clone();
+        let epoch = Arc::new(Epoch::new(database, number, is_alterable, workers, spool, checkpoint));
+        let shared = epoch.clone();
         let work = async move {
             let Err(fault) = async {
                 indexes::build_all(&shared, &mut writer).await?;
@@ -174,7 +179,7 @@ impl Sessions {
             fault
         };
         let task = AbortOnDropHandle::new(self.tasks.spawn(work.in_current_span()));
-        Ok(Applier { tenure, task, is_stopping: false })
+        Ok(Applier { epoch, task, is_stopping: false })
     }
 
     fn reserve_for_load(&self) -> Result<usize, Fault> {
@@ -194,28 +199,28 @@ impl Sessions {
 
 impl Applier {
     fn is_finished_copy(&self) -> bool {
-        self.tenure.checkpoint(|checkpoint| checkpoint.seal.copies_once && checkpoint.is_cut_over)
+        self.epoch.checkpoint(|checkpoint| checkpoint.seal.copies_once && checkpoint.is_cut_over)
     }
 
     /// While chunks are still to come, one from the last link may yet commit, so only a new claim tells which did.
     /// A spool that ends before the checkpoint would have capture read what the source may have forgotten.
     fn may_go_on(&self, lineage: &Option<String>) -> bool {
-        let Applier { tenure, task, is_stopping } = self;
-        let tail = tenure.spool.tail().order;
-        !(*is_stopping || task.is_finished() || tenure.is_amid_pass.load(Ordering::Relaxed))
-            && tenure.checkpoint(|it| {
+        let Applier { epoch, task, is_stopping } = self;
+        let tail = epoch.spool.tail().order;
+        !(*is_stopping || task.is_finished() || epoch.is_amid_pass.load(Ordering::Relaxed))
+            && epoch.checkpoint(|it| {
                 it.lineage == *lineage && it.is_all_copied() && it.applied.position.order.key() <= tail
             })
     }
 }
 
-async fn report(tenure: &Tenure, notices: &Mutex<&mut Outbox<Notice>>) -> Result<Infallible, Setback> {
-    let (mut ledger, mut reported) = (tenure.ledger.subscribe(), None);
+async fn report(epoch: &Epoch, notices: &Mutex<&mut Outbox<Notice>>) -> Result<Infallible, Interruption> {
+    let (mut state, mut reported) = (epoch.state.subscribe(), None);
     loop {
         let mut notices = notices.lock().await;
-        let (standing, mut notes) = (tenure.standing(), Vec::new());
-        tenure.ledger.send_if_modified(|ledger| {
-            notes = mem::take(&mut ledger.notes);
+        let (standing, mut notes) = (epoch.standing(), Vec::new());
+        epoch.state.send_if_modified(|state| {
+            notes = mem::take(&mut state.notes);
             false
         });
         if !notes.is_empty() {
@@ -226,38 +231,38 @@ async fn report(tenure: &Tenure, notices: &Mutex<&mut Outbox<Notice>>) -> Result
         }
         drop(notices);
         sleep(REPORT_INTERVAL).await;
-        timeout(IDLE_REPORT_INTERVAL, ledger.changed()).await.ok();
+        timeout(IDLE_REPORT_INTERVAL, state.changed()).await.ok();
     }
 }
 
 async fn follow_commands(
-    tenure: &Tenure,
+    epoch: &Epoch,
     commands: &mut Inbox<Command>,
     notices: &Mutex<&mut Outbox<Notice>>,
-) -> Result<Infallible, Setback> {
+) -> Result<Infallible, Interruption> {
     loop {
         let outcome = match commands.recv().await? {
             Command::Hurry(order) => {
-                tenure.ledger.send_modify(|ledger| ledger.awaited = ledger.awaited.max(order));
+                epoch.state.send_modify(|state| state.awaited = state.awaited.max(order));
                 continue;
             }
             Command::Report => Ok(Vec::new()),
-            Command::Reopen => set_cutover(tenure, None).await,
-            Command::Cutover(counters) => set_cutover(tenure, Some(counters)).await,
+            Command::Reopen => set_cutover(epoch, None).await,
+            Command::Cutover(counters) => set_cutover(epoch, Some(counters)).await,
             _ => return Err(out_of_step().into()),
         };
         // Capture must not take the answer together with an earlier standing.
         let mut notices = notices.lock().await;
-        notices.send(Notice::Standing(tenure.standing())).await?;
+        notices.send(Notice::Standing(epoch.standing())).await?;
         notices.send(Notice::Done(outcome)).await?;
     }
 }
 
-async fn set_cutover(tenure: &Tenure, counters: Option<Vec<Counter>>) -> Result<Vec<String>, Fault> {
-    let (mut writer, is_cut_over) = (tenure.join(&Scope::Live).await?, counters.is_some());
+async fn set_cutover(epoch: &Epoch, counters: Option<Vec<Counter>>) -> Result<Vec<String>, Fault> {
+    let (mut writer, is_cut_over) = (epoch.join(&Scope::Live).await?, counters.is_some());
     let done = match counters {
         Some(counters) => writer.target.cutover(&writer.mapping.counters(counters)).await?,
         None => Vec::new(),
     };
-    tenure.commit(&mut writer, &[edit::cutover(is_cut_over)]).await.map(|()| done)
+    epoch.commit(&mut writer, &[edit::cutover(is_cut_over)]).await.map(|()| done)
 }

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use sqlflow_control::status::Fault;
 use sqlflow_relay::spool::SpoolReader;
 
+use super::epoch::{Epoch, Gate, Hold};
 use super::indexes;
 use super::stream::{Course, OVERTAKEN, Stream};
-use super::tenure::{Gate, Hold, Tenure};
 use super::writer::Scope;
 use crate::pipeline::catalog::subset;
 use crate::pipeline::checkpoint::{Applied, Checkpoint, Method, Pending, Stage, edit, spread};
+use crate::pipeline::faults::{SPOOL_FAILED, spool_fault};
 use crate::pipeline::record;
-use crate::pipeline::setback::{SPOOL_FAILED, spool_fault};
 use crate::sandbox::model::{Alteration, Edit, Refill, TableId};
 use crate::watching::until;
 
@@ -23,28 +23,28 @@ const CLOSE_ENOUGH: Duration = Duration::from_secs(1);
 const MAX_ROUNDS: usize = 20;
 
 /// Returns whether they have joined. If not, they are still pending, and another pass makes up the difference.
-pub async fn settle(tenure: &Arc<Tenure>, loaded_at: BTreeMap<TableId, u128>, workers: usize) -> Result<bool, Fault> {
+pub async fn settle(epoch: &Arc<Epoch>, loaded_at: BTreeMap<TableId, u128>, workers: usize) -> Result<bool, Fault> {
     let tables = BTreeSet::from_iter(loaded_at.keys().copied());
-    take_staged_rows(tenure, &tables).await?;
-    let is_unfinished = |id: &TableId| tenure.checkpoint(|it| it.pending.get(id).is_some_and(|it| it.lacks_indexes));
+    take_staged_rows(epoch, &tables).await?;
+    let is_unfinished = |id: &TableId| epoch.checkpoint(|it| it.pending.get(id).is_some_and(|it| it.lacks_indexes));
     let unfinished = BTreeSet::from_iter(tables.iter().copied().filter(is_unfinished));
-    indexes::build_some(tenure, unfinished.clone(), workers).await?;
+    indexes::build_some(epoch, unfinished.clone(), workers).await?;
 
     let newest = loaded_at.values().copied().max().unwrap_or(0);
-    tenure.ledger.send_modify(|ledger| ledger.awaited = ledger.awaited.max(newest));
-    until(&tenure.ledger, |ledger| (ledger.order() >= newest).then_some(())).await;
-    match catch_up(tenure, loaded_at, &unfinished).await {
-        Err(fault) if fault.code == OVERTAKEN || tenure.ledger.borrow().pin.is_none() => Ok(false),
+    epoch.state.send_modify(|state| state.awaited = state.awaited.max(newest));
+    until(&epoch.state, |state| (state.order() >= newest).then_some(())).await;
+    match catch_up(epoch, loaded_at, &unfinished).await {
+        Err(fault) if fault.code == OVERTAKEN || epoch.state.borrow().pin.is_none() => Ok(false),
         outcome => outcome.map(|()| true),
     }
 }
 
-async fn take_staged_rows(tenure: &Tenure, tables: &BTreeSet<TableId>) -> Result<(), Fault> {
-    if !tenure.is_alterable {
+async fn take_staged_rows(epoch: &Epoch, tables: &BTreeSet<TableId>) -> Result<(), Fault> {
+    if !epoch.is_alterable {
         return Ok(());
     }
     let (database, checkpoint, mut writer) =
-        (&tenure.database, tenure.checkpoint(Checkpoint::clone), tenure.join(&Scope::NONE).await?);
+        (&epoch.database, epoch.checkpoint(Checkpoint::clone), epoch.join(&Scope::NONE).await?);
     let mut staged = checkpoint.pending.clone();
     staged.retain(|id, pending| tables.contains(id) && pending.method == Method::Stage);
     for is_reshaped in [false, true] {
@@ -70,7 +70,7 @@ async fn take_staged_rows(tenure: &Tenure, tables: &BTreeSet<TableId>) -> Result
         ));
         edits.extend(checkpoint.forget_chunks(id));
     }
-    tenure.commit(&mut writer, &edits).await?;
+    epoch.commit(&mut writer, &edits).await?;
     // Of any table that may once have had one, since a crash can come just before this.
     let had_one = |id| tables.contains(&id) && checkpoint.pending.get(&id).is_some_and(|it| it.method != Method::Load);
     let catalog = subset(&writer.mapping.catalog, had_one);
@@ -81,37 +81,35 @@ async fn take_staged_rows(tenure: &Tenure, tables: &BTreeSet<TableId>) -> Result
 }
 
 async fn catch_up(
-    tenure: &Arc<Tenure>,
+    epoch: &Arc<Epoch>,
     loaded_at: BTreeMap<TableId, u128>,
     unlinked: &BTreeSet<TableId>,
 ) -> Result<(), Fault> {
     let (tables, position) =
-        (BTreeSet::from_iter(loaded_at.keys().copied()), tenure.ledger.borrow().pin.clone().ok_or_else(gap)?);
-    let mut records = tenure.spool.read_after(&record::point(&position)).map_err(spool_fault)?.ok_or_else(gap)?;
-    let writer = tenure.join(&Scope::Only(tables.clone())).await?;
+        (BTreeSet::from_iter(loaded_at.keys().copied()), epoch.state.borrow().pin.clone().ok_or_else(gap)?);
+    let mut records = epoch.spool.read_after(&record::point(&position)).map_err(spool_fault)?.ok_or_else(gap)?;
+    let writer = epoch.join(&Scope::Only(tables.clone())).await?;
     let mut stream =
-        Stream::new(tenure, Course::CatchingUp(loaded_at), writer, Applied { position, changes: 0 }).await?;
+        Stream::new(epoch, Course::CatchingUp(loaded_at), writer, Applied { position, changes: 0 }).await?;
     for _ in 0..MAX_ROUNDS {
-        let (began, goal) = (Instant::now(), tenure.ledger.borrow().order());
+        let (began, goal) = (Instant::now(), epoch.state.borrow().order());
         run_to(&mut stream, &mut records, goal).await?;
-        tenure
-            .ledger
-            .send_modify(|ledger| ledger.pin.iter_mut().for_each(|pin| pin.clone_from(&stream.applied.position)));
+        epoch.state.send_modify(|state| state.pin.iter_mut().for_each(|pin| pin.clone_from(&stream.applied.position)));
         if began.elapsed() < CLOSE_ENOUGH {
             break;
         }
     }
-    let hold = Hold::new(tenure);
+    let hold = Hold::new(epoch);
     let goal = hold.close(Gate::Closed).await;
     run_to(&mut stream, &mut records, goal).await?;
     let mut linked = tables.clone();
     let mapping =
-        tenure.database.present_mapping(&mut stream.writer.target, &tenure.checkpoint(Checkpoint::clone)).await?;
-    spread(&mut linked, &tenure.checkpoint(|it| it.links(|id| mapping.destination(id))));
+        epoch.database.present_mapping(&mut stream.writer.target, &epoch.checkpoint(Checkpoint::clone)).await?;
+    spread(&mut linked, &epoch.checkpoint(|it| it.links(|id| mapping.destination(id))));
     if stream.order() != goal || linked != tables {
         return Err(Fault::transient(OVERTAKEN, "a partition has come meanwhile"));
     }
-    tenure.commit(&mut stream.writer, &tenure.checkpoint(|it| joining(it, &tables, unlinked))).await
+    epoch.commit(&mut stream.writer, &epoch.checkpoint(|it| joining(it, &tables, unlinked))).await
 }
 
 /// The live stream has come by the same records, so one of them ends at `goal`.

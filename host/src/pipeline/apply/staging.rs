@@ -5,7 +5,7 @@ use sqlflow_control::status::Fault;
 use twox_hash::XxHash3_64;
 
 use crate::pipeline::database::TargetDatabase;
-use crate::pipeline::setback::not_alterable;
+use crate::pipeline::faults::not_alterable;
 use crate::sandbox::Target;
 use crate::sandbox::model::{Alteration, Catalog, Table};
 

@@ -6,12 +6,12 @@ use std::time::Instant;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::spool::{Point, Record};
 
+use super::epoch::{Epoch, Gate};
 use super::replay::{up_to, without_replays};
-use super::tenure::{Gate, Tenure};
 use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Applied, Checkpoint, Method, Pending, edit};
+use crate::pipeline::faults::{SPOOL_FAILED, not_alterable};
 use crate::pipeline::record;
-use crate::pipeline::setback::{SPOOL_FAILED, not_alterable};
 use crate::sandbox::Role;
 use crate::sandbox::model::{ChangeBatch, Changes, Edit, Position, Rhythm, Table, TableId};
 
@@ -30,7 +30,7 @@ pub enum Course {
 }
 
 pub struct Stream<'a> {
-    pub tenure: &'a Tenure,
+    pub epoch: &'a Epoch,
     course: Course,
     pub writer: Writer,
     pub rhythm: Option<Rhythm>,
@@ -64,11 +64,11 @@ impl Course {
 }
 
 impl<'a> Stream<'a> {
-    pub async fn new(tenure: &'a Tenure, course: Course, mut writer: Writer, applied: Applied) -> Result<Self, Fault> {
+    pub async fn new(epoch: &'a Epoch, course: Course, mut writer: Writer, applied: Applied) -> Result<Self, Fault> {
         let (last, opened_bytes, rhythm) =
             (record::point(&applied.position), writer.memory_bytes(), writer.target.commit_rhythm().await?);
         Ok(Stream {
-            tenure,
+            epoch,
             course,
             writer,
             rhythm,
@@ -126,7 +126,7 @@ impl<'a> Stream<'a> {
     }
 
     fn stop_within(&self, ChangeBatch { transactions, end, .. }: &ChangeBatch) -> Option<Position> {
-        let (Course::Live, Gate::ClosedAt(stop)) = (&self.course, &self.tenure.ledger.borrow().gate) else {
+        let (Course::Live, Gate::ClosedAt(stop)) = (&self.course, &self.epoch.state.borrow().gate) else {
             return None;
         };
         let last = end.as_ref().map(|end| end.order).or(transactions.last().map(|it| it.order))?;
@@ -136,9 +136,9 @@ impl<'a> Stream<'a> {
     /// Commits, and stands still for as long as the gate has it do so.
     pub async fn park(&mut self) -> Result<(), Fault> {
         self.commit().await?;
-        let pending = || self.tenure.checkpoint(|checkpoint| checkpoint.pending.len());
+        let pending = || self.epoch.checkpoint(|checkpoint| checkpoint.pending.len());
         let pending_before = pending();
-        self.tenure.stand_at_gate().await;
+        self.epoch.stand_at_gate().await;
         if pending() == pending_before { Ok(()) } else { self.renew_writer().await }
     }
 
@@ -194,13 +194,13 @@ impl<'a> Stream<'a> {
     fn checkpoint<T>(&self, read: impl FnOnce(&Checkpoint) -> T) -> T {
         match self.uncommitted.as_ref().and_then(|it| it.edited.as_ref()) {
             Some((checkpoint, _)) => read(checkpoint),
-            None => self.tenure.checkpoint(read),
+            None => self.epoch.checkpoint(read),
         }
     }
 
     fn edit(&mut self, edits: Vec<Edit>) {
         let edited = &mut self.uncommitted.as_mut().expect("a record is being taken").edited;
-        let (checkpoint, all) = edited.get_or_insert_with(|| (self.tenure.checkpoint(Checkpoint::clone), Vec::new()));
+        let (checkpoint, all) = edited.get_or_insert_with(|| (self.epoch.checkpoint(Checkpoint::clone), Vec::new()));
         checkpoint.update(&edits);
         all.extend(edits);
     }
@@ -228,7 +228,7 @@ impl<'a> Stream<'a> {
         } else if !is_merged {
             return self.writer.apply(&[], Changes::Define(table)).await;
         }
-        let (database, checkpoint) = (&self.tenure.database, self.checkpoint(Checkpoint::clone));
+        let (database, checkpoint) = (&self.epoch.database, self.checkpoint(Checkpoint::clone));
         let mapping = database.present_mapping(&mut database.open().await?, &checkpoint).await?;
         if is_merged && mapping.catalog.tables.len() != self.writer.mapping.catalog.tables.len() {
             let message = format!("the new partition {} has another key than its table", table.label());
@@ -248,7 +248,7 @@ impl<'a> Stream<'a> {
         if !matches!(self.course, Course::Live) {
             return Err(Fault::transient(OVERTAKEN, what));
         }
-        if !self.tenure.is_alterable {
+        if !self.epoch.is_alterable {
             return Err(not_alterable(&what));
         }
         self.wait_while_cut_over().await;
@@ -259,11 +259,11 @@ impl<'a> Stream<'a> {
 
     /// The target has writes of its own by then, which a late change from the source could overwrite.
     async fn wait_while_cut_over(&mut self) {
-        if self.last.open.is_none() && self.tenure.checkpoint(|checkpoint| checkpoint.is_cut_over) {
-            let ledger = &self.tenure.ledger;
-            ledger.send_modify(|ledger| ledger.has_waiting_change = true);
-            ledger.subscribe().wait_for(|ledger| !ledger.checkpoint.is_cut_over).await.ok();
-            ledger.send_modify(|ledger| ledger.has_waiting_change = false);
+        if self.last.open.is_none() && self.epoch.checkpoint(|checkpoint| checkpoint.is_cut_over) {
+            let state = &self.epoch.state;
+            state.send_modify(|state| state.has_waiting_change = true);
+            state.subscribe().wait_for(|state| !state.checkpoint.is_cut_over).await.ok();
+            state.send_modify(|state| state.has_waiting_change = false);
         }
     }
 
@@ -285,28 +285,28 @@ impl<'a> Stream<'a> {
         let is_live = matches!(self.course, Course::Live);
         if self.last.open.is_some() {
             // The rest of the transaction needs the room. If the target loses it, it is read from the source again.
-            let is_short = is_live && self.tenure.spool.shortage().is_some();
-            return if is_short { self.tenure.release_spool(&self.last) } else { Ok(()) };
+            let is_short = is_live && self.epoch.spool.shortage().is_some();
+            return if is_short { self.epoch.release_spool(&self.last) } else { Ok(()) };
         }
         match self.uncommitted.take().filter(|_| is_live) {
             None => self.writer.target.commit(&[]).await?,
             Some(Uncommitted { edited, last_committed_at, .. }) => {
                 let edits = edited.into_iter().flat_map(|(_, edits)| edits).chain([edit::applied(&self.applied)]);
-                self.tenure.commit(&mut self.writer, &edit::net(edits)).await?;
+                self.epoch.commit(&mut self.writer, &edit::net(edits)).await?;
                 if last_committed_at.is_some() {
-                    self.tenure.ledger.send_modify(|ledger| ledger.last_committed_at = last_committed_at);
+                    self.epoch.state.send_modify(|state| state.last_committed_at = last_committed_at);
                 }
             }
         }
         self.committed.clone_from(&self.applied);
         if is_live {
-            self.tenure.release_spool(&record::point(&self.applied.position))?;
+            self.epoch.release_spool(&record::point(&self.applied.position))?;
         }
         if self.writer.has_outgrown_its_share(self.opened_bytes) { self.renew_writer().await } else { Ok(()) }
     }
 
     pub async fn renew_writer(&mut self) -> Result<(), Fault> {
-        self.writer = self.tenure.join(&self.course.scope()).await?;
+        self.writer = self.epoch.join(&self.course.scope()).await?;
         self.opened_bytes = self.writer.memory_bytes();
         Ok(())
     }

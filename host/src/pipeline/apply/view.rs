@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use sqlflow_batch::{ChangesBuilder, ColumnBuilder, Operation, Recast, RowsReader};
 use sqlflow_control::status::Fault;
 
-use super::tenure::Tenure;
+use super::epoch::Epoch;
 use super::writer::{Scope, Writer};
-use crate::pipeline::catalog::malformed;
 use crate::pipeline::checkpoint::Checkpoint;
-use crate::pipeline::compare::{Choice, Lens, Part, Scan, Survey};
+use crate::pipeline::compare::{Choice, Part, RowHasher, Scan, Survey};
+use crate::pipeline::faults::malformed;
 use crate::sandbox::Source;
 use crate::sandbox::model::{Rows, Table, TableChanges, TableId};
 
@@ -19,8 +19,8 @@ pub struct View {
 }
 
 impl View {
-    pub async fn take(tenure: &Tenure, tables: BTreeSet<TableId>, seed: u64, workers: usize) -> Result<View, Fault> {
-        let (database, checkpoint) = (&tenure.database, tenure.checkpoint(Checkpoint::clone));
+    pub async fn take(epoch: &Epoch, tables: BTreeSet<TableId>, seed: u64, workers: usize) -> Result<View, Fault> {
+        let (database, checkpoint) = (&epoch.database, epoch.checkpoint(Checkpoint::clone));
         let mut target = database.open().await?;
         let mapping = database.present_mapping(&mut target, &checkpoint).await?;
         let mut writer = Writer::new(target, mapping);
@@ -41,11 +41,11 @@ impl View {
             }
             let (chunks, is_adopted) =
                 (holder.split(&found).await.map_err(on_the_target)?, writer.mapping.adopts(table.id));
-            parts.push(Part { table: found, chunks, lens: Lens::new(table, &types, is_adopted, seed), types });
+            parts.push(Part { table: found, chunks, hasher: RowHasher::new(table, &types, is_adopted, seed), types });
         }
         let prepare = move |part: &Part, rows: Rows| {
             let mut rows = RowsReader::decode(rows.arrow, &part.table.cell_types()).map_err(malformed)?;
-            if let Some(places) = places.get(&part.lens.table.id) {
+            if let Some(places) = places.get(&part.hasher.table.id) {
                 let chosen = rows.recast(places.iter().map(|from| Recast { from: *from, cells: None }).collect());
                 rows = chosen.and_then(|arrow| RowsReader::decode(arrow, &part.types)).map_err(malformed)?;
             }
@@ -67,18 +67,18 @@ pub struct Deletions {
 impl Deletions {
     pub async fn next(&mut self) -> Result<Option<TableChanges>, Fault> {
         while let Some(seen) = self.scan.next().await? {
-            let (lens, chosen) = (&seen.part.lens, self.choice.take(&seen.digests));
-            let (mut changes, identity) = (ChangesBuilder::new(&lens.table.cell_types()), lens.table.identity());
+            let (hasher, chosen) = (&seen.part.hasher, self.choice.take(&seen.digests));
+            let (mut changes, identity) = (ChangesBuilder::new(&hasher.table.cell_types()), hasher.table.identity());
             for (number, row) in chosen.iter().enumerate() {
                 let cell = |column, into: &mut ColumnBuilder| match identity.contains(&column) {
-                    true => lens.push(&seen.rows, *row, column, into).map(|()| true),
+                    true => hasher.push(&seen.rows, *row, column, into).map(|()| true),
                     false => Ok(false),
                 };
                 changes.add(Operation::Delete, number as u32, cell).map_err(malformed)?;
             }
             if !chosen.is_empty() {
                 let rows = Rows { count: chosen.len() as u32, arrow: changes.finish().map_err(malformed)? };
-                return Ok(Some(TableChanges { table: lens.table.id, version: lens.table.version, rows }));
+                return Ok(Some(TableChanges { table: hasher.table.id, version: hasher.table.version, rows }));
             }
         }
         Ok(None)

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use sqlflow_control::status::Fault;
 
-use crate::pipeline::asides::{Aside, Sieve};
 use crate::pipeline::catalog::subset;
 use crate::pipeline::checkpoint::{Checkpoint, Method};
 use crate::pipeline::database::TargetDatabase;
 use crate::pipeline::mapping::Mapping;
+use crate::pipeline::set_aside::{RowFilter, SetAsideRow};
 use crate::pipeline::shaping::Seal;
 use crate::sandbox::model::{Catalog, Changes, Rows, Table, TableId, Transaction};
 use crate::sandbox::{Role, Target};
@@ -17,7 +17,7 @@ pub struct Writer {
     pub target: Target,
     /// Of all tables, whatever the scope.
     pub mapping: Mapping,
-    asides: Vec<Aside>,
+    rows_aside: Vec<SetAsideRow>,
 }
 
 /// The tables that a writer may write to. Pending ones may not be on the target yet, or not in their present shape.
@@ -48,7 +48,7 @@ impl TargetDatabase {
 
 impl Writer {
     pub fn new(target: Target, mapping: Mapping) -> Writer {
-        Writer { target, mapping, asides: Vec::new() }
+        Writer { target, mapping, rows_aside: Vec::new() }
     }
 
     pub async fn join(
@@ -59,7 +59,7 @@ impl Writer {
         scope: &Scope,
     ) -> Result<Writer, Fault> {
         let mapping = database.present_mapping(&mut target, checkpoint).await?;
-        let mut writer = Writer { target, mapping, asides: checkpoint.asides.clone() };
+        let mut writer = Writer { target, mapping, rows_aside: checkpoint.rows_aside.clone() };
         let catalog = writer.catalog_of(database, checkpoint, scope).await?;
         writer.target.join(epoch, &catalog).await.map(|()| writer)
     }
@@ -86,38 +86,42 @@ impl Writer {
 
     pub async fn write_rows(&mut self, table: TableId, mut rows: Rows) -> Result<(), Fault> {
         let destination = self.mapping.destination(table);
-        if let Some(sieve) = self.sieve(self.mapping.unmapped(table)) {
-            rows = sieve.rows(rows)?;
+        if let Some(row_filter) = self.row_filter(self.mapping.unmapped(table)) {
+            rows = row_filter.rows(rows)?;
         }
         rows = self.mapping.rows(table, rows)?;
-        if let Some(sieve) = self.sieve(self.mapping.table(destination).ok()) {
-            rows = sieve.rows(rows)?;
+        if let Some(row_filter) = self.row_filter(self.mapping.table(destination).ok()) {
+            rows = row_filter.rows(rows)?;
         }
         self.target.write_rows(destination, &rows).await
     }
 
     /// A row may have been refused on either side of the mapping, and so under either name.
     pub async fn apply(&mut self, transactions: &[Transaction], mut changes: Changes) -> Result<(), Fault> {
-        self.sift(&mut changes, |id| self.mapping.unmapped(id))?;
+        self.leave_out_rows_aside(&mut changes, |id| self.mapping.unmapped(id))?;
         changes = self.mapping.changes(changes)?;
-        self.sift(&mut changes, |id| self.mapping.table(id).ok())?;
+        self.leave_out_rows_aside(&mut changes, |id| self.mapping.table(id).ok())?;
         self.target.apply(transactions, &changes).await
     }
 
-    fn sift<'a>(&'a self, changes: &mut Changes, table: impl Fn(TableId) -> Option<&'a Table>) -> Result<(), Fault> {
+    fn leave_out_rows_aside<'a>(
+        &'a self,
+        changes: &mut Changes,
+        table: impl Fn(TableId) -> Option<&'a Table>,
+    ) -> Result<(), Fault> {
         let Changes::Rows(parts) = changes else { return Ok(()) };
-        for part in parts.iter_mut().filter(|_| !self.asides.is_empty()) {
-            if let Some(sieve) = self.sieve(table(part.table)) {
+        for part in parts.iter_mut().filter(|_| !self.rows_aside.is_empty()) {
+            if let Some(row_filter) = self.row_filter(table(part.table)) {
                 part.rows =
-                    sieve.changes(Rows { count: part.rows.count, arrow: std::mem::take(&mut part.rows.arrow) })?;
+                    row_filter.changes(Rows { count: part.rows.count, arrow: std::mem::take(&mut part.rows.arrow) })?;
             }
         }
         parts.retain(|part| part.rows.count > 0);
         Ok(())
     }
 
-    fn sieve<'a>(&'a self, table: Option<&'a Table>) -> Option<Sieve<'a>> {
-        Some(Sieve::new(&self.asides, table?))
+    fn row_filter<'a>(&'a self, table: Option<&'a Table>) -> Option<RowFilter<'a>> {
+        Some(RowFilter::new(&self.rows_aside, table?))
     }
 }
 

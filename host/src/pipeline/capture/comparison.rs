@@ -7,11 +7,12 @@ use sqlflow_batch::{ChangesBuilder, ColumnBuilder, Operation, RowsReader};
 use sqlflow_control::status::{DifferenceKind, Fault, RowDifference, TableDifference};
 
 use crate::pipeline::SourceDatabase;
-use crate::pipeline::catalog::{Families, malformed, unknown_table};
-use crate::pipeline::compare::{Buckets, Choice, Lens, Listing, Part, Survey, Total};
-use crate::pipeline::errands::{Ask, Asker};
+use crate::pipeline::catalog::Families;
+use crate::pipeline::compare::{Buckets, Choice, Listing, Part, RowHasher, Survey, Total};
+use crate::pipeline::faults::{malformed, out_of_step, unknown_table};
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::mapping::Mapping;
-use crate::pipeline::setback::{Setback, out_of_step};
+use crate::pipeline::rpc::{Call, Caller};
 use crate::pipeline::shaping::Censor;
 use crate::sandbox::Source;
 use crate::sandbox::model::{Catalog, Rows, Snapshot, Table, TableId};
@@ -33,7 +34,7 @@ pub struct Subject<'a> {
 }
 
 pub struct Comparison<'a> {
-    asker: &'a mut Asker,
+    caller: &'a mut Caller,
     mapping: Arc<Mapping>,
     pub survey: Survey,
     /// The source's, and the target's.
@@ -56,15 +57,16 @@ impl Subject<'_> {
         for (destination, feeders) in mapping.feeders().into_iter().filter(|(id, _)| self.tables.contains(id)) {
             let on_target = mapping.table(destination)?;
             for table in feeders.into_iter().filter_map(|id| families.table(id)) {
-                let lens = Lens::new(on_target.clone(), &on_target.cell_types(), mapping.adopts(table.id), self.seed);
+                let hasher =
+                    RowHasher::new(on_target.clone(), &on_target.cell_types(), mapping.adopts(table.id), self.seed);
                 let types = censor.cell_types(table.id).ok_or_else(|| unknown_table(table.id))?;
-                parts.push(Part { table: table.clone(), chunks: holder.split(table).await?, types, lens });
+                parts.push(Part { table: table.clone(), chunks: holder.split(table).await?, types, hasher });
             }
         }
-        let prepare = move |Part { table, types, lens, .. }: &Part, rows: Rows| {
+        let prepare = move |Part { table, types, hasher, .. }: &Part, rows: Rows| {
             let rows = censor.rows(table.id, rows)?;
             let mapped = mapping.adopts(table.id).then(|| mapping.rows(table.id, rows.clone())).transpose()?;
-            let mapped = mapped.map(|rows| RowsReader::decode(rows.arrow, &lens.table.cell_types())).transpose();
+            let mapped = mapped.map(|rows| RowsReader::decode(rows.arrow, &hasher.table.cell_types())).transpose();
             Ok((RowsReader::decode(rows.arrow, types).map_err(malformed)?, mapped.map_err(malformed)?))
         };
         Ok(Survey::new(self.source.clone(), snapshot, parts, workers, Box::new(prepare)))
@@ -73,28 +75,28 @@ impl Subject<'_> {
 
 impl<'a> Comparison<'a> {
     /// The target has taken its view.
-    pub async fn new(asker: &'a mut Asker, subject: Subject<'_>, survey: Survey) -> Result<Self, Setback> {
-        let (own, other): (_, HashMap<TableId, Total>) = both(survey.totals(), asker.ask(Ask::Totals)).await?;
+    pub async fn new(caller: &'a mut Caller, subject: Subject<'_>, survey: Survey) -> Result<Self, Interruption> {
+        let (own, other): (_, HashMap<TableId, Total>) = both(survey.totals(), caller.call(Call::Totals)).await?;
         let pair = |id: &TableId| Some((*id, [own.get(id).copied().unwrap_or_default(), *other.get(id)?]));
         let totals = subject.tables.iter().map(pair).collect::<Option<_>>().ok_or_else(out_of_step)?;
-        Ok(Comparison { asker, mapping: subject.mapping, survey, totals })
+        Ok(Comparison { caller, mapping: subject.mapping, survey, totals })
     }
 
     pub fn differing(&self) -> Vec<TableId> {
         self.totals.iter().filter(|(_, [own, other])| own != other).map(|(id, _)| *id).collect()
     }
 
-    async fn gap(&mut self, table: TableId) -> Result<Gap, Setback> {
+    async fn gap(&mut self, table: TableId) -> Result<Gap, Interruption> {
         let rows = self.totals[&table].iter().map(|total| total.rows).max().unwrap_or(0);
         let bits = (rows / ROWS_PER_BUCKET).max(1).ilog2().min(MAX_BITS);
         let (own, other): (_, Vec<u64>) =
-            both(self.survey.sums(table, bits), self.asker.ask(Ask::Sums { table, bits })).await?;
+            both(self.survey.sums(table, bits), self.caller.call(Call::Sums { table, bits })).await?;
         let chosen =
             Vec::from_iter((0..1 << bits).filter(|bucket| own.get(*bucket as usize) != other.get(*bucket as usize)));
         let most = (MAX_LISTED_ROWS / (rows >> bits).max(1)).max(1) as usize;
         let buckets = Buckets { bits, chosen: chosen.iter().copied().take(most).collect() };
         let (mut own, mut other): (_, Listing) =
-            both(self.survey.list(table, buckets.clone()), self.asker.ask(Ask::List { table, buckets })).await?;
+            both(self.survey.list(table, buckets.clone()), self.caller.call(Call::List { table, buckets })).await?;
         for (digest, count) in &mut own {
             if let Some(others) = other.get_mut(digest) {
                 (*count, *others) = (count.saturating_sub(*others), others.saturating_sub(*count));
@@ -105,7 +107,7 @@ impl<'a> Comparison<'a> {
         Ok(Gap { only, all_buckets: (chosen.len() > most).then_some(Buckets { bits, chosen }) })
     }
 
-    pub async fn describe(&mut self, table: TableId) -> Result<TableDifference, Setback> {
+    pub async fn describe(&mut self, table: TableId) -> Result<TableDifference, Interruption> {
         let Gap { only: [own, mut other], all_buckets } = self.gap(table).await?;
         let own_keys = BTreeSet::from_iter(own.keys().map(|digest| digest.key));
         let changed = BTreeSet::from_iter(
@@ -119,7 +121,8 @@ impl<'a> Comparison<'a> {
             Choice::Rows(listing.into_keys().take(MAX_NAMED_ROWS).map(|digest| (digest, 1)).collect())
         };
         let (own, other): (_, Vec<(u64, String)>) =
-            both(self.survey.names(table, some(own)), self.asker.ask(Ask::Name { table, choice: some(other) })).await?;
+            both(self.survey.names(table, some(own)), self.caller.call(Call::Name { table, choice: some(other) }))
+                .await?;
         let kind = |hash| if changed.contains(&hash) { DifferenceKind::Changed } else { DifferenceKind::Missing };
         let mut rows = Vec::from_iter(own.into_iter().map(|(hash, key)| RowDifference { kind: kind(hash), key }));
         rows.extend(other.into_iter().map(|(_, key)| RowDifference { kind: DifferenceKind::Extra, key }));
@@ -142,14 +145,14 @@ impl<'a> Comparison<'a> {
     }
 
     /// In one transaction of the target's. The table is pending, so nothing else writes to it.
-    pub async fn mend(&mut self, table: TableId) -> Result<(), Setback> {
+    pub async fn mend(&mut self, table: TableId) -> Result<(), Interruption> {
         // A table with no snapshots differs from one read to the next, so it is sent whole, from the last.
         let Gap { only, all_buckets } = match self.survey.was_read_later(table) {
             true => Gap { only: Default::default(), all_buckets: Some(Buckets { bits: 0, chosen: vec![0] }) },
             false => self.gap(table).await?,
         };
         let [mut own, other] = only.map(|listing| all_buckets.clone().map_or(Choice::Rows(listing), Choice::Buckets));
-        self.asker.ask::<()>(Ask::Delete { table, choice: other }).await?;
+        self.caller.call::<()>(Call::Delete { table, choice: other }).await?;
         let mut scan = self.survey.scan(|id| id == table && !own.is_empty());
         while let Some(seen) = scan.next().await? {
             let (chosen, mut changes) = (own.take(&seen.digests), ChangesBuilder::new(&seen.part.types));
@@ -159,18 +162,18 @@ impl<'a> Comparison<'a> {
             }
             if !chosen.is_empty() {
                 let rows = Rows { count: chosen.len() as u32, arrow: changes.finish().map_err(malformed)? };
-                self.asker.0.send(Ask::Insert { table: seen.part.table.id, rows }).await?;
+                self.caller.0.send(Call::Insert { table: seen.part.table.id, rows }).await?;
             }
         }
-        self.asker.ask(Ask::Commit).await
+        self.caller.call(Call::Commit).await
     }
 }
 
 /// The two sides read at the same time. The answer is always awaited, or the next question would get it.
 async fn both<A, B>(
     own: impl Future<Output = Result<A, Fault>>,
-    other: impl Future<Output = Result<B, Setback>>,
-) -> Result<(A, B), Setback> {
+    other: impl Future<Output = Result<B, Interruption>>,
+) -> Result<(A, B), Interruption> {
     let (own, other) = tokio::join!(own, other);
     Ok((own?, other?))
 }

@@ -6,18 +6,18 @@ use sqlflow_control::status::{EventKind, Fault, FaultClass, LastVerify};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::errand::Errands;
+use super::jobs::Jobs;
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{Command, Standing};
-use crate::pipeline::setback::Setback;
 use crate::pipeline::shaping::Censor;
 use crate::sandbox::model::{Catalog, Counter};
 
 /// The source counts as stopped if it commits nothing to the pipeline's tables for this long.
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
-impl Errands<'_> {
+impl Jobs<'_> {
     /// Readies the target of a copy that has no stream, as soon as it is whole.
-    pub async fn finish_copy(&mut self, is_asked_for: bool) -> Result<Vec<String>, Setback> {
+    pub async fn finish_copy(&mut self, is_asked_for: bool) -> Result<Vec<String>, Interruption> {
         self.monitor.until(|view| view.standing.as_ref().is_some_and(|standing| standing.is_whole).then_some(())).await;
         if self.checkpoint.is_cut_over {
             let note = "The target already has its copy. To copy again, reset the pipeline.";
@@ -42,13 +42,17 @@ impl Errands<'_> {
         Ok((catalog, counters))
     }
 
-    pub async fn cut_over<T>(&mut self, force: bool, reply: &mut oneshot::Sender<T>) -> Result<Vec<String>, Setback> {
+    pub async fn cut_over<T>(
+        &mut self,
+        force: bool,
+        reply: &mut oneshot::Sender<T>,
+    ) -> Result<Vec<String>, Interruption> {
         self.command(Command::Reopen).await?;
         self.monitor.update(|view| view.is_cut_over = false);
         let watch_source = async {
             let first = self.caught_up().await?;
             sleep(QUIET_FOR).await;
-            Ok::<_, Setback>((first, self.caught_up().await?))
+            Ok::<_, Interruption>((first, self.caught_up().await?))
         };
         let (first, last) = tokio::select! {
             standings = watch_source => standings?,
@@ -81,12 +85,12 @@ impl Errands<'_> {
     }
 
     /// It gives way to a table that has to be loaded, which only this task can do.
-    async fn caught_up(&self) -> Result<Standing, Setback> {
+    async fn caught_up(&self) -> Result<Standing, Interruption> {
         tokio::select! {
             caught_up = self.monitor.caught_up() => drop(caught_up?),
-            () = self.monitor.until(|view| view.has_pending_tables().then_some(())) => return Err(Setback::Again),
+            () = self.monitor.until(|view| view.has_pending_tables().then_some(())) => return Err(Interruption::Reconnect),
         }
-        self.monitor.view().standing.clone().ok_or(Setback::Again)
+        self.monitor.view().standing.clone().ok_or(Interruption::Reconnect)
     }
 
     fn redefined_tables(&self, now: &Catalog) -> Option<String> {

@@ -9,10 +9,10 @@ use tokio_util::task::TaskTracker;
 
 use super::monitor::Monitor;
 use super::revising::Revised;
-use super::roster::{Footing, Halt, Roster, SeatId};
+use super::roster::{Halt, ReadContext, Roster, SeatId};
 use crate::pipeline::database::SourceDatabase;
+use crate::pipeline::faults::{bug, spool_fault};
 use crate::pipeline::folder::{Origin, Side, spool_name};
-use crate::pipeline::setback::{bug, spool_fault};
 use crate::pipeline::shaping::Seal;
 
 /// The tail of a spool that was opened with no position to start from. No source's position has an empty token.
@@ -111,8 +111,8 @@ impl Feed {
         self.take_failure();
         if !self.is_running() {
             let source = SourceDatabase { history: seal.history.into(), ..self.source.clone() };
-            let footing = Footing { source, lineage, catalog: Arc::new(catalog) };
-            self.seat = Some(self.roster.take_seat(footing, spool, self.monitor.clone()));
+            let context = ReadContext { source, lineage, catalog: Arc::new(catalog) };
+            self.seat = Some(self.roster.take_seat(context, spool, self.monitor.clone()));
         }
     }
 

@@ -4,12 +4,12 @@ use sqlflow_batch::NamePattern;
 use sqlflow_control::api::agent::{Achievement, Goal};
 use sqlflow_control::status::{EventKind, Fault, Verification};
 
-use super::branch::Branch;
-use super::errand::Request;
-use crate::pipeline::asides::names_row;
+use super::jobs::Request;
+use super::target_tasks::TargetTasks;
 use crate::pipeline::messages::Amendment;
+use crate::pipeline::set_aside::names_row;
 
-impl Branch {
+impl TargetTasks {
     pub async fn reach(&self, goal: Goal, is_whole_pipeline: bool) -> Result<Achievement, Fault> {
         let monitor = &self.monitor;
         let copies_once = monitor.view().copies_once;
@@ -57,12 +57,12 @@ impl Branch {
             }
             found => found?,
         };
-        let has_asides = self.monitor.view().standing.as_ref().is_some_and(|standing| standing.rows_aside > 0);
-        if found.differences.is_empty() && !has_asides {
+        let has_rows_aside = self.monitor.view().standing.as_ref().is_some_and(|standing| standing.rows_aside > 0);
+        if found.differences.is_empty() && !has_rows_aside {
             return Ok(found);
         }
         let differing = found.differences.iter().map(|it| NamePattern::exactly(&[&it.schema, &it.name]));
-        let tables = if has_asides { patterns } else { differing.collect() };
+        let tables = if has_rows_aside { patterns } else { differing.collect() };
         self.amend(Amendment::Repair(tables.clone())).await?;
         let Verification { differences, mut unsettled, wire_bytes, .. } =
             self.verify(is_conclusive && found.unsettled.is_empty(), tables).await?;

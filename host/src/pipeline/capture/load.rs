@@ -19,12 +19,13 @@ use tracing::Instrument;
 use super::monitor::Monitor;
 use crate::pipeline::checkpoint::Chunk;
 use crate::pipeline::database::SourceDatabase;
-use crate::pipeline::errands::Chunks;
+use crate::pipeline::faults::crashed;
 use crate::pipeline::folder::Split;
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{self, ChunkPart, Committed, Inbox, LOAD_LANES, Outbox};
 use crate::pipeline::needs::MIN_CHUNKS_RECEIVED;
 use crate::pipeline::pool::{Pool, Turn};
-use crate::pipeline::setback::{Setback, crashed};
+use crate::pipeline::rpc::Chunks;
 use crate::pipeline::shaping::Censor;
 use crate::sandbox::Source;
 use crate::sandbox::model::{Catalog, Snapshot, Table, TableId};
@@ -94,11 +95,11 @@ impl Pass {
 }
 
 #[derive(Clone, Copy)]
-pub struct Crew {
+pub struct Concurrency {
     pub readers: usize,
     pub writers: usize,
     /// One chunk at a time on both sides, for values that are too large for more.
-    pub is_cramped: bool,
+    pub is_serial: bool,
 }
 
 pub struct Load {
@@ -111,7 +112,7 @@ pub struct Load {
     readers: Arc<Pool<Source>>,
     uncommitted: Semaphore,
     pace: Pace,
-    is_cramped: bool,
+    is_serial: bool,
     has_begun: AtomicBool,
 }
 
@@ -123,7 +124,7 @@ impl Load {
         pass: Arc<Pass>,
         catalog: &Catalog,
         loaded: &Chunks,
-        crew: Crew,
+        concurrency: Concurrency,
     ) -> Result<Load, Fault> {
         let censor = Censor::new(&database, catalog)?;
         let waiting = pass.tables.iter().map(|(table, split)| {
@@ -131,8 +132,8 @@ impl Load {
             (0..split.chunks.len() as u32).filter(is_missing).collect()
         });
         let waiting = Mutex::new(waiting.collect());
-        let Crew { readers, writers, is_cramped } = crew;
-        let readers = Pool::new(if is_cramped { 1 } else { readers.min(writers.max(MIN_CHUNKS_RECEIVED)) });
+        let Concurrency { readers, writers, is_serial } = concurrency;
+        let readers = Pool::new(if is_serial { 1 } else { readers.min(writers.max(MIN_CHUNKS_RECEIVED)) });
         let (uncommitted, pace) = (Semaphore::new(writers * UNCOMMITTED_KIB), Pace::default());
         pace.set(database.spec.load_rate.map(|rate| rate.bytes_per_second));
         Ok(Load {
@@ -144,17 +145,17 @@ impl Load {
             readers,
             uncommitted,
             pace,
-            is_cramped,
+            is_serial,
             has_begun: false.into(),
         })
     }
 
     /// Returns once the target has committed every chunk that was begun, with the tables that the deadline has cut short.
-    pub async fn send(self, link: &Link) -> Result<Vec<TableId>, Setback> {
+    pub async fn send(self, link: &Link) -> Result<Vec<TableId>, Interruption> {
         let load = Arc::new(self);
         let (mut unused_lanes, mut free_lanes) = (LOAD_LANES, Vec::new());
         let mut untouched = 0..load.pass.tables.len();
-        let mut strands = JoinSet::<Result<Lane, Setback>>::new();
+        let mut strands = JoinSet::<Result<Lane, Interruption>>::new();
         loop {
             let has_lane = !(free_lanes.is_empty() && unused_lanes.is_empty());
             let turn = tokio::select! {
@@ -195,7 +196,7 @@ impl Load {
         self.has_begun.load(Ordering::Relaxed) && self.pass.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 
-    async fn send_strand(self: Arc<Self>, mut turn: Turn, mut lane: Lane, place: usize) -> Result<Lane, Setback> {
+    async fn send_strand(self: Arc<Self>, mut turn: Turn, mut lane: Lane, place: usize) -> Result<Lane, Interruption> {
         let (parts, answers) = &mut lane;
         let mut reader = self.readers.take(&mut turn, self.database.open()).await?;
         let (mut unanswered, mut bytes, (table, split)) = (0, 0, &self.pass.tables[place]);
@@ -215,7 +216,7 @@ impl Load {
         let _waiting = self.uncommitted.acquire_many((bytes >> 10).clamp(MIN_STRAND_KIB, LANE_KIB) as u32).await;
         self.monitor.count_waits(Duration::ZERO, waiting_since.elapsed());
         let turn = self.readers.put_back(reader, turn);
-        let _turn = self.is_cramped.then_some(turn);
+        let _turn = self.is_serial.then_some(turn);
         for _ in 0..unanswered {
             count(answers.recv().await?);
         }
@@ -229,7 +230,7 @@ impl Load {
         parts: &mut Outbox<ChunkPart>,
         place: usize,
         number: u32,
-    ) -> Result<usize, Setback> {
+    ) -> Result<usize, Interruption> {
         self.has_begun.store(true, Ordering::Relaxed);
         let Pass { snapshot, tables, is_spoiled, later, .. } = &*self.pass;
         let spoil = |_: &Fault| is_spoiled.store(true, Ordering::Relaxed);

@@ -1,17 +1,17 @@
 //! The half of a pipeline that reads the source. It leads: it makes the links, and decides on restarts.
 //!
-//! Each target has a [`Branch`] that starts, fails and restarts by itself. What they share is the [`Trunk`].
+//! The [`TargetTasks`] of each target start, fail and restart by themselves. What they have in common is [`Shared`].
 
-mod branch;
 mod comparison;
 mod cutover;
-mod duties;
-mod errand;
+mod fallbacks;
 mod feed;
 mod goals;
+mod handshake;
+mod jobs;
 mod lag;
+mod link_tasks;
 mod load;
-mod meeting;
 mod monitor;
 mod pending;
 mod progress;
@@ -21,9 +21,9 @@ mod recovery;
 mod revising;
 mod roster;
 mod runner;
+mod shared;
 mod tally;
-mod temper;
-mod trunk;
+mod target_tasks;
 mod verify;
 
 use std::collections::BTreeMap;
@@ -39,9 +39,9 @@ use sqlflow_relay::pace::Pace;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
-use self::branch::Branch;
 use self::monitor::Monitor;
-use self::trunk::Trunk;
+use self::shared::Shared;
+use self::target_tasks::TargetTasks;
 use super::SourceDatabase;
 use crate::log_files::Brokers;
 
@@ -80,8 +80,8 @@ pub enum Mode {
 }
 
 pub struct Capture {
-    trunk: Arc<Trunk>,
-    branches: Mutex<BTreeMap<String, Arc<Branch>>>,
+    shared: Arc<Shared>,
+    running: Mutex<BTreeMap<String, Arc<TargetTasks>>>,
     roster_task: AbortOnDropHandle<Infallible>,
     tasks: TaskTracker,
 }
@@ -90,73 +90,70 @@ impl Capture {
     /// One with no targets yet. `lineage` is the pipeline's, if this folder may not know it.
     pub fn new(source: SourceDatabase, mode: Mode, lineage: Option<String>) -> Capture {
         let span = tracing::info_span!("capture", pipeline = %source.pipeline);
-        let (trunk, tasks) = (Arc::new(Trunk::new(source, mode, lineage)), TaskTracker::new());
-        let readers = trunk.roster.clone().run(tasks.clone(), trunk.targets.clone());
+        let (shared, tasks) = (Arc::new(Shared::new(source, mode, lineage)), TaskTracker::new());
+        let readers = shared.roster.clone().run(tasks.clone(), shared.targets.clone());
         let roster_task = AbortOnDropHandle::new(tasks.spawn(readers.instrument(span)));
-        Capture { trunk, branches: Mutex::default(), roster_task, tasks }
+        Capture { shared, running: Mutex::default(), roster_task, tasks }
     }
 
     /// Leaves the targets to `keep` running, drops the others, and starts `routes`. Not for two callers at once.
     pub async fn retarget(&self, keep: impl Fn(&str) -> bool, routes: BTreeMap<String, Route>) {
-        let dropped: Vec<_> = self.branches().extract_if(.., |name, _| !keep(name)).collect();
-        join_all(dropped.iter().map(|(_, branch)| branch.stop())).await;
+        let dropped: Vec<_> = self.running().extract_if(.., |name, _| !keep(name)).collect();
+        join_all(dropped.iter().map(|(_, tasks)| tasks.stop())).await;
 
         let monitor = |(name, route): (String, Route)| {
-            let courier = self.trunk.courier_to(if let Route::Relay(peer) = &route { Some(peer.key) } else { None });
-            (Arc::new(Monitor::new(&self.trunk.source, name, &route, courier)), route)
+            let courier = self.shared.courier_to(if let Route::Relay(peer) = &route { Some(peer.key) } else { None });
+            (Arc::new(Monitor::new(&self.shared.source, name, &route, courier)), route)
         };
         let added: Vec<_> = routes.into_iter().map(monitor).collect();
         // In one step and before any starts, so that the source's log is never released without one of them.
-        self.trunk.targets.send_modify(|targets| {
+        self.shared.targets.send_modify(|targets| {
             targets.retain(|name, _| keep(name));
             targets.extend(added.iter().map(|(monitor, _)| (monitor.target.clone(), monitor.clone())));
         });
         for (monitor, route) in added {
             let name = monitor.target.clone();
-            self.branches().insert(name, Arc::new(Branch::start(self.trunk.clone(), monitor, route)));
+            self.running().insert(name, Arc::new(TargetTasks::start(self.shared.clone(), monitor, route)));
         }
     }
 
     pub fn progress(&self) -> BTreeMap<String, Progress> {
-        self.trunk.targets.borrow().iter().map(|(name, monitor)| (name.clone(), monitor.progress())).collect()
+        self.shared.targets.borrow().iter().map(|(name, monitor)| (name.clone(), monitor.progress())).collect()
     }
 
     pub fn tables(&self, target: &str) -> Vec<TableProgress> {
-        self.trunk.targets.borrow().get(target).map(|monitor| monitor.tally.tables()).unwrap_or_default()
+        self.shared.targets.borrow().get(target).map(|monitor| monitor.tally.tables()).unwrap_or_default()
     }
 
     /// Fails if another process has the pipeline.
     pub fn occupy(&self) -> Result<(), Fault> {
-        self.trunk.occupy()
+        self.shared.occupy()
     }
 
     pub fn lineage(&self) -> Option<String> {
-        self.trunk.lineage()
+        self.shared.lineage()
     }
 
     pub fn brokers(&self) -> Option<&Brokers> {
-        self.trunk.source.brokers.as_deref()
+        self.shared.source.brokers.as_deref()
     }
 
     /// The SQL that Prepare ran and what was left out, since the last call.
     pub fn take_notes(&self) -> Vec<String> {
-        self.trunk.take_notes()
+        self.shared.take_notes()
     }
 
     /// Waits until the `chosen` targets are there or one has failed.
     pub async fn reach(&self, goal: Goal, chosen: impl Fn(&str) -> bool) -> Result<Achievement, Fault> {
-        if matches!(goal, Goal::Cutover { .. }) && self.trunk.source.spec.copies_once() {
+        if matches!(goal, Goal::Cutover { .. }) && self.shared.source.spec.copies_once() {
             return Err(goals::no_stream());
         }
-        let all: Vec<_> = self.branches().values().cloned().collect();
-        let branches: Vec<_> = all.iter().filter(|branch| chosen(&branch.monitor.target)).collect();
-        let (is_whole_pipeline, mut waits) = (branches.len() == all.len(), Vec::new());
-        for branch in branches {
+        let all: Vec<_> = self.running().values().cloned().collect();
+        let chosen: Vec<_> = all.iter().filter(|tasks| chosen(&tasks.monitor.target)).collect();
+        let (is_whole_pipeline, mut waits) = (chosen.len() == all.len(), Vec::new());
+        for tasks in chosen {
             waits.push(async {
-                branch
-                    .reach(goal.clone(), is_whole_pipeline)
-                    .await
-                    .map_err(|fault| branch_fault(branch, fault, all.len()))
+                tasks.reach(goal.clone(), is_whole_pipeline).await.map_err(|fault| attribute(fault, tasks, all.len()))
             });
         }
         let (notes, verifications): (Vec<_>, Vec<_>) =
@@ -170,8 +167,8 @@ impl Capture {
 
     /// Waits for a fault that no restart would mend.
     pub async fn failure(&self) -> Fault {
-        let all: Vec<_> = self.branches().values().cloned().collect();
-        let failures = all.iter().map(async |it| Err::<Infallible, _>(branch_fault(it, it.failure().await, all.len())));
+        let all: Vec<_> = self.running().values().cloned().collect();
+        let failures = all.iter().map(async |it| Err::<Infallible, _>(attribute(it.failure().await, it, all.len())));
         try_join_all(failures).await.expect_err("a pipeline has a target")
     }
 
@@ -181,14 +178,15 @@ impl Capture {
         self.retarget(|_| false, BTreeMap::new()).await;
         self.tasks.close();
         self.tasks.wait().await;
-        self.trunk.vacate();
+        self.shared.vacate();
     }
 
-    fn branches(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Branch>>> {
-        self.branches.lock().expect("no panic under the lock")
+    fn running(&self) -> MutexGuard<'_, BTreeMap<String, Arc<TargetTasks>>> {
+        self.running.lock().expect("no panic under the lock")
     }
 }
 
-fn branch_fault(branch: &Branch, fault: Fault, targets: usize) -> Fault {
-    if targets > 1 { fault.of_target(&branch.monitor.target) } else { fault }
+/// Has a fault name its target, if the pipeline has several.
+fn attribute(fault: Fault, tasks: &TargetTasks, targets: usize) -> Fault {
+    if targets > 1 { fault.of_target(&tasks.monitor.target) } else { fault }
 }

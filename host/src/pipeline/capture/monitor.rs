@@ -56,7 +56,7 @@ pub struct View {
     pub is_unbegun: bool,
     pub has_own_reader: bool,
     /// Its link is up, and ready for records.
-    pub has_met: bool,
+    pub is_link_ready: bool,
     /// Always of the lineage that is being read, since the source's log is released by it.
     pub standing: Option<Standing>,
     pub spool: Option<Spool>,
@@ -78,7 +78,7 @@ pub struct View {
     /// How often its catalog was revised in this run.
     pub revisions: u64,
     /// Why the last pass over pending tables has failed.
-    pub load_setback: Option<String>,
+    pub load_failure: Option<String>,
     /// The columns that wait for a rule.
     pub held_columns: Vec<String>,
 }
@@ -187,7 +187,7 @@ impl Monitor {
 
     pub fn start_over(&self) {
         self.update(|view| {
-            (view.phase, view.fault, view.restart_at, view.standing, view.has_met) =
+            (view.phase, view.fault, view.restart_at, view.standing, view.is_link_ready) =
                 (Phase::Starting, None, None, None, false)
         });
     }
@@ -213,7 +213,7 @@ impl Monitor {
         self.until(|view| view.failure().map(Err).or_else(|| check(view).map(Ok))).await
     }
 
-    /// Gives the first setback even if a restart follows, since whoever started the pipeline wants to know.
+    /// Gives the first fault or outage even if a restart follows, since whoever started the pipeline wants to know.
     pub async fn started(&self) -> Result<(), Fault> {
         self.until_unless_failed(|view| match (&view.fault, &view.link_outage) {
             (Some(fault), _) => Some(Err(fault.clone())),

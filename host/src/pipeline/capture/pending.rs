@@ -10,55 +10,58 @@ use sqlflow_control::status::{EventKind, FaultClass};
 use tokio::time::sleep;
 
 use super::comparison::{Comparison, Subject};
-use super::errand::{Errands, REVISION_WAIT};
-use super::load::{Crew, Load, Pass};
+use super::jobs::{Jobs, REVISION_WAIT};
+use super::load::{Concurrency, Load, Pass};
 use crate::pipeline::checkpoint::{Checkpoint, Method, spread};
-use crate::pipeline::errands::{Ask, Chunks};
+use crate::pipeline::faults::SCHEMA_CHANGED;
 use crate::pipeline::folder::{Side, TargetFolder};
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::Command;
 use crate::pipeline::needs;
-use crate::pipeline::setback::{SCHEMA_CHANGED, Setback};
+use crate::pipeline::rpc::{Call, Chunks};
 use crate::sandbox::model::TableId;
 
 /// The waits between failed passes grow from a second to about a minute.
 const MAX_DOUBLINGS: u32 = 6;
 
-impl Errands<'_> {
-    pub async fn load_pending(&mut self) -> Result<(), Setback> {
+impl Jobs<'_> {
+    pub async fn load_pending(&mut self) -> Result<(), Interruption> {
         if std::mem::replace(&mut self.has_used_lanes, true) {
-            return Err(Setback::Again);
+            return Err(Interruption::Reconnect);
         }
         let fault = match self.pass().await {
-            Err(Setback::Fault(fault)) if fault.class == FaultClass::Transient || fault.code == SCHEMA_CHANGED => fault,
+            Err(Interruption::Fault(fault)) if fault.class == FaultClass::Transient || fault.code == SCHEMA_CHANGED => {
+                fault
+            }
             outcome => return outcome,
         };
-        if let Some(change) = self.temper.adapt(&fault, true, 0) {
+        if let Some(change) = self.fallbacks.adapt(&fault, true, 0) {
             tracing::warn!("{change}: {}", fault.message);
-            return Err(Setback::Again);
+            return Err(Interruption::Reconnect);
         }
         // A restart would hold up the other tables too. A schema change ends the wait with its revision.
-        let wait = Duration::from_secs(1 << self.temper.failures.min(MAX_DOUBLINGS));
-        self.temper.failures += 1;
+        let wait = Duration::from_secs(1 << self.fallbacks.failures.min(MAX_DOUBLINGS));
+        self.fallbacks.failures += 1;
         self.monitor.update(|view| {
-            view.load_setback = Some(fault.message).filter(|_| fault.code != SCHEMA_CHANGED || wait > REVISION_WAIT)
+            view.load_failure = Some(fault.message).filter(|_| fault.code != SCHEMA_CHANGED || wait > REVISION_WAIT)
         });
-        self.asker.ask::<()>(Ask::End(None)).await?;
+        self.caller.call::<()>(Call::End(None)).await?;
         sleep(wait).await;
-        Err(Setback::Again)
+        Err(Interruption::Reconnect)
     }
 
     fn folder(&self) -> TargetFolder {
         self.source.site.folder(&self.source.pipeline).target(&self.monitor.target)
     }
 
-    async fn pass(&mut self) -> Result<(), Setback> {
+    async fn pass(&mut self) -> Result<(), Interruption> {
         let (source, monitor) = (self.source, self.monitor);
         let readers = needs::reserve_for_load(Side::Capture, &source.memory, &source.site)?;
-        self.asker.ask::<()>(Ask::Pin).await?;
+        self.caller.call::<()>(Call::Pin).await?;
         let mapping = self.look().await?;
         let Checkpoint { pending, chunks, .. } = &self.checkpoint;
         let (catalog, mut splits) = (self.checkpoint.catalog(), self.folder().splits()?);
-        let may_resume = self.is_alterable && !self.temper.needs_one_snapshot;
+        let may_resume = self.is_alterable && !self.fallbacks.needs_one_snapshot;
         let has_all = |id: &TableId| self.checkpoint.has_all_chunks(*id);
         let fits_split =
             |id: &TableId| chunks[id].values().all(|chunk| splits.get(id).is_some_and(|it| it.pass == chunk.pass));
@@ -69,7 +72,7 @@ impl Errands<'_> {
         let is_begun = |id: &TableId| chunks.contains_key(id) && !emptied.contains(id);
         let mixed = pending.iter().filter(|(id, it)| it.method == Method::Level || is_begun(id));
         let mut mixed = BTreeSet::from_iter(mixed.map(|(id, _)| mapping.destination(*id)));
-        self.temper.is_mixing = pending.keys().any(is_begun);
+        self.fallbacks.is_mixing = pending.keys().any(is_begun);
         splits.retain(|id, _| pending.contains_key(id) && is_begun(id));
 
         let needs_chunks = |id: &TableId| {
@@ -82,7 +85,7 @@ impl Errands<'_> {
                 .into_iter()
                 .for_each(|it| monitor.record(EventKind::TableLoading, format!("{}: {}", table.label(), it.why)));
         }
-        let (chunks, writers): (Chunks, usize) = self.asker.ask(Ask::Ready(emptied)).await?;
+        let (chunks, writers): (Chunks, usize) = self.caller.call(Call::Ready(emptied)).await?;
         self.checkpoint
             .leaves()
             .filter(|it| pending.contains_key(&it.id))
@@ -92,9 +95,10 @@ impl Errands<'_> {
         let pass =
             Pass::new(holder, snapshot, tables, &mut splits, may_resume.then(|| source.site.snapshot_age())).await?;
         self.folder().save_splits(&splits)?;
-        let crew = Crew { readers, writers, is_cramped: self.temper.is_cramped };
-        let unfinished =
-            Load::new(source.clone(), monitor.clone(), pass.clone(), &catalog, &chunks, crew)?.send(self.link).await?;
+        let concurrency = Concurrency { readers, writers, is_serial: self.fallbacks.is_serial };
+        let unfinished = Load::new(source.clone(), monitor.clone(), pass.clone(), &catalog, &chunks, concurrency)?
+            .send(self.link)
+            .await?;
 
         // Those that join the stream together wait for each other.
         let mut links = self.checkpoint.links(|id| mapping.destination(id));
@@ -114,24 +118,24 @@ impl Errands<'_> {
         mixed.retain(|id| loaded_at.contains_key(id) && feeders.contains_key(id));
         if !mixed.is_empty() {
             let subject = Subject { source, catalog: &catalog, mapping, tables: mixed, seed: rand::random() };
-            self.asker.ask::<()>(Ask::View { tables: subject.tables.clone(), seed: subject.seed }).await?;
+            self.caller.call::<()>(Call::View { tables: subject.tables.clone(), seed: subject.seed }).await?;
             let survey = subject.survey(&mut *pass.holder.lock().await, pass.snapshot.clone(), readers).await?;
-            let mut comparison = Comparison::new(&mut self.asker, subject, survey).await?;
+            let mut comparison = Comparison::new(&mut self.caller, subject, survey).await?;
             for table in comparison.differing() {
                 comparison.mend(table).await?;
             }
             loaded_at.extend(comparison.survey.later_orders());
         }
         drop((pass, kept_log));
-        self.temper.note_pass_done();
-        monitor.update(|view| view.load_setback = None);
+        self.fallbacks.note_pass_done();
+        monitor.update(|view| view.load_failure = None);
         self.settle(loaded_at).await
     }
 
-    async fn settle(&mut self, loaded_at: BTreeMap<TableId, u128>) -> Result<(), Setback> {
+    async fn settle(&mut self, loaded_at: BTreeMap<TableId, u128>) -> Result<(), Interruption> {
         let joining = Vec::from_iter(self.checkpoint.leaves().filter(|table| loaded_at.contains_key(&table.id)));
         self.monitor.ask_for_head();
-        if self.asker.ask(Ask::Settle(loaded_at)).await? {
+        if self.caller.call(Call::Settle(loaded_at)).await? {
             for table in joining {
                 self.monitor.tally.finish(table.id);
                 self.monitor.record(EventKind::TableLoaded, table.label());

@@ -127,7 +127,7 @@ impl View {
             format!("{rows} rows are set aside; once the target takes them, `verify --repair` brings them back")
         });
         let load = self
-            .load_setback
+            .load_failure
             .as_ref()
             .filter(|_| self.has_pending_tables())
             .map(|why| format!("loading tables is tried again: {why}"));

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::monitor::Monitor;
 use super::revising::Revised;
-use super::roster::{Footing, Shift};
+use super::roster::{ReadContext, ReaderHandle};
 use crate::log_files::BROKER_LOST;
 use crate::pipeline::record;
 use crate::pipeline::shaping::Censor;
@@ -38,20 +38,25 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 pub type Targets = watch::Sender<BTreeMap<String, Arc<Monitor>>>;
 
 /// Goes on from `tail`, which is a transaction boundary, until the catalog is revised.
-pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: Targets) -> Result<Revised, Fault> {
+pub async fn read(
+    handle: ReaderHandle,
+    mut context: ReadContext,
+    mut tail: Point,
+    targets: Targets,
+) -> Result<Revised, Fault> {
     let mut lost_at = None::<Instant>;
     loop {
-        let mut source = footing.source.open().await?;
-        source.open_stream(&footing.catalog, &record::position(&tail)?, shift.id.is_main).await?;
-        shift.note_reading();
+        let mut source = context.source.open().await?;
+        source.open_stream(&context.catalog, &record::position(&tail)?, handle.id.is_main).await?;
+        handle.note_reading();
         let now = Instant::now();
         let mut reader = Reader {
             source,
-            censor: Censor::new(&footing.source, &footing.catalog)?,
-            shift: &shift,
+            censor: Censor::new(&context.source, &context.catalog)?,
+            handle: &handle,
             targets: &targets,
-            catalog: footing.catalog.clone(),
-            footing,
+            catalog: context.catalog.clone(),
+            context,
             tail,
             run: rand::random(),
             released: 0,
@@ -71,23 +76,23 @@ pub async fn read(shift: Shift, mut footing: Footing, mut tail: Point, targets: 
             Ok(Some(revision)) => {
                 return Ok(Revised {
                     from: reader.tail.order,
-                    catalog: reader.footing.catalog,
+                    catalog: reader.context.catalog,
                     revision: revision.into(),
                 });
             }
             Err(fault) => return Err(fault),
         }
-        (footing, tail) = (reader.footing, reader.tail.boundary());
+        (context, tail) = (reader.context, reader.tail.boundary());
     }
 }
 
 struct Reader<'a> {
     source: Source,
     censor: Censor,
-    shift: &'a Shift,
+    handle: &'a ReaderHandle,
     targets: &'a Targets,
-    footing: Footing,
-    /// With the changes of an unfinished transaction, which the footing lacks.
+    context: ReadContext,
+    /// With the changes of an unfinished transaction, which the context lacks.
     catalog: Arc<Catalog>,
     tail: Point,
     run: u64,
@@ -103,7 +108,7 @@ impl Reader<'_> {
     async fn run(&mut self) -> Result<Option<Revision>, Fault> {
         let (mut heartbeat, mut changed_at, opened_bytes) = (None, Instant::now(), self.source.memory_bytes());
         loop {
-            self.shift.gather(&self.footing, &self.tail, &self.tail);
+            self.handle.gather(&self.context, &self.tail, &self.tail);
             self.tend_source().await?;
             let wait = if changed_at.elapsed() > IDLE_AFTER { IDLE_WAIT } else { WAIT };
             let batch =
@@ -123,7 +128,7 @@ impl Reader<'_> {
                 }
                 quiet => {
                     heartbeat = quiet.or(heartbeat);
-                    self.shift.monitors().iter().for_each(|monitor| monitor.note_quiet_source());
+                    self.handle.monitors().iter().for_each(|monitor| monitor.note_quiet_source());
                 }
             }
             if let Some(batch) = heartbeat.take_if(|_| self.wants_heartbeat()) {
@@ -141,11 +146,11 @@ impl Reader<'_> {
         if let Some(flushed) = self.flushed_everywhere().filter(|position| position.order.key() > self.released) {
             self.source.release(&flushed).await?;
             self.released = flushed.order.key();
-            for monitor in self.targets.borrow().values().filter(|_| self.shift.id.is_main) {
+            for monitor in self.targets.borrow().values().filter(|_| self.handle.id.is_main) {
                 monitor.update(|view| view.released = self.released);
             }
         }
-        let monitors = self.shift.monitors();
+        let monitors = self.handle.monitors();
         let heads: Vec<_> = monitors.iter().map(|monitor| monitor.view().head).collect();
         if self.answers.is_empty() && heads.iter().any(|head| head.answered < head.asked) {
             let order = self.source.head().await?.key();
@@ -204,8 +209,8 @@ impl Reader<'_> {
                 Point { open: Some(OpenTransaction { run: self.run, parts }), ..self.tail.clone() }
             }
         };
-        self.shift.gather(&self.footing, &self.tail, &to);
-        let monitors = self.shift.monitors();
+        self.handle.gather(&self.context, &self.tail, &to);
+        let monitors = self.handle.monitors();
         if let Some((first, last)) = batch.transactions.first().zip(batch.transactions.last()) {
             for monitor in &monitors {
                 monitor.update(|view| view.lag.capture(first.committed_at, last.order.key()));
@@ -213,12 +218,12 @@ impl Reader<'_> {
         }
         self.follow_catalog(&batch.changes)?;
         if to.open.is_none() {
-            self.footing.catalog = self.catalog.clone();
+            self.context.catalog = self.catalog.clone();
         }
         let is_packed = monitors.iter().any(|monitor| monitor.is_relayed);
         let record = Record { from: self.tail.clone(), to, payload: record::encode(batch, is_packed).into() };
         let (mut served, mut warn_at) = (Vec::new(), Some(Instant::now() + WARN_AFTER));
-        while let Some(shortage) = self.shift.append(&record, &self.footing.catalog, &mut served).await {
+        while let Some(shortage) = self.handle.append(&record, &self.context.catalog, &mut served).await {
             if warn_at.take_if(|at| Instant::now() >= *at).is_some() {
                 tracing::warn!("capture waits, since its spool {shortage}; the source retains its log meanwhile");
             }
@@ -236,7 +241,7 @@ impl Reader<'_> {
                 let tables = &mut Arc::make_mut(&mut self.catalog).tables;
                 tables.retain(|known| known.id != table.id);
                 tables.push(table.clone());
-                self.censor = Censor::new(&self.footing.source, &self.catalog)?;
+                self.censor = Censor::new(&self.context.source, &self.catalog)?;
             }
             Changes::Restamp(stamps) => {
                 let stamps: BTreeMap<_, _> = stamps.iter().cloned().collect();

@@ -9,9 +9,10 @@ use super::Mode;
 use super::monitor::Phase;
 use super::runner::Runner;
 use crate::pipeline::database::CONNECT_FAILED;
+use crate::pipeline::faults::{SPOOL_FAILED, out_of_step};
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{self, CONTROL_LANE, Command, Notice};
 use crate::pipeline::restarts::Restarts;
-use crate::pipeline::setback::{SPOOL_FAILED, Setback, out_of_step};
 use crate::sandbox::OUT_OF_MEMORY;
 
 /// The last is repeated.
@@ -36,26 +37,31 @@ impl Recovery {
         Recovery { restarts: Restarts::new(runner.source.site.restart_waits()), redials: 0, steady_at: Instant::now() }
     }
 
-    /// Reports a setback and keeps spooling until it is time for the next link, or else gives the fault to stop with.
-    pub async fn after(&mut self, runner: &mut Runner, setback: Setback, link_lasted: Duration) -> Result<(), Fault> {
+    /// Reports an interruption and keeps spooling until it is time for the next link, or else gives the fault to stop with.
+    pub async fn after(
+        &mut self,
+        runner: &mut Runner,
+        interruption: Interruption,
+        link_lasted: Duration,
+    ) -> Result<(), Fault> {
         if link_lasted >= STEADY_AFTER {
             (self.redials, self.steady_at) = (0, Instant::now());
         }
-        match setback {
-            Setback::Again => {}
-            Setback::Outage(why) => {
+        match interruption {
+            Interruption::Reconnect => {}
+            Interruption::Outage(why) => {
                 runner.note_outage(why);
                 self.keep_spooling(runner, Duration::ZERO).await?;
                 let delay = Duration::from_millis(REDIAL_DELAYS_MS[self.redials.min(REDIAL_DELAYS_MS.len() - 1)]);
-                timeout(delay, runner.trunk.link_restored.notified()).await.ok();
+                timeout(delay, runner.shared.link_restored.notified()).await.ok();
                 self.redials += 1;
             }
-            Setback::Fault(fault) => {
+            Interruption::Fault(fault) => {
                 let (has_pending, applied) = {
                     let view = runner.monitor.view();
                     (view.has_pending_tables(), view.applied_order())
                 };
-                let Some(change) = runner.temper.adapt(&fault, has_pending || runner.pass.is_some(), applied) else {
+                let Some(change) = runner.fallbacks.adapt(&fault, has_pending || runner.pass.is_some(), applied) else {
                     return self.restart_after(runner, fault).await;
                 };
                 tracing::warn!("{change}: {}", fault.message);
@@ -75,10 +81,10 @@ impl Recovery {
             (view.phase, view.standing.as_ref().map(|it| (view.applied_order(), it.rows_committed, it.is_whole)))
         };
         // The source's own advice is for the whole pipeline.
-        if fault.code == "slot-ahead" && !runner.trunk.siblings(&monitor).is_empty() {
+        if fault.code == "slot-ahead" && !runner.shared.siblings(&monitor).is_empty() {
             return Err(fault.with_advice(RELOAD_ALONE));
         }
-        if fault.class != FaultClass::Transient || (runner.trunk.mode != Mode::Service && phase == Phase::Starting) {
+        if fault.class != FaultClass::Transient || (runner.shared.mode != Mode::Service && phase == Phase::Starting) {
             return Err(fault);
         }
         let wait = self.restarts.after(&fault, mark)?;
@@ -137,7 +143,7 @@ impl Runner {
     async fn until_peers_return(&self, mut was_seen_down: bool) {
         loop {
             let is_down = match self.probe().await {
-                Err(Setback::Fault(fault)) => fault.class == FaultClass::Transient,
+                Err(Interruption::Fault(fault)) => fault.class == FaultClass::Transient,
                 outcome => outcome.is_err(),
             };
             match (is_down, was_seen_down) {
@@ -149,7 +155,7 @@ impl Runner {
         }
     }
 
-    async fn probe(&self) -> Result<(), Setback> {
+    async fn probe(&self) -> Result<(), Interruption> {
         self.source.open().await?;
         if let Some(brokers) = &self.source.brokers {
             brokers.choose().await?;

@@ -19,7 +19,7 @@ use tracing::Instrument;
 use super::monitor::Monitor;
 use super::reader;
 use super::revising::Revised;
-use crate::pipeline::setback::{crashed, spool_fault};
+use crate::pipeline::faults::{crashed, spool_fault};
 use crate::pipeline::{SourceDatabase, record};
 use crate::sandbox::model::Catalog;
 
@@ -53,7 +53,7 @@ pub struct ReaderId {
 
 /// What a reader needs in order to go on from a spool's last transaction boundary.
 #[derive(Clone)]
-pub struct Footing {
+pub struct ReadContext {
     pub source: SourceDatabase,
     pub lineage: String,
     /// With the changes to it that the spool has carried.
@@ -68,7 +68,7 @@ pub enum Halt {
 }
 
 struct Seat {
-    footing: Footing,
+    context: ReadContext,
     spool: Spool,
     monitor: Arc<Monitor>,
     reader: Option<ReaderId>,
@@ -80,12 +80,12 @@ impl Roster {
     /// Has `spool` filled until the seat is left, or until the halt that the receiver gets.
     pub fn take_seat(
         &self,
-        footing: Footing,
+        context: ReadContext,
         spool: Spool,
         monitor: Arc<Monitor>,
     ) -> (SeatId, oneshot::Receiver<Halt>) {
         let (id, (halt, halted)) = (SeatId(rand::random()), oneshot::channel());
-        let seat = Seat { footing, spool, monitor, reader: None, patient_until: Instant::now() + PATIENCE, halt };
+        let seat = Seat { context, spool, monitor, reader: None, patient_until: Instant::now() + PATIENCE, halt };
         self.state().seats.insert(id, seat);
         self.changed.notify_one();
         (id, halted)
@@ -123,12 +123,13 @@ impl Roster {
             let id = ReaderId { number: *readers_made, is_main: !has_main };
             has_main = true;
             seat.give_to(id);
-            let shift = Shift { roster: self.clone(), id };
-            let read = reader::read(shift.clone(), seat.footing.clone(), seat.spool.tail().boundary(), targets.clone());
+            let handle = ReaderHandle { roster: self.clone(), id };
+            let read =
+                reader::read(handle.clone(), seat.context.clone(), seat.spool.tail().boundary(), targets.clone());
             let reading = AbortOnDropHandle::new(tasks.spawn(read.in_current_span()));
             let until_halt = async move {
                 let outcome = reading.await.unwrap_or_else(|panic| Err(crashed(panic)));
-                shift.halt(&outcome.map_or_else(Halt::Fault, Halt::Revised));
+                handle.halt(&outcome.map_or_else(Halt::Fault, Halt::Revised));
             };
             readers.insert(id, AbortOnDropHandle::new(tasks.spawn(until_halt)));
         }
@@ -169,29 +170,29 @@ impl Seat {
     }
 
     /// A reader tells of each change to the catalog once, so a seat must not pass to one that knows more than it.
-    fn knows_as_much_as(&self, other: &Footing) -> bool {
-        let [own, others] = [&self.footing, other].map(|footing| {
-            footing
+    fn knows_as_much_as(&self, other: &ReadContext) -> bool {
+        let [own, others] = [&self.context, other].map(|context| {
+            context
                 .catalog
                 .tables
                 .iter()
                 .map(|table| (table.id, (table.version, &table.stamp)))
                 .collect::<BTreeMap<_, _>>()
         });
-        self.footing.lineage == other.lineage
+        self.context.lineage == other.lineage
             && own == others
-            && self.footing.source.history.shapes_like(&other.source.history)
+            && self.context.source.history.shapes_like(&other.source.history)
     }
 }
 
 /// One reader's access to its seats.
 #[derive(Clone)]
-pub struct Shift {
+pub struct ReaderHandle {
     roster: Arc<Roster>,
     pub id: ReaderId,
 }
 
-impl Shift {
+impl ReaderHandle {
     pub fn monitors(&self) -> Vec<Arc<Monitor>> {
         self.seats(&mut self.roster.state()).map(|(_, seat)| seat.monitor.clone()).collect()
     }
@@ -201,7 +202,7 @@ impl Shift {
     }
 
     /// The main reader takes on the seats whose spools end within what it is about to append.
-    pub fn gather(&self, footing: &Footing, from: &Point, to: &Point) {
+    pub fn gather(&self, context: &ReadContext, from: &Point, to: &Point) {
         if !self.id.is_main || from.open.is_some() {
             return;
         }
@@ -215,7 +216,7 @@ impl Shift {
             let is_free = seat.reader.is_none() || (tail.open.is_none() && seat.spool.is_roomy());
             if is_free
                 && (from.order..=to.order).contains(&tail.order)
-                && seat.knows_as_much_as(footing)
+                && seat.knows_as_much_as(context)
                 && record::is_of_one_log(&tail, from)
             {
                 seat.give_to(self.id);
@@ -239,7 +240,7 @@ impl Shift {
             }
             match seat.spool.append(record) {
                 Ok(()) => {
-                    seat.footing.catalog = catalog.clone();
+                    seat.context.catalog = catalog.clone();
                     served.push(*id);
                 }
                 Err(SpoolError::Full(Shortage::Quota)) if has_roomy_seat && !seat.spool.is_roomy() => {

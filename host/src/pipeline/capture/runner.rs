@@ -11,22 +11,25 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
-use super::duties::{end_of_stream, follow_target, get_under_way, pass_on_hurry, send_missing_rows, wait_for_company};
-use super::errand::{Errands, Requests};
+use super::fallbacks::Fallbacks;
 use super::feed::Feed;
-use super::load::{Crew, Pass};
-use super::meeting::Claimed;
+use super::handshake::Claimed;
+use super::jobs::{Jobs, Requests};
+use super::link_tasks::{
+    end_of_stream, follow_target, get_under_way, pass_on_hurry, send_missing_rows, wait_for_siblings,
+};
+use super::load::{Concurrency, Pass};
 use super::monitor::{Monitor, Phase};
 use super::recovery::Recovery;
-use super::temper::Temper;
-use super::trunk::Trunk;
+use super::shared::Shared;
 use super::{Answer, Mode, Peer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::SourceDatabase;
-use crate::pipeline::errands::Asker;
+use crate::pipeline::faults::{bug, out_of_step};
 use crate::pipeline::folder::{Origin, Side};
-use crate::pipeline::messages::{self, Amendment, CONTROL_LANE, ERRAND_LANE, STREAM_LANE};
-use crate::pipeline::setback::{Setback, bug, out_of_step};
+use crate::pipeline::interruption::Interruption;
+use crate::pipeline::messages::{self, Amendment, CONTROL_LANE, RPC_LANE, STREAM_LANE};
+use crate::pipeline::rpc::Caller;
 use crate::pipeline::shaping::Seal;
 use crate::pipeline::{Apply, needs};
 
@@ -56,14 +59,14 @@ pub struct Amending {
 }
 
 pub struct Runner {
-    pub trunk: Arc<Trunk>,
+    pub shared: Arc<Shared>,
     pub source: SourceDatabase,
     pub monitor: Arc<Monitor>,
     pub feed: Feed,
     /// As it is in the target's folder.
     pub origin: Option<Origin>,
     pub pass: Option<Arc<Pass>>,
-    pub temper: Temper,
+    pub fallbacks: Fallbacks,
     pub amending: Option<Amending>,
     pub is_outage_recorded: bool,
     way: Arc<Way>,
@@ -72,23 +75,23 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(
-        trunk: Arc<Trunk>,
+        shared: Arc<Shared>,
         monitor: Arc<Monitor>,
         way: Arc<Way>,
         tasks: TaskTracker,
         requests: Arc<Requests>,
         amending: Option<Amending>,
     ) -> Runner {
-        let source = trunk.source.another();
-        let feed = Feed::new(source.clone(), monitor.clone(), trunk.roster.clone(), tasks);
+        let source = shared.source.another();
+        let feed = Feed::new(source.clone(), monitor.clone(), shared.roster.clone(), tasks);
         Runner {
-            trunk,
+            shared,
             source,
             monitor,
             feed,
             origin: None,
             pass: None,
-            temper: Temper::default(),
+            fallbacks: Fallbacks::default(),
             amending,
             is_outage_recorded: false,
             way,
@@ -99,22 +102,22 @@ impl Runner {
     /// Returns the fault that no restart would mend.
     pub async fn run(mut self) -> Result<Infallible, Fault> {
         needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
-        self.trunk.occupy()?;
-        self.origin = self.trunk.folder().target(&self.monitor.target).origin()?;
+        self.shared.occupy()?;
+        self.origin = self.shared.folder().target(&self.monitor.target).origin()?;
         self.source.history = self.origin.as_ref().map(|origin| origin.seal.history.clone()).unwrap_or_default().into();
         let mut recovery = Recovery::new(&self);
         loop {
             let began = Instant::now();
-            let setback = match (self.run_link().await, &*self.way) {
+            let interruption = match (self.run_link().await, &*self.way) {
                 (Ok(()), _) => {
                     self.await_request().await;
-                    Setback::Again
+                    Interruption::Reconnect
                 }
-                (Err(Setback::Outage(_)), Way::Local(_)) => bug("the apply side has stopped").into(),
-                (Err(setback), _) => setback,
+                (Err(Interruption::Outage(_)), Way::Local(_)) => bug("the apply side has stopped").into(),
+                (Err(interruption), _) => interruption,
             };
-            self.monitor.update(|view| view.has_met = false);
-            recovery.after(&mut self, setback, began.elapsed()).await?;
+            self.monitor.update(|view| view.is_link_ready = false);
+            recovery.after(&mut self, interruption, began.elapsed()).await?;
         }
     }
 
@@ -127,13 +130,13 @@ impl Runner {
 
     pub fn save_origin(&mut self, origin: Origin) -> Result<(), Fault> {
         if self.origin.as_ref() != Some(&origin) {
-            self.trunk.folder().target(&self.monitor.target).save_origin(&origin)?;
+            self.shared.folder().target(&self.monitor.target).save_origin(&origin)?;
             self.origin = Some(origin);
         }
         Ok(())
     }
 
-    pub async fn connect(&self) -> Result<Link, Setback> {
+    pub async fn connect(&self) -> Result<Link, Interruption> {
         match &*self.way {
             Way::Local(apply) => {
                 let (near, far) = Link::local_pair();
@@ -145,13 +148,13 @@ impl Runner {
         }
     }
 
-    async fn dial(&self, Peer { identity, key, host, port, generation, .. }: &Peer) -> Result<Link, Setback> {
+    async fn dial(&self, Peer { identity, key, host, port, generation, .. }: &Peer) -> Result<Link, Interruption> {
         let (pipeline, target) = (self.source.pipeline.to_string(), self.monitor.target.clone());
         let (purpose, began) = (Purpose::Target { pipeline, target, generation: *generation }, Instant::now());
         loop {
             match dial(identity, *key, host, *port, purpose.clone(), self.monitor.traffic.clone()).await {
                 Ok(link) => return Ok(link),
-                Err(error) if error.step != DialStep::Identity => return Err(Setback::Outage(error.message)),
+                Err(error) if error.step != DialStep::Identity => return Err(Interruption::Outage(error.message)),
                 Err(error) if began.elapsed() > PINNING_WAIT => {
                     return Err(Fault::needs_operator("identity", error).into());
                 }
@@ -161,74 +164,75 @@ impl Runner {
     }
 
     /// It ends well only for a copy with no stream.
-    async fn run_link(&mut self) -> Result<(), Setback> {
+    async fn run_link(&mut self) -> Result<(), Interruption> {
         let link = self.connect().await?;
         if std::mem::take(&mut self.is_outage_recorded) {
             self.monitor.record(EventKind::LinkUp, "the link is up");
         }
         if self.monitor.view().link_outage.is_some() {
-            self.trunk.link_restored.notify_waiters();
+            self.shared.link_restored.notify_waiters();
         }
         self.monitor.update(|view| view.link_outage = None);
         let (mut commands, mut notices) = messages::lane(&link, CONTROL_LANE);
         let lineage = self.origin.as_ref().map(|known| known.lineage.clone());
         let Claimed { checkpoint, spool_tail, ticket, writers, is_alterable } =
-            self.meet(lineage, &mut commands, &mut notices).await?;
+            self.handshake(lineage, &mut commands, &mut notices).await?;
         let origin = self.follow(&checkpoint)?;
         self.monitor.tally.take_up(&checkpoint);
         let spool =
             if origin.seal.copies_once { None } else { Some(self.feed.supply(origin.clone(), &spool_tail).await?) };
 
-        let Runner { trunk, source, feed, pass, temper, monitor, requests, amending, .. } = self;
+        let Runner { shared, source, feed, pass, fallbacks, monitor, requests, amending, .. } = self;
         let is_copying = checkpoint.stage == Stage::Loading && !checkpoint.is_all_copied();
         let readers = is_copying.then(|| needs::reserve_for_load(Side::Capture, &source.memory, &source.site));
-        let crew = readers.transpose()?.map(|readers| Crew { readers, writers, is_cramped: temper.is_cramped });
+        let concurrency =
+            readers.transpose()?.map(|readers| Concurrency { readers, writers, is_serial: fallbacks.is_serial });
         let load = async {
-            get_under_way(trunk, &checkpoint, monitor).await?;
-            send_missing_rows(source, pass, crew, is_alterable, &checkpoint, &link, monitor).await
+            get_under_way(shared, &checkpoint, monitor).await?;
+            send_missing_rows(source, pass, concurrency, is_alterable, &checkpoint, &link, monitor).await
         };
-        let (commands, (outcomes, answers), (asks, replies)) =
-            (Mutex::new(commands), mpsc::channel(1), messages::lane(&link, ERRAND_LANE));
-        let asker = Asker(asks, replies.up_to(needs::max_batch_bytes(&source.memory)));
+        let (commands, (outcomes, answers), (calls, replies)) =
+            (Mutex::new(commands), mpsc::channel(1), messages::lane(&link, RPC_LANE));
+        let caller = Caller(calls, replies.up_to(needs::max_batch_bytes(&source.memory)));
         let (checkpoint, commands) = (Checkpoint::clone(&checkpoint), &commands);
-        let mut errands = Errands {
+        let mut jobs = Jobs {
             source,
             monitor,
             link: &link,
             checkpoint,
             is_alterable,
             has_used_lanes: is_copying,
-            temper,
-            asker,
+            fallbacks,
+            caller,
             commands,
             answers,
         };
         let after_load = async {
             let Some(spool) = &spool else {
                 if monitor.view().phase != Phase::Finished {
-                    trunk.note(errands.finish_copy(trunk.mode != Mode::Errand).await?);
+                    shared.note(jobs.finish_copy(shared.mode != Mode::Errand).await?);
                     monitor.record(EventKind::Finished, "the copy is whole");
                     monitor.update(|view| view.phase = Phase::Finished);
                 }
-                return errands.serve_waiting(requests).await;
+                return jobs.serve_waiting(requests).await;
             };
             let ship = async {
-                wait_for_company(trunk, monitor).await;
+                wait_for_siblings(shared, monitor).await;
                 monitor.courier.ship(ticket, spool, link.lane(STREAM_LANE)).await
             };
             tokio::select! {
                 Err(error) = ship => Err(error.into()),
                 revised = end_of_stream(feed, spool, monitor) => {
                     *amending = Some(Amending { amendment: revised?.amendment(source, &origin)?, reply: None });
-                    Err(Setback::Again)
+                    Err(Interruption::Reconnect)
                 }
-                Err(setback) = pass_on_hurry(monitor, commands) => Err(setback),
-                Err(setback) = errands.serve(requests) => Err(setback),
+                Err(interruption) = pass_on_hurry(monitor, commands) => Err(interruption),
+                Err(interruption) = jobs.serve(requests) => Err(interruption),
             }
         };
         let outcome = tokio::select! {
-            Err(setback) = follow_target(&mut notices, trunk, monitor, outcomes) => Err(setback),
-            Err(setback) = load => Err(setback),
+            Err(interruption) = follow_target(&mut notices, shared, monitor, outcomes) => Err(interruption),
+            Err(interruption) = load => Err(interruption),
             outcome = after_load => outcome,
         };
         if self.amending.is_some() {
@@ -238,14 +242,14 @@ impl Runner {
     }
 
     /// Takes up the catalog and the history that the target has, once they agree with the pipeline's rules.
-    fn follow(&mut self, checkpoint: &Checkpoint) -> Result<Origin, Setback> {
+    fn follow(&mut self, checkpoint: &Checkpoint) -> Result<Origin, Interruption> {
         let (lineage, seal) = (checkpoint.lineage.clone().ok_or_else(out_of_step)?, checkpoint.seal.clone());
         let origin = Origin { lineage, catalog: checkpoint.catalog(), seal };
         self.source.history = origin.seal.history.clone().into();
         if let Some(seal) = Seal::succeeding(&self.source, &origin.seal, &origin.catalog)? {
             self.amending = Some(Amending { amendment: Amendment::Reseal(seal), reply: None });
             self.monitor.note_revision();
-            return Err(Setback::Again);
+            return Err(Interruption::Reconnect);
         }
         let held = origin
             .seal

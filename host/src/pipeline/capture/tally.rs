@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard};
 use sqlflow_control::status::{TableProgress, TableState};
 
 use crate::pipeline::checkpoint::Checkpoint;
-use crate::pipeline::errands::Chunks;
+use crate::pipeline::rpc::Chunks;
 use crate::sandbox::model::{Table, TableId};
 
 #[derive(Default)]

@@ -11,25 +11,26 @@ use sqlflow_control::time::Timestamp;
 use tokio::time::timeout;
 
 use super::comparison::{Comparison, Subject};
-use super::errand::Errands;
+use super::jobs::Jobs;
 use crate::pipeline::catalog::Families;
-use crate::pipeline::errands::Ask;
+use crate::pipeline::faults::{not_alterable, out_of_step};
 use crate::pipeline::folder::Side;
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::Command;
 use crate::pipeline::needs;
-use crate::pipeline::setback::{Setback, not_alterable, out_of_step};
+use crate::pipeline::rpc::Call;
 
 /// The longest that the stream is held for a snapshot.
 const SNAPSHOT_WAIT: Duration = Duration::from_secs(10);
 
-impl Errands<'_> {
-    pub async fn verify(&mut self, patterns: &[String], is_conclusive: bool) -> Result<Verification, Setback> {
+impl Jobs<'_> {
+    pub async fn verify(&mut self, patterns: &[String], is_conclusive: bool) -> Result<Verification, Interruption> {
         if !self.is_alterable {
             return Err(not_alterable("a comparison reads the target's rows back").into());
         }
         let outcome = match self.compare(patterns, false).await {
             // The target has no snapshots.
-            Err(Setback::Fault(fault)) if fault.code == "source-busy" => self.compare(patterns, true).await,
+            Err(Interruption::Fault(fault)) if fault.code == "source-busy" => self.compare(patterns, true).await,
             outcome => outcome,
         };
         needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
@@ -40,8 +41,8 @@ impl Errands<'_> {
             differing_rows: verification.differences.iter().map(TableDifference::count).sum(),
             changes_applied: *changes_applied,
         });
-        if matches!(outcome, Ok(_) | Err(Setback::Fault(_))) {
-            self.asker.ask::<()>(Ask::End(record.clone())).await?;
+        if matches!(outcome, Ok(_) | Err(Interruption::Fault(_))) {
+            self.caller.call::<()>(Call::End(record.clone())).await?;
         }
         if let Some(record) = record {
             self.command(Command::Report).await?;
@@ -51,7 +52,11 @@ impl Errands<'_> {
     }
 
     /// Also gives how many changes the target had applied.
-    async fn compare(&mut self, patterns: &[String], holds_throughout: bool) -> Result<(Verification, u64), Setback> {
+    async fn compare(
+        &mut self,
+        patterns: &[String],
+        holds_throughout: bool,
+    ) -> Result<(Verification, u64), Interruption> {
         let (source, monitor, has_stream) = (self.source, self.monitor, !self.checkpoint.seal.copies_once);
         let (workers, wire_bytes) =
             (needs::reserve_for_load(Side::Capture, &source.memory, &source.site)?, monitor.traffic.wire_bytes());
@@ -59,38 +64,38 @@ impl Errands<'_> {
         let (mut holder, snapshot) = loop {
             let mut holder = source.open().await?;
             if has_stream {
-                self.asker.ask::<()>(Ask::Hold).await?;
+                self.caller.call::<()>(Call::Hold).await?;
             }
             if let Ok(snapshot) = timeout(SNAPSHOT_WAIT, holder.new_snapshot()).await {
                 break (holder, snapshot?);
             }
             // A long transaction is in the way, and the stream goes on until that has ended.
             drop(holder);
-            self.asker.ask::<()>(Ask::Release).await?;
+            self.caller.call::<()>(Call::Release).await?;
             source.open().await?.new_snapshot().await?;
         };
         if has_stream {
             monitor.ask_for_head();
-            if !self.asker.ask::<bool>(Ask::HoldAt(snapshot.position.clone())).await? {
+            if !self.caller.call::<bool>(Call::HoldAt(snapshot.position.clone())).await? {
                 return Err(out_of_step().into());
             }
         }
         let mapping = self.look().await?;
         if !self.checkpoint.pending.is_empty() {
-            return Err(Setback::Again);
+            return Err(Interruption::Reconnect);
         }
         let catalog = self.checkpoint.catalog();
         let tables = BTreeSet::from_iter(
             Families::new(&catalog).chosen(patterns)?.into_iter().map(|id| mapping.destination(id)),
         );
         let subject = Subject { source, catalog: &catalog, mapping: mapping.clone(), tables, seed: rand::random() };
-        self.asker.ask::<()>(Ask::View { tables: subject.tables.clone(), seed: subject.seed }).await?;
+        self.caller.call::<()>(Call::View { tables: subject.tables.clone(), seed: subject.seed }).await?;
         if !holds_throughout {
-            self.asker.ask::<()>(Ask::Release).await?;
+            self.caller.call::<()>(Call::Release).await?;
         }
 
         let survey = subject.survey(&mut holder, snapshot, workers).await?;
-        let mut comparison = Comparison::new(&mut self.asker, subject, survey).await?;
+        let mut comparison = Comparison::new(&mut self.caller, subject, survey).await?;
         let (tables, rows) =
             (comparison.totals.len() as u64, comparison.totals.values().map(|[own, _]| own.rows).sum());
         let mut verification = Verification { target: monitor.target.clone(), tables, rows, ..Verification::default() };

@@ -20,7 +20,7 @@
 //! | `chunk/ID/N` | A loaded [`Chunk`] of that table, until its load is whole |
 //! | `pending/ID` | Why and how that table is [`Pending`] |
 //! | `remnants` | The [`Remnants`] of what the source has dropped |
-//! | `aside` | The rows that are set [`Aside`] |
+//! | `aside` | A list of [`SetAsideRow`] |
 //! | `verified` | The last comparison |
 //! | `plan`, `steps-done` | A [`Plan`] that is being carried out, and how far |
 
@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 use sqlflow_control::status::{Fault, LastVerify};
 
 pub use self::pending::{Method, Pending, Plan, Remnants, spare_name, spread};
-use super::asides::Aside;
+use super::set_aside::SetAsideRow;
 use super::shaping::Seal;
 use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
 use crate::sandbox::{Role, Target};
@@ -86,7 +86,7 @@ pub struct Checkpoint {
     pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
     pub pending: BTreeMap<TableId, Pending>,
     pub remnants: Remnants,
-    pub asides: Vec<Aside>,
+    pub rows_aside: Vec<SetAsideRow>,
     pub verified: Option<LastVerify>,
     #[serde(skip)]
     pub plan: Option<Box<Plan>>,
@@ -122,7 +122,7 @@ impl Checkpoint {
             chunks: BTreeMap::new(),
             pending: BTreeMap::new(),
             remnants: Remnants::default(),
-            asides: Vec::new(),
+            rows_aside: Vec::new(),
             verified: None,
             plan: None,
             steps_done: 0,
@@ -176,7 +176,7 @@ impl Checkpoint {
             (["pending", id], Some(json)) => drop(self.pending.insert(parse(id)?, parse(json)?)),
             (["pending", id], None) => drop(self.pending.remove(&parse(id)?)),
             (["remnants"], Some(json)) => self.remnants = parse(json)?,
-            (["aside"], Some(json)) => self.asides = parse(json)?,
+            (["aside"], Some(json)) => self.rows_aside = parse(json)?,
             (["verified"], Some(json)) => self.verified = parse(json)?,
             (["plan"], json) => self.plan = parse(json.unwrap_or("null"))?,
             (["steps-done"], json) => self.steps_done = parse(json.unwrap_or("0"))?,
@@ -300,8 +300,8 @@ pub mod edit {
         set("remnants", remnants)
     }
 
-    pub fn asides(asides: &[Aside]) -> Edit {
-        set("aside", &asides)
+    pub fn rows_aside(rows_aside: &[SetAsideRow]) -> Edit {
+        set("aside", &rows_aside)
     }
 
     pub fn verified(verified: &LastVerify) -> Edit {

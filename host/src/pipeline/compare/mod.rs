@@ -4,7 +4,7 @@
 //! anything, and no collation matters. Tables whose totals differ are read again: for the sums of their buckets, for the
 //! hashes in the buckets that differ, and for the rows themselves.
 
-mod lens;
+mod hasher;
 mod scan;
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use sqlflow_control::status::Fault;
 
-pub use self::lens::{Digest, Lens};
+pub use self::hasher::{Digest, RowHasher};
 pub use self::scan::{Part, Scan, Seen, Survey};
 use crate::sandbox::model::TableId;
 
@@ -60,7 +60,7 @@ impl Survey {
         let mut totals: HashMap<_, _> = self.tables().map(|table| (table, Total::default())).collect();
         let mut scan = self.scan(|_| true);
         while let Some(Seen { part, digests, .. }) = scan.next().await? {
-            let total = totals.entry(part.lens.table.id).or_default();
+            let total = totals.entry(part.hasher.table.id).or_default();
             total.rows += digests.len() as u64;
             total.sum = digests.iter().fold(total.sum, |sum, digest| sum.wrapping_add(digest.row));
         }
@@ -91,7 +91,7 @@ impl Survey {
     pub async fn names(&self, table: TableId, mut choice: Choice) -> Result<Vec<(u64, String)>, Fault> {
         let (mut names, mut scan) = (Vec::new(), self.scan(|id| id == table && !choice.is_empty()));
         while let Some(seen) = scan.next().await? {
-            let name = |row: usize| (seen.digests[row].key, seen.part.lens.key_text(seen.as_on_target(), row));
+            let name = |row: usize| (seen.digests[row].key, seen.part.hasher.key_text(seen.as_on_target(), row));
             names.extend(choice.take(&seen.digests).into_iter().map(name));
         }
         Ok(names)

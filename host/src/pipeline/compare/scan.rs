@@ -9,10 +9,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::{Digest, Lens};
+use super::{Digest, RowHasher};
 use crate::pipeline::SourceDatabase;
+use crate::pipeline::faults::crashed;
 use crate::pipeline::pool::Pool;
-use crate::pipeline::setback::crashed;
 use crate::sandbox::Source;
 use crate::sandbox::model::{Rows, Snapshot, Table, TableId};
 
@@ -22,7 +22,7 @@ pub struct Part {
     pub chunks: Vec<String>,
     /// Those of its rows as they are prepared.
     pub types: Vec<CellType>,
-    pub lens: Lens,
+    pub hasher: RowHasher,
 }
 
 /// Decodes a batch. It also gives the rows as the target would get them, unless those are the same.
@@ -73,12 +73,12 @@ impl Survey {
     }
 
     pub fn tables(&self) -> impl Iterator<Item = TableId> {
-        self.parts.iter().map(|part| part.lens.table.id)
+        self.parts.iter().map(|part| part.hasher.table.id)
     }
 
     pub fn was_read_later(&self, table: TableId) -> bool {
         let later = self.later_orders();
-        self.parts.iter().any(|part| part.lens.table.id == table && later.contains_key(&part.table.id))
+        self.parts.iter().any(|part| part.hasher.table.id == table && later.contains_key(&part.table.id))
     }
 
     pub fn later_orders(&self) -> BTreeMap<TableId, u128> {
@@ -86,7 +86,7 @@ impl Survey {
     }
 
     pub fn scan(&self, is_wanted: impl Fn(TableId) -> bool) -> Scan {
-        let parts = self.parts.iter().filter(|part| is_wanted(part.lens.table.id));
+        let parts = self.parts.iter().filter(|part| is_wanted(part.hasher.table.id));
         let chunks: VecDeque<_> =
             parts.flat_map(|part| (0..part.chunks.len()).map(|number| (part.clone(), number))).collect();
         let (workers, (sender, batches), mut tasks) =
@@ -111,7 +111,7 @@ impl Shared {
             }
             while let Some(rows) = reader.next_rows().await? {
                 let (rows, mapped) = (self.prepare)(&part, rows)?;
-                let digests = part.lens.digests(mapped.as_ref().unwrap_or(&rows));
+                let digests = part.hasher.digests(mapped.as_ref().unwrap_or(&rows));
                 batches.send(Seen { part: part.clone(), rows, mapped, digests }).await.ok();
             }
         }

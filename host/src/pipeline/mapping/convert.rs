@@ -6,8 +6,8 @@ use sqlflow_batch::{CellType, ChangesBuilder, ColumnBuilder, RawCells, Recast, R
 use sqlflow_control::status::Fault;
 
 use super::fit::Misfit;
-use super::{Link, Mapping, Route};
-use crate::pipeline::catalog::{malformed, unknown_table};
+use super::{ColumnRoute, Mapping, TableRoute};
+use crate::pipeline::faults::{malformed, unknown_table};
 use crate::sandbox::model::{Cascade, Changes, Counter, Oddity, Rows, Table, TableChanges, TableId};
 
 impl Mapping {
@@ -28,7 +28,7 @@ impl Mapping {
 
     /// A partition among `tables` whose rows share a table on the target with those of another that is not.
     pub fn partly_truncated(&self, tables: &[TableId]) -> Option<&Table> {
-        let stays = |(id, route): (&TableId, &Route), destination| {
+        let stays = |(id, route): (&TableId, &TableRoute), destination| {
             route.destination == destination && !route.source.partitioned && !tables.contains(id)
         };
         let mut routes = tables.iter().filter_map(|id| self.routes.get(id)).filter(|route| !route.source.partitioned);
@@ -51,8 +51,8 @@ impl Mapping {
             else {
                 return Some(counter);
             };
-            let link = route.columns.iter().find(|link| link.pair.source.name == *name)?;
-            Some(Counter { owner: Some((route.destination, link.pair.target.name.clone())), ..counter })
+            let column = route.columns.iter().find(|column| column.pair.source.name == *name)?;
+            Some(Counter { owner: Some((route.destination, column.pair.target.name.clone())), ..counter })
         };
         counters.into_iter().filter_map(follow).collect()
     }
@@ -88,29 +88,29 @@ impl Mapping {
 
     fn cascade(&self, mut cascade: Cascade) -> Result<Cascade, Fault> {
         let Some(route) = self.routes.get(&cascade.table) else { return Ok(cascade) };
-        let links = cascade
+        let columns = cascade
             .columns
             .iter()
             .map(|at| route.columns.get(usize::from(*at)).ok_or_else(|| unknown_table(cascade.table)));
-        let links = links.collect::<Result<Vec<_>, _>>()?;
-        let types: Vec<_> = links.iter().map(|link| link.pair.source.logical_type.cell_type()).collect();
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let types: Vec<_> = columns.iter().map(|column| column.pair.source.logical_type.cell_type()).collect();
         for rows in [&mut cascade.matches].into_iter().chain(&mut cascade.replacements) {
             let cells = RowsReader::decode(std::mem::take(&mut rows.arrow), &types).map_err(malformed)?;
             // A parent's NULL matches nothing, whether or not the child's column could hold it.
-            let recast = |(from, link): (usize, &&Link)| {
+            let recast = |(from, column): (usize, &&ColumnRoute)| {
                 let cell = |row| Some(cells.get(row, from)).filter(|value| *value != Value::Null);
-                link.recast(&cells, from, cell, |_| format!("a cascade into table {}", route.source.label()))
+                column.recast(&cells, from, cell, |_| format!("a cascade into table {}", route.source.label()))
             };
             rows.arrow =
-                cells.recast(links.iter().enumerate().map(recast).collect::<Result<_, _>>()?).map_err(malformed)?;
+                cells.recast(columns.iter().enumerate().map(recast).collect::<Result<_, _>>()?).map_err(malformed)?;
         }
         Ok(cascade)
     }
 }
 
-impl Route {
+impl TableRoute {
     fn target_types(&self) -> Vec<CellType> {
-        self.columns.iter().map(|link| link.pair.target.logical_type.cell_type()).collect()
+        self.columns.iter().map(|column| column.pair.target.logical_type.cell_type()).collect()
     }
 
     /// `cell` gives None for one that is absent.
@@ -120,11 +120,14 @@ impl Route {
         cell: impl Fn(usize, usize) -> Option<Value<'a>>,
     ) -> Result<Vec<Recast>, Fault> {
         let label = |row| self.source.label_row(|column| Some(cell(row, column)?.to_string()));
-        self.columns.iter().map(|link| link.recast(rows, link.from, |row| cell(row, link.from), label)).collect()
+        self.columns
+            .iter()
+            .map(|column| column.recast(rows, column.from, |row| cell(row, column.from), label))
+            .collect()
     }
 }
 
-impl Link {
+impl ColumnRoute {
     fn recast<'a>(
         &self,
         rows: &RowsReader,

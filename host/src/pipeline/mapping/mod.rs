@@ -17,8 +17,8 @@ use sqlflow_control::spec::{Mask, Retype, TargetSpec, Unfit};
 use sqlflow_control::status::Fault;
 
 pub use self::fit::Pair;
-use super::catalog::{Families, bad_rule, unknown_table};
-use super::setback::{bug, out_of_step};
+use super::catalog::Families;
+use super::faults::{bad_rule, bug, out_of_step, unknown_table};
 use super::shaping::{Seal, Shaped};
 use crate::sandbox::Target;
 use crate::sandbox::model::{Catalog, Column, Domain, LogicalType, Oddity, Table, TableId};
@@ -27,22 +27,22 @@ pub struct Mapping {
     /// As the target has it.
     pub catalog: Catalog,
     /// By the source's table, for those that the target has adopted.
-    routes: BTreeMap<TableId, Route>,
+    routes: BTreeMap<TableId, TableRoute>,
     /// What the target is not asked to make.
     pub notes: Vec<String>,
 }
 
-struct Route {
+struct TableRoute {
     /// As it leaves the source, but under the names that it has there, which rules use.
     source: Table,
     /// The partitions of a table go into one.
     destination: TableId,
     destination_label: String,
     /// In the destination's order.
-    columns: Vec<Link>,
+    columns: Vec<ColumnRoute>,
 }
 
-struct Link {
+struct ColumnRoute {
     /// The place in `source`.
     from: usize,
     pair: Pair,
@@ -279,13 +279,19 @@ impl<'a> Draft<'a> {
         Ok((retype, unfit.filter(|_| !self.finds_rows(table, place))))
     }
 
-    fn route(&self, table: &Table, wanted: &Table, adopted: &Table, is_same_dialect: bool) -> Result<Route, Fault> {
+    fn route(
+        &self,
+        table: &Table,
+        wanted: &Table,
+        adopted: &Table,
+        is_same_dialect: bool,
+    ) -> Result<TableRoute, Fault> {
         let original = self.sources.table(table.id).expect("it was shaped from there");
         let mut source = Table { schema: original.schema.clone(), name: original.name.clone(), ..table.clone() };
         for (place, column) in source.columns.iter_mut().enumerate() {
             column.name.clone_from(&original.columns[self.origin(table, place).1].name);
         }
-        let link = |(place, (wanted, target)): (usize, (&Column, &Column))| {
+        let route_column = |(place, (wanted, target)): (usize, (&Column, &Column))| {
             // Only a partition can have its columns in another order.
             let from = if table.id == adopted.id { Some(place) } else { table.place(&wanted.name) };
             let from = from.ok_or_else(|| bug("a partition lacks a column of its table"))?;
@@ -294,7 +300,7 @@ impl<'a> Draft<'a> {
             let is_same_type = is_same_dialect
                 && !column.native_type.is_empty()
                 && (&column.native_type, column.logical_type) == (&target.native_type, target.logical_type);
-            Ok(Link {
+            Ok(ColumnRoute {
                 from,
                 pair: Pair::new(column, target, is_same_type, retype, unfit.cloned(), self.finds_rows(table, from)),
                 pattern: sqlflow_batch::NamePattern::exactly(&[&head.schema, &head.name, &column.name]),
@@ -302,7 +308,7 @@ impl<'a> Draft<'a> {
             })
         };
         let columns =
-            wanted.columns.iter().zip(&adopted.columns).enumerate().map(link).collect::<Result<_, Fault>>()?;
-        Ok(Route { source, destination: adopted.id, destination_label: adopted.label(), columns })
+            wanted.columns.iter().zip(&adopted.columns).enumerate().map(route_column).collect::<Result<_, Fault>>()?;
+        Ok(TableRoute { source, destination: adopted.id, destination_label: adopted.label(), columns })
     }
 }

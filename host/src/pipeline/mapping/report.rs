@@ -8,7 +8,7 @@ use sqlflow_control::spec::{Mask, Retype, Unfit};
 use sqlflow_control::status::Fault;
 
 use super::fit::{Misfit, Pair};
-use super::{Link, Mapping, Route};
+use super::{ColumnRoute, Mapping, TableRoute};
 use crate::sandbox::model::{Catalog, Column, LogicalType, Oddity, Table, TableId};
 
 const NAMES_PER_NOTE: usize = 30;
@@ -158,19 +158,21 @@ impl Pair {
 }
 
 impl Mapping {
-    fn links(&self) -> impl Iterator<Item = (&Route, &Link)> {
+    fn columns(&self) -> impl Iterator<Item = (&TableRoute, &ColumnRoute)> {
         let mut routes: Vec<_> =
             self.routes.iter().filter(|(id, route)| **id == route.destination).map(|it| it.1).collect();
         routes.sort_by_key(|route| route.source.label());
-        routes.into_iter().flat_map(|route| route.columns.iter().map(move |link| (route, link)))
+        routes.into_iter().flat_map(|route| route.columns.iter().map(move |column| (route, column)))
     }
 
     pub(super) fn problems(&self) -> Vec<String> {
-        self.links().filter_map(|(_, link)| Some(format!("Column {} {}", link.pattern, link.pair.problem()?))).collect()
+        self.columns()
+            .filter_map(|(_, column)| Some(format!("Column {} {}", column.pattern, column.pair.problem()?)))
+            .collect()
     }
 
     pub fn describe(&self) -> Vec<ColumnMapping> {
-        let describe = |(route, Link { pair, pattern, mask, .. }): (&Route, &Link)| {
+        let describe = |(route, ColumnRoute { pair, pattern, mask, .. }): (&TableRoute, &ColumnRoute)| {
             let mask = mask.as_ref().map(|mask| match mask {
                 Mask::Hash => "hashed",
                 Mask::Null => "masked with NULL",
@@ -190,14 +192,14 @@ impl Mapping {
                 rule: mask.or(rule).map(str::to_owned),
             }
         };
-        self.links().map(describe).collect()
+        self.columns().map(describe).collect()
     }
 }
 
-impl Link {
+impl ColumnRoute {
     /// It names first the rules that work with the target's column as it is.
     pub(super) fn misfit(&self, row: String, value: Value<'_>, misfit: Misfit) -> Fault {
-        let Link { pair, pattern, .. } = self;
+        let ColumnRoute { pair, pattern, .. } = self;
         let shown = match value {
             Value::Null | Value::Bytes(_) => String::new(),
             _ => format!(": {:.80}", value.to_string().escape_debug().take(80).collect::<String>()),

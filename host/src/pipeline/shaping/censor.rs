@@ -10,7 +10,8 @@ use sqlflow_control::status::Fault;
 
 use super::{HASH_CHARS, Origin, Shaped, seal, shape};
 use crate::pipeline::SourceDatabase;
-use crate::pipeline::catalog::{Families, malformed, unknown_table};
+use crate::pipeline::catalog::Families;
+use crate::pipeline::faults::{malformed, unknown_table};
 use crate::sandbox::model::{Cascade, Catalog, Changes, Column, Counter, Rows, TableId};
 
 pub struct Censor {

@@ -7,7 +7,8 @@ use sqlflow_batch::NamePattern;
 use sqlflow_control::spec::{Shaping, SourceSpec};
 use sqlflow_control::status::Fault;
 
-use crate::pipeline::catalog::{Families, bad_rule};
+use crate::pipeline::catalog::Families;
+use crate::pipeline::faults::bad_rule;
 use crate::sandbox::model::{Catalog, Revision, Table, TableId};
 
 /// A schema and a name.

@@ -16,7 +16,8 @@ use sqlflow_control::status::Fault;
 pub use self::censor::Censor;
 pub use self::history::History;
 pub use self::seal::Seal;
-use super::catalog::{Families, bad_rule};
+use super::catalog::Families;
+use super::faults::bad_rule;
 use crate::sandbox::model::{Catalog, Column, Domain, ForeignKey, Index, LogicalType, Table, TableId};
 
 const HASH_CHARS: usize = 32;

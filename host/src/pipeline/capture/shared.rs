@@ -19,7 +19,7 @@ use crate::pipeline::SourceDatabase;
 use crate::pipeline::folder::Folder;
 use crate::watching::until;
 
-pub struct Trunk {
+pub struct Shared {
     pub source: SourceDatabase,
     pub mode: Mode,
     pub targets: Targets,
@@ -37,11 +37,11 @@ pub struct Trunk {
     notes: Mutex<Vec<String>>,
 }
 
-impl Trunk {
-    pub fn new(source: SourceDatabase, mode: Mode, lineage: Option<String>) -> Trunk {
+impl Shared {
+    pub fn new(source: SourceDatabase, mode: Mode, lineage: Option<String>) -> Shared {
         let (targets, roster, dock, preparing, link_restored, couriers, lock, notes) = Default::default();
         let lineage = watch::Sender::new(lineage);
-        Trunk { source, mode, targets, roster, dock, preparing, link_restored, couriers, lineage, lock, notes }
+        Shared { source, mode, targets, roster, dock, preparing, link_restored, couriers, lineage, lock, notes }
     }
 
     pub fn folder(&self) -> Folder {

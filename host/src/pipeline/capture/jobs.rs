@@ -11,14 +11,15 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::Answer;
+use super::fallbacks::Fallbacks;
 use super::monitor::Monitor;
-use super::temper::Temper;
 use crate::pipeline::SourceDatabase;
 use crate::pipeline::checkpoint::Checkpoint;
-use crate::pipeline::errands::{Ask, Asker, Sight, stamp_digest};
+use crate::pipeline::faults::{SCHEMA_CHANGED, out_of_step};
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::mapping::Mapping;
 use crate::pipeline::messages::{Command, Outbox};
-use crate::pipeline::setback::{SCHEMA_CHANGED, Setback, out_of_step};
+use crate::pipeline::rpc::{Call, Caller, TargetState, stamp_digest};
 
 /// How long a reader may take to find the schema change that a snapshot has met. Its revision then ends the link.
 pub const REVISION_WAIT: Duration = Duration::from_secs(3);
@@ -39,7 +40,7 @@ pub enum Request {
 pub type Reply = oneshot::Sender<Result<Achievement, Fault>>;
 pub type Requests = Mutex<mpsc::Receiver<(Request, Reply)>>;
 
-pub struct Errands<'a> {
+pub struct Jobs<'a> {
     pub source: &'a SourceDatabase,
     pub monitor: &'a Arc<Monitor>,
     pub link: &'a Link,
@@ -48,15 +49,15 @@ pub struct Errands<'a> {
     pub is_alterable: bool,
     /// A link's load lanes serve one load.
     pub has_used_lanes: bool,
-    pub temper: &'a mut Temper,
-    pub asker: Asker,
+    pub fallbacks: &'a mut Fallbacks,
+    pub caller: Caller,
     pub commands: &'a Mutex<Outbox<Command>>,
     /// The apply side's, one for each command.
     pub answers: mpsc::Receiver<Answer>,
 }
 
-impl Errands<'_> {
-    pub async fn serve(mut self, requests: &Requests) -> Result<Infallible, Setback> {
+impl Jobs<'_> {
+    pub async fn serve(mut self, requests: &Requests) -> Result<Infallible, Interruption> {
         let mut requests = requests.lock().await;
         loop {
             let has_pending = self.monitor.until(|view| view.has_pending_tables().then_some(()));
@@ -68,7 +69,7 @@ impl Errands<'_> {
         }
     }
 
-    pub async fn serve_waiting(mut self, requests: &Requests) -> Result<(), Setback> {
+    pub async fn serve_waiting(mut self, requests: &Requests) -> Result<(), Interruption> {
         let mut requests = requests.lock().await;
         while let Ok((request, reply)) = requests.try_recv() {
             self.answer(request, reply).await?;
@@ -76,7 +77,7 @@ impl Errands<'_> {
         Ok(())
     }
 
-    async fn answer(&mut self, request: Request, mut reply: Reply) -> Result<(), Setback> {
+    async fn answer(&mut self, request: Request, mut reply: Reply) -> Result<(), Interruption> {
         // A request that was given up must not take effect later.
         if reply.is_closed() {
             return Ok(());
@@ -85,12 +86,12 @@ impl Errands<'_> {
             Request::Cutover { force } => self.cut_over(force, &mut reply).await.map(Achievement::from),
             Request::Verify { tables, is_conclusive } => tokio::select! {
                 verified = self.verify(&tables, is_conclusive) => verified.map(Achievement::from),
-                () = reply.closed() => Err(Setback::Again),
+                () = reply.closed() => Err(Interruption::Reconnect),
             },
         };
         let answer = match outcome {
             Ok(achievement) => Ok(achievement),
-            Err(Setback::Fault(fault)) => Err(fault),
+            Err(Interruption::Fault(fault)) => Err(fault),
             Err(other) => return Err(other),
         };
         if answer.as_ref().is_err_and(|fault| fault.code == SCHEMA_CHANGED) && !self.checkpoint.seal.copies_once {
@@ -101,16 +102,16 @@ impl Errands<'_> {
     }
 
     /// The target's standing is up to date once it returns.
-    pub async fn command(&mut self, command: Command) -> Result<Vec<String>, Setback> {
+    pub async fn command(&mut self, command: Command) -> Result<Vec<String>, Interruption> {
         self.commands.lock().await.send(command).await?;
         Ok(self.answers.recv().await.ok_or_else(out_of_step)??)
     }
 
     /// Brings the checkpoint's tables, chunks and count of changes up to date.
-    pub async fn look(&mut self) -> Result<Arc<Mapping>, Setback> {
+    pub async fn look(&mut self) -> Result<Arc<Mapping>, Interruption> {
         let known = self.checkpoint.tables.values().map(|table| (table.id, stamp_digest(table))).collect();
-        let Sight { new_tables, pending, chunks, changes_applied, blueprint } =
-            self.asker.ask(Ask::Look(known)).await?;
+        let TargetState { new_tables, pending, chunks, changes_applied, blueprint } =
+            self.caller.call(Call::Look(known)).await?;
         self.checkpoint.tables.extend(new_tables.into_iter().map(|table| (table.id, table)));
         (self.checkpoint.pending, self.checkpoint.chunks) = (pending, chunks);
         self.checkpoint.applied.changes = changes_applied;

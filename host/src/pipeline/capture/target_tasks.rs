@@ -11,16 +11,16 @@ use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
-use super::errand::{Reply, Request, Requests};
+use super::jobs::{Reply, Request, Requests};
 use super::monitor::Monitor;
 use super::runner::{Amending, Runner, Way};
-use super::trunk::Trunk;
+use super::shared::Shared;
 use super::{Answer, Mode, Route};
 use crate::pipeline::Apply;
+use crate::pipeline::faults::crashed;
 use crate::pipeline::messages::Amendment;
-use crate::pipeline::setback::crashed;
 
-pub struct Branch {
+pub struct TargetTasks {
     pub monitor: Arc<Monitor>,
     supervisor: Arc<Supervisor>,
     requests: mpsc::Sender<(Request, Reply)>,
@@ -30,7 +30,7 @@ pub struct Branch {
 
 /// Starts the target's runner anew for each amendment, even if it has failed.
 struct Supervisor {
-    trunk: Arc<Trunk>,
+    shared: Arc<Shared>,
     monitor: Arc<Monitor>,
     route: Route,
     way: Mutex<Option<Arc<Way>>>,
@@ -38,14 +38,14 @@ struct Supervisor {
     tasks: TaskTracker,
 }
 
-impl Branch {
-    pub fn start(trunk: Arc<Trunk>, monitor: Arc<Monitor>, route: Route) -> Branch {
+impl TargetTasks {
+    pub fn start(shared: Arc<Shared>, monitor: Arc<Monitor>, route: Route) -> TargetTasks {
         let span =
-            tracing::info_span!(parent: None, "capture", pipeline = %trunk.source.pipeline, target = monitor.target);
+            tracing::info_span!(parent: None, "capture", pipeline = %shared.source.pipeline, target = monitor.target);
         let ((requests, requested), (amendments, amended)) = (mpsc::channel(1), mpsc::channel(1));
         let (way, tasks) = Default::default();
         let supervisor = Arc::new(Supervisor {
-            trunk,
+            shared,
             monitor: monitor.clone(),
             route,
             way,
@@ -54,7 +54,7 @@ impl Branch {
         });
         let main_task =
             AbortOnDropHandle::new(supervisor.tasks.spawn(supervisor.clone().run(amended).instrument(span)));
-        Branch { monitor, supervisor, requests, amendments, main_task }
+        TargetTasks { monitor, supervisor, requests, amendments, main_task }
     }
 
     /// Waits for a fault that no restart would mend.
@@ -110,23 +110,23 @@ impl Supervisor {
     async fn run(self: Arc<Self>, mut amendments: mpsc::Receiver<Amending>) {
         let mut amending = None;
         loop {
-            let (trunk, source) = (self.trunk.clone(), &self.trunk.source);
+            let (shared, source) = (self.shared.clone(), &self.shared.source);
             let way = Arc::new(match self.route.clone() {
                 Route::Local(target) => {
-                    Way::Local(Apply::start(source.site.clone(), source.pipeline.clone(), target, trunk.dock.clone()))
+                    Way::Local(Apply::start(source.site.clone(), source.pipeline.clone(), target, shared.dock.clone()))
                 }
                 Route::Relay(peer) => Way::Relay(peer),
                 Route::Halted(fault) => Way::Halted(fault),
             });
             *self.way.lock().expect("no panic under the lock") = Some(way.clone());
             let runner =
-                Runner::new(trunk, self.monitor.clone(), way, self.tasks.clone(), self.requests.clone(), amending);
+                Runner::new(shared, self.monitor.clone(), way, self.tasks.clone(), self.requests.clone(), amending);
             let mut running = AbortOnDropHandle::new(self.tasks.spawn(runner.run().in_current_span()));
             amending = tokio::select! {
                 outcome = &mut running => {
                     let Err(fault) = outcome.unwrap_or_else(|panic| Err(crashed(panic)));
                     self.stop_way().await;
-                    if self.trunk.mode == Mode::Service {
+                    if self.shared.mode == Mode::Service {
                         tracing::error!(code = fault.code, "failed: {fault}");
                     }
                     self.monitor.fail(fault);

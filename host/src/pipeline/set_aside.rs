@@ -5,14 +5,14 @@ use sqlflow_batch::{ChangesBuilder, Operation, RowsBuilder, RowsReader};
 use sqlflow_control::status::Fault;
 use sqlflow_control::time::Timestamp;
 
-use super::catalog::malformed;
+use super::faults::malformed;
 use crate::sandbox::model::{Rows, Table, TableId};
 
 /// Each costs every change to its table a comparison.
-pub const MAX_ASIDES: usize = 1000;
+pub const MAX_ROWS_ASIDE: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Aside {
+pub struct SetAsideRow {
     /// As the target has it.
     pub table: TableId,
     /// The message of the fault, in which connectors and the host name a row alike.
@@ -29,16 +29,16 @@ pub fn names_row_of(message: &str, table: &Table) -> bool {
 }
 
 /// Takes one table's rows out of its batches.
-pub struct Sieve<'a> {
+pub struct RowFilter<'a> {
     table: &'a Table,
     refusals: Vec<&'a str>,
 }
 
-impl<'a> Sieve<'a> {
-    pub fn new(asides: &'a [Aside], table: &'a Table) -> Sieve<'a> {
-        Sieve {
+impl<'a> RowFilter<'a> {
+    pub fn new(rows_aside: &'a [SetAsideRow], table: &'a Table) -> RowFilter<'a> {
+        RowFilter {
             table,
-            refusals: asides.iter().map(|it| it.refusal.as_str()).filter(|it| names_row_of(it, table)).collect(),
+            refusals: rows_aside.iter().map(|it| it.refusal.as_str()).filter(|it| names_row_of(it, table)).collect(),
         }
     }
 

@@ -11,7 +11,11 @@ use super::folder::Origin;
 use crate::sandbox::model::Table;
 
 /// `known` is what capture has stored of this target, which has passed here before.
-pub async fn vouch(source: &SourceDatabase, known: Option<&Origin>, checkpoint: &Checkpoint) -> Result<(), Fault> {
+pub async fn require_untampered(
+    source: &SourceDatabase,
+    known: Option<&Origin>,
+    checkpoint: &Checkpoint,
+) -> Result<(), Fault> {
     let history = &checkpoint.seal.history;
     let is_rewritten =
         |origin: &Origin| origin.seal.history.revisions >= history.revisions && origin.seal.history != *history;

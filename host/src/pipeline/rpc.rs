@@ -1,7 +1,8 @@
-//! What capture asks of apply beside the stream, one thing at a time: to load pending tables, and to compare.
+//! The calls that capture makes on apply beside the stream, one at a time: to load pending tables, and to compare.
 //!
 //! A pass over pending tables is `Pin`, `Look`, `Ready`, the chunks, a comparison of those that come from several snapshots,
-//! and `Settle`. A verify is `Hold`, `HoldAt`, `Look`, `View`, `Release`, the comparison and `End`. Whatever an errand holds ends with its link.
+//! and `Settle`. A verify is `Hold`, `HoldAt`, `Look`, `View`, `Release`, the comparison and `End`.
+//! Whatever a call holds ends with its link.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +12,10 @@ use sqlflow_control::status::{Fault, LastVerify};
 
 use super::checkpoint::{Chunk, Pending};
 use super::compare::{Buckets, Choice};
+use super::faults::out_of_step;
+use super::interruption::Interruption;
 use super::mapping::Blueprint;
 use super::messages::{Inbox, Outbox};
-use super::setback::{Setback, out_of_step};
 use crate::sandbox::model::{Position, Rows, Table, TableId};
 
 pub type Reply = Result<Vec<u8>, Fault>;
@@ -21,7 +23,7 @@ pub type Chunks = BTreeMap<TableId, BTreeMap<u32, Chunk>>;
 
 /// A table's id is that of the target's table, where several of the source's share one.
 #[derive(Serialize, Deserialize)]
-pub enum Ask {
+pub enum Call {
     /// Keeps the spool from here on, for the tables that catch up.
     Pin,
     /// Answered once the stream stands between two transactions.
@@ -29,7 +31,7 @@ pub enum Ask {
     /// Answered with whether it has stopped exactly there.
     HoldAt(Position),
     Release,
-    /// Answered with a [`Sight`], which leaves out the tables that still have these [stamps](stamp_digest).
+    /// Answered with a [`TargetState`], which leaves out the tables that still have these [stamps](stamp_digest).
     Look(BTreeMap<TableId, u64>),
     /// Makes the pending tables ready for chunks, and empties these. Answered with the [`Chunks`] that are left, and the
     /// count of writers.
@@ -73,7 +75,7 @@ pub enum Ask {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Sight {
+pub struct TargetState {
     pub new_tables: Vec<Table>,
     pub pending: BTreeMap<TableId, Pending>,
     pub chunks: Chunks,
@@ -81,11 +83,11 @@ pub struct Sight {
     pub blueprint: Blueprint,
 }
 
-pub struct Asker(pub Outbox<Ask>, pub Inbox<Reply>);
+pub struct Caller(pub Outbox<Call>, pub Inbox<Reply>);
 
-impl Asker {
-    pub async fn ask<T: DeserializeOwned>(&mut self, ask: Ask) -> Result<T, Setback> {
-        self.0.send(ask).await?;
+impl Caller {
+    pub async fn call<T: DeserializeOwned>(&mut self, call: Call) -> Result<T, Interruption> {
+        self.0.send(call).await?;
         postcard::from_bytes(&self.1.recv().await??).map_err(|_| out_of_step().into())
     }
 }

@@ -1,4 +1,4 @@
-//! Does what capture asks beside the stream.
+//! Answers the [calls](crate::pipeline::rpc) that capture makes beside the stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -8,20 +8,21 @@ use std::sync::atomic::Ordering;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::Link;
 
-use super::tenure::{Gate, Hold, Tenure};
+use super::epoch::{Epoch, Gate, Hold};
 use super::view::View;
 use super::writer::{Scope, Writer};
 use super::{load, settle};
 use crate::pipeline::checkpoint::{Checkpoint, Method, Pending, edit};
-use crate::pipeline::errands::{Ask, Reply, Sight, reply, stamp_digest};
+use crate::pipeline::faults::{not_alterable, out_of_step};
 use crate::pipeline::folder::Side;
-use crate::pipeline::messages::{self, ERRAND_LANE};
+use crate::pipeline::interruption::Interruption;
+use crate::pipeline::messages::{self, RPC_LANE};
 use crate::pipeline::needs;
-use crate::pipeline::setback::{Setback, not_alterable, out_of_step};
+use crate::pipeline::rpc::{Call, Reply, TargetState, reply, stamp_digest};
 use crate::sandbox::model::{Alteration, Changes, Order, TableChanges, TableId, Transaction};
 
-struct Errands {
-    tenure: Arc<Tenure>,
+struct Server {
+    epoch: Arc<Epoch>,
     hold: Option<Hold>,
     /// As of the last look, since more may come meanwhile.
     pending: BTreeMap<TableId, Pending>,
@@ -30,21 +31,21 @@ struct Errands {
     mender: Option<Writer>,
 }
 
-pub async fn serve(tenure: &Arc<Tenure>, link: &Link) -> Result<Infallible, Setback> {
-    let (mut replies, asks) = messages::lane::<Reply, Ask>(link, ERRAND_LANE);
-    let mut asks = asks.up_to(needs::max_batch_bytes(&tenure.database.memory));
-    let mut errands =
-        Errands { tenure: tenure.clone(), hold: None, pending: BTreeMap::new(), workers: 1, view: None, mender: None };
+pub async fn serve(epoch: &Arc<Epoch>, link: &Link) -> Result<Infallible, Interruption> {
+    let (mut replies, calls) = messages::lane::<Reply, Call>(link, RPC_LANE);
+    let mut calls = calls.up_to(needs::max_batch_bytes(&epoch.database.memory));
+    let mut server =
+        Server { epoch: epoch.clone(), hold: None, pending: BTreeMap::new(), workers: 1, view: None, mender: None };
     let (mut chunks, mut has_used_lanes) = (None, false);
     loop {
-        let ask = tokio::select! {
-            ask = asks.recv() => ask?,
-            Some(Err(setback)) = async { Some(chunks.as_mut()?.await) } => return Err(setback),
+        let call = tokio::select! {
+            call = calls.recv() => call?,
+            Some(Err(interruption)) = async { Some(chunks.as_mut()?.await) } => return Err(interruption),
         };
-        let (is_ready, is_insert) = (matches!(ask, Ask::Ready(_)), matches!(ask, Ask::Insert { .. }));
-        // Capture asks for more only once every chunk is committed.
+        let (is_ready, is_insert) = (matches!(call, Call::Ready(_)), matches!(call, Call::Insert { .. }));
+        // Capture calls for more only once every chunk is committed.
         chunks = None;
-        let answer = errands.answer(ask).await;
+        let answer = server.answer(call).await;
         if is_insert {
             answer?;
             continue;
@@ -53,49 +54,49 @@ pub async fn serve(tenure: &Arc<Tenure>, link: &Link) -> Result<Infallible, Setb
             if std::mem::replace(&mut has_used_lanes, true) {
                 return Err(out_of_step().into());
             }
-            chunks = Some(Box::pin(load::receive(tenure, link, errands.loading(), errands.workers)));
+            chunks = Some(Box::pin(load::receive(epoch, link, server.loading(), server.workers)));
         }
         replies.send(answer).await?;
     }
 }
 
-impl Errands {
-    async fn answer(&mut self, ask: Ask) -> Reply {
-        let tenure = self.tenure.clone();
-        Ok(match ask {
-            Ask::Pin => {
-                tenure.ledger.send_modify(|ledger| ledger.pin = Some(ledger.checkpoint.applied.position.clone()));
+impl Server {
+    async fn answer(&mut self, call: Call) -> Reply {
+        let epoch = self.epoch.clone();
+        Ok(match call {
+            Call::Pin => {
+                epoch.state.send_modify(|state| state.pin = Some(state.checkpoint.applied.position.clone()));
                 reply(())
             }
-            Ask::Hold => {
-                self.hold.get_or_insert_with(|| Hold::new(&tenure)).close(Gate::Closed).await;
+            Call::Hold => {
+                self.hold.get_or_insert_with(|| Hold::new(&epoch)).close(Gate::Closed).await;
                 reply(())
             }
-            Ask::HoldAt(stop) => {
+            Call::HoldAt(stop) => {
                 reply(stop.order.key() == self.hold.as_ref().ok_or_else(out_of_step)?.close(Gate::ClosedAt(stop)).await)
             }
-            Ask::Release => {
+            Call::Release => {
                 self.hold = None;
                 reply(())
             }
-            Ask::Look(known) => reply(self.look(&known).await?),
-            Ask::Ready(emptied) => {
+            Call::Look(known) => reply(self.look(&known).await?),
+            Call::Ready(emptied) => {
                 self.ready(&emptied).await?;
-                reply((tenure.checkpoint(|it| it.chunks.clone()), self.workers))
+                reply((epoch.checkpoint(|it| it.chunks.clone()), self.workers))
             }
-            Ask::View { tables, seed } => {
-                if !tenure.is_alterable {
+            Call::View { tables, seed } => {
+                if !epoch.is_alterable {
                     return Err(not_alterable("a comparison reads the target's rows back"));
                 }
                 self.view = None;
-                self.view = Some(View::take(&tenure, tables, seed, self.workers).await?);
+                self.view = Some(View::take(&epoch, tables, seed, self.workers).await?);
                 reply(())
             }
-            Ask::Totals => reply(self.view()?.survey.totals().await?),
-            Ask::Sums { table, bits } => reply(self.view()?.survey.sums(table, bits).await?),
-            Ask::List { table, buckets } => reply(self.view()?.survey.list(table, buckets).await?),
-            Ask::Name { table, choice } => reply(self.view()?.survey.names(table, choice).await?),
-            Ask::Delete { table, choice } => {
+            Call::Totals => reply(self.view()?.survey.totals().await?),
+            Call::Sums { table, bits } => reply(self.view()?.survey.sums(table, bits).await?),
+            Call::List { table, buckets } => reply(self.view()?.survey.list(table, buckets).await?),
+            Call::Name { table, choice } => reply(self.view()?.survey.names(table, choice).await?),
+            Call::Delete { table, choice } => {
                 self.join_mender().await?;
                 let (view, mender) = self.view.as_ref().zip(self.mender.as_mut()).ok_or_else(out_of_step)?;
                 let mut deletions = view.deletions(table, choice);
@@ -104,25 +105,25 @@ impl Errands {
                 }
                 reply(())
             }
-            Ask::Insert { table, rows } => {
+            Call::Insert { table, rows } => {
                 let version =
-                    tenure.checkpoint(|it| it.tables.get(&table).map(|it| it.version)).ok_or_else(out_of_step)?;
+                    epoch.checkpoint(|it| it.tables.get(&table).map(|it| it.version)).ok_or_else(out_of_step)?;
                 let changes = TableChanges { table, version, rows };
                 self.join_mender().await?.apply(&[mending(&changes)], Changes::Rows(vec![changes])).await?;
                 reply(())
             }
-            Ask::Commit => reply(self.join_mender().await?.target.commit(&[]).await?),
-            Ask::Settle(loaded_at) => {
+            Call::Commit => reply(self.join_mender().await?.target.commit(&[]).await?),
+            Call::Settle(loaded_at) => {
                 (self.view, self.mender) = (None, None);
-                let has_joined = loaded_at.is_empty() || settle::settle(&tenure, loaded_at, self.workers).await?;
-                tenure.is_amid_pass.store(false, Ordering::Relaxed);
+                let has_joined = loaded_at.is_empty() || settle::settle(&epoch, loaded_at, self.workers).await?;
+                epoch.is_amid_pass.store(false, Ordering::Relaxed);
                 self.end()?;
                 reply(has_joined)
             }
-            Ask::End(verified) => {
+            Call::End(verified) => {
                 self.end()?;
                 if let Some(verified) = verified {
-                    tenure.commit(&mut tenure.join(&Scope::NONE).await?, &[edit::verified(&verified)]).await?;
+                    epoch.commit(&mut epoch.join(&Scope::NONE).await?, &[edit::verified(&verified)]).await?;
                 }
                 reply(())
             }
@@ -131,8 +132,8 @@ impl Errands {
 
     fn end(&mut self) -> Result<(), Fault> {
         (self.hold, self.view, self.mender) = (None, None, None);
-        self.tenure.ledger.send_modify(|ledger| ledger.pin = None);
-        needs::reserve_for_stream(Side::Apply, &self.tenure.database.memory)
+        self.epoch.state.send_modify(|state| state.pin = None);
+        needs::reserve_for_stream(Side::Apply, &self.epoch.database.memory)
     }
 
     fn view(&self) -> Result<&View, Fault> {
@@ -146,20 +147,20 @@ impl Errands {
     async fn join_mender(&mut self) -> Result<&mut Writer, Fault> {
         let writer = match self.mender.take() {
             Some(writer) => writer,
-            None => self.tenure.join(&self.loading()).await?,
+            None => self.epoch.join(&self.loading()).await?,
         };
         Ok(self.mender.insert(writer))
     }
 
-    async fn look(&mut self, known: &BTreeMap<TableId, u64>) -> Result<Sight, Fault> {
-        let (database, checkpoint) = (&self.tenure.database, self.tenure.checkpoint(Checkpoint::clone));
+    async fn look(&mut self, known: &BTreeMap<TableId, u64>) -> Result<TargetState, Fault> {
+        let (database, checkpoint) = (&self.epoch.database, self.epoch.checkpoint(Checkpoint::clone));
         self.workers = needs::reserve_for_load(Side::Apply, &database.memory, &database.site)?;
         let mapping = database.present_mapping(&mut database.open().await?, &checkpoint).await?;
         let Checkpoint { tables, pending, chunks, applied, .. } = checkpoint;
         self.pending.clone_from(&pending);
         let new_tables =
             tables.into_values().filter(|table| known.get(&table.id) != Some(&stamp_digest(table))).collect();
-        Ok(Sight {
+        Ok(TargetState {
             new_tables,
             pending,
             chunks,
@@ -169,14 +170,14 @@ impl Errands {
     }
 
     async fn ready(&mut self, emptied: &BTreeSet<TableId>) -> Result<(), Fault> {
-        let (tenure, scope) = (&self.tenure, self.loading());
-        tenure.is_amid_pass.store(true, Ordering::Relaxed);
-        let (database, mut writer) = (&tenure.database, tenure.join(&Scope::NONE).await?);
-        let forgotten = tenure.checkpoint(|it| Vec::from_iter(emptied.iter().flat_map(|id| it.forget_chunks(*id))));
-        tenure.commit(&mut writer, &forgotten).await?;
-        tenure.ledger.send_modify(|ledger| ledger.rows_loaded = ledger.checkpoint.rows_loaded());
+        let (epoch, scope) = (&self.epoch, self.loading());
+        epoch.is_amid_pass.store(true, Ordering::Relaxed);
+        let (database, mut writer) = (&epoch.database, epoch.join(&Scope::NONE).await?);
+        let forgotten = epoch.checkpoint(|it| Vec::from_iter(emptied.iter().flat_map(|id| it.forget_chunks(*id))));
+        epoch.commit(&mut writer, &forgotten).await?;
+        epoch.state.send_modify(|state| state.rows_loaded = state.checkpoint.rows_loaded());
 
-        let checkpoint = tenure.checkpoint(Checkpoint::clone);
+        let checkpoint = epoch.checkpoint(Checkpoint::clone);
         let with = |method| {
             let is_bare = |feeders: &Vec<TableId>| feeders.iter().all(|id| !checkpoint.chunks.contains_key(id));
             let feeders = writer.mapping.feeders().into_iter();
@@ -189,7 +190,7 @@ impl Errands {
             )
         };
         let (staged, loaded) = (with(Method::Stage), with(Method::Load));
-        if tenure.is_alterable {
+        if epoch.is_alterable {
             let mut catalog = writer.catalog_of(database, &checkpoint, &scope).await?;
             for table in catalog.tables.iter().filter(|table| staged.contains(&table.id)) {
                 writer.target.alter(&catalog, &database.staging_removal(table)).await?;
@@ -204,7 +205,7 @@ impl Errands {
             writer.target.alter(&catalog, &Alteration::Create(made)).await?;
         }
         if !loaded.is_empty() {
-            let mut writer = tenure.join(&scope).await?;
+            let mut writer = epoch.join(&scope).await?;
             for tables in loaded.chunks(load::TABLES_EMPTIED_AT_ONCE) {
                 writer.target.apply(&[], &Changes::Truncate(tables.to_vec())).await?;
                 writer.target.commit(&[]).await?;
@@ -214,9 +215,9 @@ impl Errands {
     }
 }
 
-impl Drop for Errands {
+impl Drop for Server {
     fn drop(&mut self) {
-        self.tenure.ledger.send_modify(|ledger| ledger.pin = None);
+        self.epoch.state.send_modify(|state| state.pin = None);
     }
 }
 

@@ -14,11 +14,12 @@ use super::runner::Runner;
 use super::{Answer, Mode};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::require_ready;
+use crate::pipeline::faults::out_of_step;
 use crate::pipeline::folder::{Origin, Side};
-use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Standpoint};
-use crate::pipeline::setback::{Setback, out_of_step};
+use crate::pipeline::interruption::Interruption;
+use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Requester};
 use crate::pipeline::shaping::{Seal, shape};
-use crate::pipeline::vouching::vouch;
+use crate::pipeline::tamper_check::require_untampered;
 use crate::pipeline::{needs, upkeep};
 use crate::sandbox::Source;
 use crate::sandbox::model::{Catalog, Order, Plan};
@@ -40,22 +41,22 @@ pub struct Claimed {
 }
 
 impl Runner {
-    pub async fn meet(
+    pub async fn handshake(
         &mut self,
         mut lineage: Option<String>,
         commands: &mut Outbox<Command>,
         notices: &mut Inbox<Notice>,
-    ) -> Result<Claimed, Setback> {
+    ) -> Result<Claimed, Interruption> {
         loop {
-            let siblings = self.trunk.siblings(&self.monitor).iter().map(|other| other.target.clone()).collect();
-            let standpoint = Standpoint { term: self.source.term, siblings };
+            let siblings = self.shared.siblings(&self.monitor).iter().map(|other| other.target.clone()).collect();
+            let requester = Requester { term: self.source.term, siblings };
             let (pass, amendment) =
                 (self.pass.as_ref().map(|pass| pass.id), self.amending.as_ref().map(|it| it.amendment.clone()));
-            commands.send(Command::Open { lineage, pass, standpoint, amendment }).await?;
+            commands.send(Command::Open { lineage, pass, requester, amendment }).await?;
             let checkpoint = match notices.news().await? {
                 Notice::Claimed { checkpoint, spool_tail, ticket, writers, is_alterable, amended } => {
                     self.conclude_amendment(amended)?;
-                    vouch(&self.source, self.origin.as_ref(), &checkpoint).await?;
+                    require_untampered(&self.source, self.origin.as_ref(), &checkpoint).await?;
                     return Ok(Claimed { checkpoint, spool_tail, ticket, writers, is_alterable });
                 }
                 Notice::Unclaimed(checkpoint) => checkpoint,
@@ -83,7 +84,7 @@ impl Runner {
         let Some(reply) = self.amending.take().and_then(|amending| amending.reply) else {
             let lines = amended?;
             lines.iter().for_each(|line| self.monitor.record(EventKind::SchemaChanged, line));
-            self.trunk.note(lines.iter().map(|line| format!("Following the source: {line}.")).collect());
+            self.shared.note(lines.iter().map(|line| format!("Following the source: {line}.")).collect());
             return Ok(());
         };
         reply.send(amended).ok();
@@ -95,7 +96,7 @@ impl Runner {
     async fn require_same_source(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
         self.source.history = checkpoint.seal.history.clone().into();
         Seal::succeeding(&self.source, &checkpoint.seal, &checkpoint.catalog())?;
-        vouch(&self.source, self.origin.as_ref(), checkpoint).await?;
+        require_untampered(&self.source, self.origin.as_ref(), checkpoint).await?;
         if checkpoint.seal.copies_once {
             return Ok(());
         }
@@ -111,8 +112,8 @@ impl Runner {
         earlier_lineage: Option<String>,
         commands: &mut Outbox<Command>,
         notices: &mut Inbox<Notice>,
-    ) -> Result<(String, Arc<Pass>), Setback> {
-        if self.trunk.mode == Mode::Errand {
+    ) -> Result<(String, Arc<Pass>), Interruption> {
+        if self.shared.mode == Mode::Errand {
             let fault = Fault::needs_operator("not-loaded", "this pipeline has not loaded its target");
             return Err(fault.with_advice("Run it with `sqlflow run` first.").into());
         }
@@ -125,7 +126,7 @@ impl Runner {
         require_ready("source", &plan)?;
 
         let origin =
-            Origin { lineage: self.trunk.settle_lineage(known_lineage)?, catalog, seal: Seal::of(&self.source)? };
+            Origin { lineage: self.shared.settle_lineage(known_lineage)?, catalog, seal: Seal::of(&self.source)? };
         let Origin { lineage, catalog, seal } = origin.clone();
         commands.send(Command::Prepare { lineage, catalog, seal }).await?;
         let Notice::Prepared { notes: target_notes, is_alterable } = notices.news().await? else {
@@ -134,10 +135,10 @@ impl Runner {
         self.save_origin(origin.clone())?;
         let Origin { lineage, catalog, seal } = origin;
 
-        let turn = self.trunk.preparing.lock().await;
+        let turn = self.shared.preparing.lock().await;
         self.monitor.update(|view| view.is_unbegun = false);
         let joined = if seal.copies_once {
-            self.trunk.note([&plan.notes[..], &catalog.notes].concat());
+            self.shared.note([&plan.notes[..], &catalog.notes].concat());
             Some(source.new_snapshot().await?)
         } else if self.may_have_begun_sibling() {
             source.join(&catalog, &lineage).await?
@@ -148,12 +149,12 @@ impl Runner {
             Some(snapshot) => snapshot,
             None => {
                 let (snapshot, ran) = source.prepare(&catalog, &lineage).await?;
-                self.trunk.note(upkeep::ran_on_the_source(&ran).chain(plan.notes).chain(catalog.notes).collect());
+                self.shared.note(upkeep::ran_on_the_source(&ran).chain(plan.notes).chain(catalog.notes).collect());
                 snapshot
             }
         };
         drop(turn);
-        self.trunk.note(target_notes);
+        self.shared.note(target_notes);
 
         let mut start = snapshot.position.clone();
         if seal.copies_once {
@@ -164,12 +165,12 @@ impl Runner {
         let (max_age, mut splits) =
             ((is_alterable && !seal.copies_once).then(|| self.source.site.snapshot_age()), BTreeMap::new());
         let pass = Pass::new(source, snapshot, catalog.tables, &mut splits, max_age).await?;
-        self.trunk
+        self.shared
             .folder()
             .target(&self.monitor.target)
             .save_splits(&splits)
             .map(|()| (lineage, pass))
-            .map_err(Setback::from)
+            .map_err(Interruption::from)
     }
 
     /// Also gives the lineage under which the source may already be set up.
@@ -179,7 +180,7 @@ impl Runner {
         catalog: &Catalog,
         earlier_lineage: Option<String>,
     ) -> Result<(Option<String>, Plan), Fault> {
-        let lineage = self.trunk.lineage().filter(|_| self.origin.is_none()).or(earlier_lineage);
+        let lineage = self.shared.lineage().filter(|_| self.origin.is_none()).or(earlier_lineage);
         match source.preview(catalog, lineage.as_deref()).await {
             Err(fault) if lineage.is_none() && self.origin.is_some() && fault.code == NAME_IN_USE => {
                 let message = "this target had begun to load, but the database at its URL has no checkpoint";
@@ -187,7 +188,7 @@ impl Runner {
                     .with_advice(format!("Correct the URL. {RELOAD_ALONE}")))
             }
             Err(fault) if lineage.is_none() && self.may_have_begun_sibling() && fault.code == NAME_IN_USE => {
-                let lineage = self.trunk.await_lineage(LINEAGE_WAIT).await.ok_or(fault)?;
+                let lineage = self.shared.await_lineage(LINEAGE_WAIT).await.ok_or(fault)?;
                 *source = self.source.open().await?;
                 source.preview(catalog, Some(&lineage)).await.map(|plan| (Some(lineage), plan))
             }
@@ -196,6 +197,6 @@ impl Runner {
     }
 
     fn may_have_begun_sibling(&self) -> bool {
-        self.trunk.siblings(&self.monitor).iter().any(|other| !other.view().is_unbegun)
+        self.shared.siblings(&self.monitor).iter().any(|other| !other.view().is_unbegun)
     }
 }

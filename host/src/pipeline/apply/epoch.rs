@@ -1,4 +1,4 @@
-//! What all writers of one epoch share.
+//! What all writers of one epoch share. An epoch begins with a claim of the target, which fences out earlier writers.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -11,30 +11,30 @@ use tokio::sync::{Notify, watch};
 use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::TargetDatabase;
+use crate::pipeline::faults::spool_fault;
 use crate::pipeline::messages::Standing;
 use crate::pipeline::record;
-use crate::pipeline::setback::spool_fault;
 use crate::sandbox::model::{Edit, Position};
 use crate::watching::until;
 
 const BUSY_AFTER: Duration = Duration::from_millis(500);
 
-pub struct Tenure {
+pub struct Epoch {
     pub database: TargetDatabase,
-    pub epoch: u64,
+    pub number: u64,
     pub is_alterable: bool,
     /// For chunks, and as many again for indexes.
     pub workers: usize,
     pub spool: Spool,
     /// When the applier last found its spool empty, unless it is waiting now.
     busy_since: Mutex<Option<Instant>>,
-    pub ledger: watch::Sender<Ledger>,
+    pub state: watch::Sender<EpochState>,
     pub gate_moved: Notify,
     /// Pending tables are being written to. If that is cut short, only a new claim tells what was committed.
     pub is_amid_pass: AtomicBool,
 }
 
-pub struct Ledger {
+pub struct EpochState {
     /// As the target has committed it.
     pub checkpoint: Checkpoint,
     /// With those of unfinished chunks.
@@ -72,46 +72,44 @@ impl Gate {
 }
 
 /// Opens the gate when it is dropped.
-pub struct Hold(Arc<Tenure>);
+pub struct Hold(Arc<Epoch>);
 
 impl Hold {
-    pub fn new(tenure: &Arc<Tenure>) -> Hold {
-        Hold(tenure.clone())
+    pub fn new(epoch: &Arc<Epoch>) -> Hold {
+        Hold(epoch.clone())
     }
 
     /// Returns the order at which the stream then stands.
     pub async fn close(&self, gate: Gate) -> u128 {
-        self.0.ledger.send_modify(|ledger| ledger.gate = gate);
+        self.0.state.send_modify(|state| state.gate = gate);
         self.0.gate_moved.notify_one();
-        until(&self.0.ledger, |ledger| {
-            Some(ledger.order()).filter(|order| ledger.is_parked && ledger.gate.stops(*order))
-        })
-        .await
+        until(&self.0.state, |state| Some(state.order()).filter(|order| state.is_parked && state.gate.stops(*order)))
+            .await
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.ledger.send_modify(|ledger| ledger.gate = Gate::Open);
+        self.0.state.send_modify(|state| state.gate = Gate::Open);
     }
 }
 
-impl Ledger {
+impl EpochState {
     pub fn order(&self) -> u128 {
         self.checkpoint.applied.position.order.key()
     }
 }
 
-impl Tenure {
+impl Epoch {
     pub fn new(
         database: TargetDatabase,
-        epoch: u64,
+        number: u64,
         is_alterable: bool,
         workers: usize,
         spool: Spool,
         checkpoint: Checkpoint,
-    ) -> Tenure {
-        let ledger = watch::Sender::new(Ledger {
+    ) -> Epoch {
+        let state = watch::Sender::new(EpochState {
             rows_loaded: checkpoint.rows_loaded(),
             checkpoint,
             last_committed_at: None,
@@ -123,11 +121,11 @@ impl Tenure {
             pin: None,
         });
         let (busy_since, gate_moved, is_amid_pass) = Default::default();
-        Tenure { database, epoch, is_alterable, workers, spool, busy_since, ledger, gate_moved, is_amid_pass }
+        Epoch { database, number, is_alterable, workers, spool, busy_since, state, gate_moved, is_amid_pass }
     }
 
     pub fn checkpoint<T>(&self, read: impl FnOnce(&Checkpoint) -> T) -> T {
-        read(&self.ledger.borrow().checkpoint)
+        read(&self.state.borrow().checkpoint)
     }
 
     /// Another instance that may write in this epoch.
@@ -135,7 +133,7 @@ impl Tenure {
         Writer::join(
             &self.database,
             self.database.open().await?,
-            self.epoch,
+            self.number,
             &self.checkpoint(Checkpoint::clone),
             scope,
         )
@@ -144,19 +142,19 @@ impl Tenure {
 
     pub async fn commit(&self, writer: &mut Writer, edits: &[Edit]) -> Result<(), Fault> {
         writer.target.commit(edits).await?;
-        self.ledger.send_modify(|ledger| ledger.checkpoint.update(edits));
+        self.state.send_modify(|state| state.checkpoint.update(edits));
         Ok(())
     }
 
     pub async fn stand_at_gate(&self) {
-        self.ledger.send_modify(|ledger| ledger.is_parked = true);
+        self.state.send_modify(|state| state.is_parked = true);
         // In one step with the look at the gate, or a new hold could take the stream for parked as it leaves.
-        let leave = |ledger: &mut Ledger| {
-            ledger.is_parked = ledger.gate.stops(ledger.order());
-            !ledger.is_parked
+        let leave = |state: &mut EpochState| {
+            state.is_parked = state.gate.stops(state.order());
+            !state.is_parked
         };
-        let mut changes = self.ledger.subscribe();
-        while !self.ledger.send_if_modified(leave) {
+        let mut changes = self.state.subscribe();
+        while !self.state.send_if_modified(leave) {
             changes.changed().await.ok();
         }
     }
@@ -164,9 +162,9 @@ impl Tenure {
     /// The live tables come first: a pin goes if it keeps them from their changes.
     pub fn release_spool(&self, through: &Point) -> Result<(), Fault> {
         let (is_short, mut pin) = (self.spool.shortage().is_some(), None);
-        self.ledger.send_if_modified(|ledger| {
-            ledger.pin.take_if(|_| is_short && *through == self.spool.tail());
-            pin = ledger.pin.as_ref().map(record::point);
+        self.state.send_if_modified(|state| {
+            state.pin.take_if(|_| is_short && *through == self.spool.tail());
+            pin = state.pin.as_ref().map(record::point);
             false
         });
         self.spool.release(pin.as_ref().unwrap_or(through)).map_err(spool_fault)
@@ -179,7 +177,7 @@ impl Tenure {
     pub fn standing(&self) -> Standing {
         let (spool_bytes, busy_since, shortage) =
             (self.spool.bytes(), *self.busy_since.lock().expect("no panic under the lock"), self.spool.shortage());
-        let Ledger { checkpoint, rows_loaded, last_committed_at, has_waiting_change, .. } = &*self.ledger.borrow();
+        let EpochState { checkpoint, rows_loaded, last_committed_at, has_waiting_change, .. } = &*self.state.borrow();
         let pending = checkpoint
             .leaves()
             .filter_map(|table| Some(format!("{}: {}", table.label(), checkpoint.pending.get(&table.id)?.why)));
@@ -191,7 +189,7 @@ impl Tenure {
             pending: pending.collect(),
             has_pending: !checkpoint.pending.is_empty(),
             has_unlinked_tables: !checkpoint.remnants.unlinked.is_empty(),
-            rows_aside: checkpoint.asides.len(),
+            rows_aside: checkpoint.rows_aside.len(),
             verified: checkpoint.verified.clone(),
             is_held: *has_waiting_change && checkpoint.is_cut_over,
             last_committed_at: *last_committed_at,

@@ -13,19 +13,20 @@ use tokio::time::timeout;
 
 use super::Answer;
 use super::feed::Feed;
-use super::load::{Crew, Load, Pass};
+use super::load::{Concurrency, Load, Pass};
 use super::monitor::{Monitor, Phase};
 use super::revising::Revised;
-use super::trunk::Trunk;
+use super::shared::Shared;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
+use crate::pipeline::faults::{SCHEMA_CHANGED, out_of_step};
 use crate::pipeline::folder::Side;
+use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Standing};
-use crate::pipeline::setback::{SCHEMA_CHANGED, Setback, out_of_step};
 use crate::pipeline::{SourceDatabase, needs};
 
-const COMPANY_WAIT: Duration = Duration::from_secs(3);
+const SIBLING_WAIT: Duration = Duration::from_secs(3);
 
-pub async fn pass_on_hurry(monitor: &Monitor, commands: &Mutex<Outbox<Command>>) -> Result<Infallible, Setback> {
+pub async fn pass_on_hurry(monitor: &Monitor, commands: &Mutex<Outbox<Command>>) -> Result<Infallible, Interruption> {
     let mut told = 0;
     loop {
         told = monitor.until(|view| Some(view.awaited).filter(|awaited| *awaited > told)).await;
@@ -34,22 +35,22 @@ pub async fn pass_on_hurry(monitor: &Monitor, commands: &Mutex<Outbox<Command>>)
 }
 
 /// Targets on one agent set out together, or a backlog would cross once for the first and again for the rest.
-pub async fn wait_for_company(trunk: &Trunk, monitor: &Monitor) {
-    monitor.update(|view| view.has_met = true);
+pub async fn wait_for_siblings(shared: &Shared, monitor: &Monitor) {
+    monitor.update(|view| view.is_link_ready = true);
     let gathering = async {
-        for other in trunk.siblings(monitor).iter().filter(|other| Arc::ptr_eq(&other.courier, &monitor.courier)) {
-            other.until(|view| (view.has_met || view.is_unbegun || view.fault.is_some()).then_some(())).await;
+        for other in shared.siblings(monitor).iter().filter(|other| Arc::ptr_eq(&other.courier, &monitor.courier)) {
+            other.until(|view| (view.is_link_ready || view.is_unbegun || view.fault.is_some()).then_some(())).await;
         }
     };
-    timeout(COMPANY_WAIT, gathering).await.ok();
+    timeout(SIBLING_WAIT, gathering).await.ok();
 }
 
 pub async fn follow_target(
     notices: &mut Inbox<Notice>,
-    trunk: &Trunk,
+    shared: &Shared,
     monitor: &Monitor,
     outcomes: mpsc::Sender<Answer>,
-) -> Result<Infallible, Setback> {
+) -> Result<Infallible, Interruption> {
     loop {
         match notices.news().await? {
             Notice::Standing(standing) => {
@@ -64,7 +65,7 @@ pub async fn follow_target(
                     view.standing = Some(standing);
                 });
             }
-            Notice::Notes(notes) => trunk.note(notes),
+            Notice::Notes(notes) => shared.note(notes),
             Notice::Done(outcome) => outcomes.try_send(outcome).map_err(|_| out_of_step())?,
             _ => return Err(out_of_step().into()),
         }
@@ -94,9 +95,9 @@ pub async fn end_of_stream(feed: &mut Feed, spool: &Spool, monitor: &Monitor) ->
 }
 
 /// Waits until the source has shown that there is no gap.
-pub async fn get_under_way(trunk: &Trunk, checkpoint: &Checkpoint, monitor: &Monitor) -> Result<(), Fault> {
+pub async fn get_under_way(shared: &Shared, checkpoint: &Checkpoint, monitor: &Monitor) -> Result<(), Fault> {
     monitor.until(|view| ((view.is_reading || view.copies_once) && view.standing.is_some()).then_some(())).await;
-    trunk.settle_lineage(checkpoint.lineage.clone())?;
+    shared.settle_lineage(checkpoint.lineage.clone())?;
     if monitor.view().phase == Phase::Finished {
         return Ok(());
     }
@@ -114,13 +115,13 @@ pub async fn get_under_way(trunk: &Trunk, checkpoint: &Checkpoint, monitor: &Mon
 pub async fn send_missing_rows(
     source: &SourceDatabase,
     kept_pass: &mut Option<Arc<Pass>>,
-    crew: Option<Crew>,
+    concurrency: Option<Concurrency>,
     is_alterable: bool,
     checkpoint: &Checkpoint,
     link: &Link,
     monitor: &Arc<Monitor>,
-) -> Result<(), Setback> {
-    if let Some(crew) = crew {
+) -> Result<(), Interruption> {
+    if let Some(concurrency) = concurrency {
         let pass = match kept_pass {
             Some(pass) => pass,
             None => {
@@ -130,10 +131,16 @@ pub async fn send_missing_rows(
                 kept_pass.insert(Pass::new(holder, snapshot, tables, &mut BTreeMap::new(), None).await?)
             }
         };
-        let load =
-            Load::new(source.clone(), monitor.clone(), pass.clone(), &checkpoint.catalog(), &checkpoint.chunks, crew)?;
+        let load = Load::new(
+            source.clone(),
+            monitor.clone(),
+            pass.clone(),
+            &checkpoint.catalog(),
+            &checkpoint.chunks,
+            concurrency,
+        )?;
         let is_cut_short = match load.send(link).await {
-            Err(Setback::Fault(fault))
+            Err(Interruption::Fault(fault))
                 if fault.code == SCHEMA_CHANGED && is_alterable && !checkpoint.seal.copies_once =>
             {
                 true
@@ -143,7 +150,7 @@ pub async fn send_missing_rows(
         // With no pass to go on from, the target leaves the rest for later snapshots.
         if is_cut_short {
             *kept_pass = None;
-            return Err(Setback::Again);
+            return Err(Interruption::Reconnect);
         }
     }
     *kept_pass = None;

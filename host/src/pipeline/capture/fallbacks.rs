@@ -8,9 +8,9 @@ use crate::sandbox::OUT_OF_MEMORY;
 const TABLE_REWRITTEN: &str = "table-rewritten";
 
 #[derive(Default)]
-pub struct Temper {
+pub struct Fallbacks {
     /// A load ran out of memory, and now takes one chunk at a time.
-    pub is_cramped: bool,
+    pub is_serial: bool,
     /// Chunks from several snapshots did not go together, so tables start over, each in one snapshot however long it takes.
     pub needs_one_snapshot: bool,
     /// The pass that is under way adds to the chunks of an earlier snapshot.
@@ -21,12 +21,12 @@ pub struct Temper {
     starved_at: Option<u128>,
 }
 
-impl Temper {
+impl Fallbacks {
     /// Says what is done differently, if there is anything left to try. `applied` is the order that the target has.
     pub fn adapt(&mut self, fault: &Fault, is_loading: bool, applied: u128) -> Option<&'static str> {
         match fault.code.as_str() {
-            OUT_OF_MEMORY if is_loading && !self.is_cramped => {
-                self.is_cramped = true;
+            OUT_OF_MEMORY if is_loading && !self.is_serial => {
+                self.is_serial = true;
                 Some("the load goes on with one chunk at a time")
             }
             // An instance keeps what earlier values took, so a value is too large only if it is so for fresh ones.
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn a_stream_that_runs_out_of_memory_is_tried_afresh_once_at_each_position() {
-        let (mut temper, fault) = (Temper::default(), Fault::needs_operator(OUT_OF_MEMORY, ""));
-        assert_eq!([7, 9, 9].map(|applied| temper.adapt(&fault, false, applied).is_some()), [true, true, false]);
+        let (mut fallbacks, fault) = (Fallbacks::default(), Fault::needs_operator(OUT_OF_MEMORY, ""));
+        assert_eq!([7, 9, 9].map(|applied| fallbacks.adapt(&fault, false, applied).is_some()), [true, true, false]);
     }
 }

@@ -18,7 +18,7 @@ impl Digest {
     }
 }
 
-pub struct Lens {
+pub struct RowHasher {
     /// As the target has it.
     pub table: Table,
     /// For each column: its type there, and whether values may come in another.
@@ -29,12 +29,12 @@ pub struct Lens {
     seed: u64,
 }
 
-impl Lens {
+impl RowHasher {
     /// For rows that are read as `types`.
-    pub fn new(table: Table, types: &[CellType], is_adopted: bool, seed: u64) -> Lens {
+    pub fn new(table: Table, types: &[CellType], is_adopted: bool, seed: u64) -> RowHasher {
         let columns =
             table.cell_types().into_iter().zip(types).map(|(wanted, read)| (wanted, is_adopted || wanted != *read));
-        Lens { columns: columns.collect(), table, is_adopted, seed }
+        RowHasher { columns: columns.collect(), table, is_adopted, seed }
     }
 
     pub fn digests(&self, rows: &RowsReader) -> Vec<Digest> {
