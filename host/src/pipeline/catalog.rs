@@ -76,7 +76,8 @@ impl<'a> Families<'a> {
         self.line(table).last().unwrap_or(table)
     }
 
-    fn line(&self, table: &'a Table) -> impl Iterator<Item = &'a Table> {
+    /// The table itself, and each one above it.
+    pub fn line(&self, table: &'a Table) -> impl Iterator<Item = &'a Table> {
         std::iter::successors(Some(table), |child| self.table(child.parent?)).take(self.tables.len())
     }
 

@@ -1,6 +1,6 @@
 //! Changes to a target's tables and checkpoint, made while nothing is applied to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use sqlflow_control::status::Fault;
 use sqlflow_control::time::Timestamp;
@@ -63,8 +63,7 @@ impl Claim {
     /// What a first load has left unfinished goes on beside the stream, from later snapshots.
     pub async fn defer_unfinished(&mut self) -> Result<(), Fault> {
         let (checkpoint, destination) = (&self.checkpoint, |id| self.writer.mapping.destination(id));
-        let mut unfinished =
-            BTreeSet::from_iter(checkpoint.leaves().map(|it| it.id).filter(|id| !checkpoint.is_copied(*id)));
+        let mut unfinished = checkpoint.uncopied_tables();
         spread(&mut unfinished, &checkpoint.links(destination));
         let pending = Pending::new(Method::Load, "its first load goes on");
         let edits = Vec::from_iter(

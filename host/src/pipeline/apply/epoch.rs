@@ -40,6 +40,7 @@ pub struct EpochState {
     /// With those of unfinished chunks.
     pub rows_loaded: u64,
     pub last_committed_at: Option<i64>,
+    /// A change has come after the cutover.
     pub has_waiting_change: bool,
     /// The order that someone waits for.
     pub awaited: u128,

@@ -24,18 +24,19 @@
 //! | `verified` | The last comparison |
 //! | `plan`, `steps-done` | A [`Plan`] that is being carried out, and how far |
 
+pub mod edit;
 mod pending;
+mod read;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use sqlflow_control::status::{Fault, LastVerify};
+use sqlflow_control::status::LastVerify;
 
 pub use self::pending::{Method, Pending, Plan, Remnants, spare_name, spread};
 use super::set_aside::SetAsideRow;
 use super::shaping::Seal;
 use crate::sandbox::model::{Catalog, Edit, Order, Position, Table, TableId};
-use crate::sandbox::{Role, Target};
 
 const FORMAT: u32 = 1;
 
@@ -96,95 +97,6 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub fn read(entries: Vec<(String, String)>) -> Result<Checkpoint, Fault> {
-        let has = |wanted: &str| entries.iter().find(|(key, _)| key == wanted).map(|(_, value)| value);
-        if let Some(format) = has("format").filter(|format| **format != FORMAT.to_string()) {
-            let message = format!("the target's checkpoint has format {format:.20}, and this SQLFlow reads {FORMAT}");
-            return Err(Fault::needs_operator("checkpoint-too-new", message).with_advice("Upgrade SQLFlow here."));
-        }
-        let missing = ["stage", "applied", "lineage", "catalog"].into_iter().find(|key| has(key).is_none());
-        let has_rows = has("stage").is_some() || has("applied").is_some();
-        if let Some(key) = missing.filter(|_| has_rows) {
-            return Err(damaged(key));
-        }
-        let nowhere = Position { source: String::new(), order: Order { major: 0, minor: 0 }, resume: Vec::new() };
-        let mut checkpoint = Checkpoint {
-            writer: None,
-            target: None,
-            term: None,
-            lineage: None,
-            stage: Stage::Preparing,
-            applied: Applied { position: nowhere, changes: 0 },
-            is_cut_over: false,
-            seal: Seal::default(),
-            outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
-            tables: BTreeMap::new(),
-            chunks: BTreeMap::new(),
-            pending: BTreeMap::new(),
-            remnants: Remnants::default(),
-            rows_aside: Vec::new(),
-            verified: None,
-            plan: None,
-            steps_done: 0,
-            is_from_plugin: false,
-        };
-        for (key, value) in &entries {
-            checkpoint.set(key, Some(value)).ok_or_else(|| damaged(key))?;
-        }
-        Ok(checkpoint)
-    }
-
-    pub async fn of(target: &mut Target) -> Result<Checkpoint, Fault> {
-        let checkpoint =
-            Checkpoint { is_from_plugin: target.is_plugin(), ..Checkpoint::read(target.checkpoint().await?)? };
-        let mut tables = checkpoint.tables.values().filter(|_| checkpoint.is_from_plugin);
-        tables
-            .find(|table| !table.is_well_formed())
-            .map_or(Ok(()), |table| Err(damaged(&format!("table/{}", table.id))))?;
-        Ok(checkpoint)
-    }
-
-    /// Follows edits that the target has committed.
-    pub fn update(&mut self, edits: &[Edit]) {
-        for (key, value) in edits {
-            self.set(key, value.as_deref()).expect("an edit made by this module");
-        }
-    }
-
-    fn set(&mut self, key: &str, value: Option<&str>) -> Option<()> {
-        fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Option<T> {
-            serde_json::from_str(json).ok()
-        }
-        match (&key.split('/').collect::<Vec<_>>()[..], value) {
-            (["format"], _) => {}
-            (["writer"], Some(json)) => self.writer = parse(json)?,
-            (["target"], Some(json)) => self.target = parse(json)?,
-            (["term"], Some(json)) => self.term = parse(json)?,
-            (["lineage"], Some(json)) => self.lineage = parse(json)?,
-            (["stage"], Some(json)) => self.stage = parse(json)?,
-            (["applied"], Some(json)) => self.applied = parse(json)?,
-            (["cutover"], Some(json)) => self.is_cut_over = parse(json)?,
-            (["seal"], json) => self.seal = json.map_or(Some(Seal::default()), parse)?,
-            (["catalog"], Some(json)) => self.outline = parse(json)?,
-            (["table", id], Some(json)) => drop(self.tables.insert(parse(id)?, parse(json)?)),
-            (["table", id], None) => drop(self.tables.remove(&parse(id)?)),
-            (["chunk", id, number], Some(json)) => {
-                self.chunks.entry(parse(id)?).or_default().insert(parse(number)?, parse(json)?);
-            }
-            // A table's chunks are only ever removed all together.
-            (["chunk", id, _], None) => drop(self.chunks.remove(&parse(id)?)),
-            (["pending", id], Some(json)) => drop(self.pending.insert(parse(id)?, parse(json)?)),
-            (["pending", id], None) => drop(self.pending.remove(&parse(id)?)),
-            (["remnants"], Some(json)) => self.remnants = parse(json)?,
-            (["aside"], Some(json)) => self.rows_aside = parse(json)?,
-            (["verified"], Some(json)) => self.verified = parse(json)?,
-            (["plan"], json) => self.plan = parse(json.unwrap_or("null"))?,
-            (["steps-done"], json) => self.steps_done = parse(json.unwrap_or("0"))?,
-            _ => return None,
-        }
-        Some(())
-    }
-
     pub fn catalog(&self) -> Catalog {
         Catalog { tables: self.tables.values().cloned().collect(), ..self.outline.clone() }
     }
@@ -202,6 +114,16 @@ impl Checkpoint {
         !self.pending.contains_key(&table) && (self.stage > Stage::Loading || self.has_all_chunks(table))
     }
 
+    pub fn uncopied_tables(&self) -> BTreeSet<TableId> {
+        self.leaves().map(|table| table.id).filter(|id| !self.is_copied(*id)).collect()
+    }
+
+    /// The child and the parent of each foreign key whose cascades the log leaves out.
+    fn cascades(&self) -> impl Iterator<Item = [TableId; 2]> {
+        let keys = self.tables.values().flat_map(|table| table.foreign_keys.iter().map(|key| (table.id, key)));
+        keys.filter(|(_, key)| key.cascades()).map(|(child, key)| [child, key.references])
+    }
+
     /// Whether the first load has all that it is to bring.
     pub fn is_all_copied(&self) -> bool {
         self.leaves().all(|table| self.is_copied(table.id) || self.pending.contains_key(&table.id))
@@ -212,13 +134,9 @@ impl Checkpoint {
     /// share a table on the target as each group of `merged` does, and where no stream will bring them level.
     pub fn stale_tables(&self, pass: Option<u64>, mut merged: Vec<Vec<TableId>>) -> BTreeSet<TableId> {
         merged.extend(self.seal.copies_once.then(|| self.leaves().map(|table| table.id).collect()));
-        let cascades = self
-            .tables
-            .values()
-            .flat_map(|it| it.foreign_keys.iter().filter(|key| key.cascades()).map(|key| [it.id, key.references]));
-        let links: Vec<_> = cascades.chain(merged.iter().flat_map(|group| group.array_windows().copied())).collect();
-        let mut unfinished: BTreeSet<_> =
-            self.leaves().map(|table| table.id).filter(|id| !self.is_copied(*id)).collect();
+        let links: Vec<_> =
+            self.cascades().chain(merged.iter().flat_map(|group| group.array_windows().copied())).collect();
+        let mut unfinished = self.uncopied_tables();
         spread(&mut unfinished, &links);
         let is_of_another =
             |id: &TableId| self.chunks.get(id).is_some_and(|it| it.values().any(|it| Some(it.pass) != pass));
@@ -261,77 +179,6 @@ impl Checkpoint {
         let numbers = self.chunks.get(&table).into_iter().flat_map(BTreeMap::keys);
         numbers.map(move |number| (format!("chunk/{table}/{number}"), None))
     }
-}
-
-pub mod edit {
-    use super::*;
-
-    pub fn claim(writer: &str, target: &str, term: Option<u64>) -> Vec<Edit> {
-        let term = term.map(|term| set("term", &term));
-        [set("format", &FORMAT), set("writer", &writer), set("target", &target)].into_iter().chain(term).collect()
-    }
-
-    pub fn stage(stage: Stage) -> Edit {
-        set("stage", &stage)
-    }
-
-    pub fn applied(applied: &Applied) -> Edit {
-        set("applied", applied)
-    }
-
-    pub fn cutover(is_cut_over: bool) -> Edit {
-        set("cutover", &is_cut_over)
-    }
-
-    pub fn table(table: &Table) -> Edit {
-        set(&format!("table/{}", table.id), table)
-    }
-
-    pub fn chunk(table: TableId, number: u32, chunk: &Chunk) -> Edit {
-        set(&format!("chunk/{table}/{number}"), chunk)
-    }
-
-    pub fn pending(table: TableId, pending: Option<&Pending>) -> Edit {
-        let key = format!("pending/{table}");
-        pending.map_or((key.clone(), None), |pending| set(&key, pending))
-    }
-
-    pub fn remnants(remnants: &Remnants) -> Edit {
-        set("remnants", remnants)
-    }
-
-    pub fn rows_aside(rows_aside: &[SetAsideRow]) -> Edit {
-        set("aside", &rows_aside)
-    }
-
-    pub fn verified(verified: &LastVerify) -> Edit {
-        set("verified", verified)
-    }
-
-    pub fn plan(plan: Option<&Plan>) -> Edit {
-        plan.map_or(("plan".to_owned(), None), |plan| set("plan", plan))
-    }
-
-    pub fn steps_done(steps: usize) -> Edit {
-        set("steps-done", &steps)
-    }
-
-    /// Of each key only the last, since a target need not keep them in order.
-    pub fn net(edits: impl IntoIterator<Item = Edit>) -> Vec<Edit> {
-        BTreeMap::from_iter(edits).into_iter().collect()
-    }
-
-    pub(super) fn set(key: &str, value: &impl Serialize) -> Edit {
-        (key.to_owned(), Some(serde_json::to_string(value).expect("plain data")))
-    }
-}
-
-fn damaged(key: &str) -> Fault {
-    Fault::needs_operator(
-        "checkpoint-damaged",
-        format!("`{key:.100}` in the target's checkpoint is damaged or missing"),
-    )
-    .with_advice("Restore it, or run `sqlflow reset` and load again with existing_rows = \"replace\".")
 }
 
 #[cfg(test)]

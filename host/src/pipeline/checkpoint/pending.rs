@@ -35,7 +35,7 @@ impl Pending {
         Pending { why: why.into(), method, is_reshaped: false, lacks_indexes: method == Method::Load, kept: None }
     }
 
-    /// In place of an `earlier` one, whose debts it takes over.
+    /// In place of an `earlier` one. What that still had to do to the table is not forgotten.
     pub fn after(self, earlier: Option<&Pending>) -> Pending {
         let Some(earlier) = earlier else { return self };
         // A table that was to be loaded may not have been made yet.
@@ -84,13 +84,9 @@ impl Checkpoint {
     /// Pairs of tables that are pending together or not at all: partitions that share a table on the target, and those
     /// through whose rows it follows a cascade further.
     pub fn links(&self, destination: impl Fn(TableId) -> TableId) -> Vec<[TableId; 2]> {
-        let cascades = self
-            .tables
-            .values()
-            .flat_map(|it| it.foreign_keys.iter().filter(|key| key.cascades()).map(|key| [it.id, key.references]));
-        let children: BTreeSet<_> = cascades.clone().map(|[child, _]| child).collect();
+        let children: BTreeSet<_> = self.cascades().map(|[child, _]| child).collect();
         let merged = self.tables.keys().map(|id| [*id, destination(*id)]).filter(|[id, destination]| id != destination);
-        cascades.filter(|[_, parent]| children.contains(parent)).chain(merged).collect()
+        self.cascades().filter(|[_, parent]| children.contains(parent)).chain(merged).collect()
     }
 
     /// Edits that make tables pending, and with them those that they are linked to.

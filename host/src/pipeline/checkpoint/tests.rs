@@ -1,3 +1,5 @@
+use sqlflow_control::status::Fault;
+
 use super::*;
 
 /// Targets outlive upgrades, so this must stay readable.

@@ -11,18 +11,24 @@ use crate::pipeline::faults::{malformed, unknown_table};
 use crate::sandbox::model::{Cascade, Changes, Counter, Oddity, Rows, Table, TableChanges, TableId};
 
 impl Mapping {
-    pub fn rows(&self, table: TableId, Rows { count, arrow }: Rows) -> Result<Rows, Fault> {
-        let Some(route) = self.routes.get(&table) else { return Ok(Rows { count, arrow }) };
-        let rows = RowsReader::decode(arrow, &route.source.cell_types()).map_err(malformed)?;
-        let columns = route.recast(&rows, |row, column| Some(rows.get(row, column)))?;
-        Ok(Rows { count, arrow: rows.recast(columns).map_err(malformed)? })
+    pub fn rows(&self, table: TableId, rows: Rows) -> Result<Rows, Fault> {
+        self.convert(table, rows, |_| true)
     }
 
     /// A row of which only the cells that are not NULL count.
-    pub fn fill(&self, table: TableId, Rows { count, arrow }: Rows) -> Result<Rows, Fault> {
+    pub fn fill(&self, table: TableId, row: Rows) -> Result<Rows, Fault> {
+        self.convert(table, row, |value| *value != Value::Null)
+    }
+
+    fn convert(
+        &self,
+        table: TableId,
+        Rows { count, arrow }: Rows,
+        counts: impl Fn(&Value<'_>) -> bool,
+    ) -> Result<Rows, Fault> {
         let Some(route) = self.routes.get(&table) else { return Ok(Rows { count, arrow }) };
         let rows = RowsReader::decode(arrow, &route.source.cell_types()).map_err(malformed)?;
-        let columns = route.recast(&rows, |row, column| Some(rows.get(row, column)).filter(|it| *it != Value::Null))?;
+        let columns = route.recast(&rows, |row, column| Some(rows.get(row, column)).filter(&counts))?;
         Ok(Rows { count, arrow: rows.recast(columns).map_err(malformed)? })
     }
 

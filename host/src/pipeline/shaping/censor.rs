@@ -20,7 +20,6 @@ pub struct Censor {
     types: BTreeMap<TableId, Vec<CellType>>,
     /// A cascade must find the values of these by another spelling too.
     lenient: BTreeMap<(TableId, usize), Column>,
-    has_rules: bool,
     key: Option<Key>,
 }
 
@@ -44,7 +43,7 @@ impl Censor {
         let cascading = families.cascading_columns().into_iter();
         let cascading = cascading.filter_map(|(id, at)| Some(((id, at), families.table(id)?.columns[at].clone())));
         let lenient = cascading.filter(|(_, column)| !column.is_compared_exactly()).collect();
-        Ok(Censor { has_rules: !types.is_empty(), shaped, types, lenient, key })
+        Ok(Censor { shaped, types, lenient, key })
     }
 
     pub fn rows(&self, table: TableId, Rows { count, arrow }: Rows) -> Result<Rows, Fault> {
@@ -90,7 +89,7 @@ impl Censor {
     }
 
     fn types_of(&self, table: TableId) -> Result<Option<&[CellType]>, Fault> {
-        if self.has_rules && !self.shaped.origins.contains_key(&table) {
+        if !self.types.is_empty() && !self.shaped.origins.contains_key(&table) {
             return Err(unknown_table(table));
         }
         Ok(self.types.get(&table).map(Vec::as_slice))

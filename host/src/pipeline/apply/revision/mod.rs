@@ -126,10 +126,10 @@ impl<'a> Planner<'a> {
     /// The target's tables that stay, as they were and as they are to be. A table comes before its partitions.
     fn pairs(&self) -> Vec<(Table, Table)> {
         let (was, now) = (Families::new(&self.was.mapping.catalog), Families::new(&self.now.mapping.catalog));
+        let mut tables = Vec::from_iter(&now.catalog.tables);
+        tables.sort_by_key(|table| now.line(table).count());
         let pair = |new: &Table| Some((was.table(self.former(new.id)?)?.clone(), new.clone()));
-        let mut pairs = Vec::from_iter(now.catalog.tables.iter().filter_map(pair));
-        pairs.sort_by_key(|(_, new)| std::iter::successors(new.parent, |id| now.table(*id)?.parent).count());
-        pairs
+        tables.into_iter().filter_map(pair).collect()
     }
 
     fn mark(&mut self, id: TableId, pending: Pending) {

@@ -1,5 +1,7 @@
 //! From spool records to the target's transactions. Many of the source's share one, and none is ever split across two.
 
+mod catalog;
+
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -9,11 +11,11 @@ use sqlflow_relay::spool::{Point, Record};
 use super::epoch::{Epoch, Gate};
 use super::replay::{up_to, without_replays};
 use super::writer::{Scope, Writer};
-use crate::pipeline::checkpoint::{Applied, Checkpoint, Method, Pending, edit};
-use crate::pipeline::faults::{SPOOL_FAILED, not_alterable};
+use crate::pipeline::checkpoint::{Applied, Checkpoint, Method, edit};
+use crate::pipeline::faults::SPOOL_FAILED;
 use crate::pipeline::record;
 use crate::sandbox::Role;
-use crate::sandbox::model::{ChangeBatch, Changes, Edit, Position, Rhythm, Table, TableId};
+use crate::sandbox::model::{ChangeBatch, Changes, Edit, Position, Rhythm, TableId};
 
 /// A backlog is committed in steps of this size or this length, whichever comes first.
 const BACKLOG_RHYTHM: Rhythm = Rhythm { interval_ms: 1000, bytes: 64 << 20 };
@@ -33,7 +35,9 @@ pub struct Stream<'a> {
     pub epoch: &'a Epoch,
     course: Course,
     pub writer: Writer,
+    /// Only for a target that asks for fewer, larger commits.
     pub rhythm: Option<Rhythm>,
+    /// The writer's memory when it was opened.
     pub opened_bytes: u64,
     /// Where the last record ended.
     pub last: Point,
@@ -81,10 +85,15 @@ impl<'a> Stream<'a> {
         })
     }
 
+    fn is_live(&self) -> bool {
+        matches!(self.course, Course::Live)
+    }
+
     pub fn has_uncommitted(&self) -> bool {
         self.uncommitted.is_some()
     }
 
+    /// Whether what is uncommitted has grown large or old enough for a commit.
     pub fn is_due(&self) -> bool {
         let Rhythm { interval_ms, bytes } = self.rhythm.unwrap_or(BACKLOG_RHYTHM);
         self.uncommitted
@@ -96,6 +105,7 @@ impl<'a> Stream<'a> {
         self.applied.position.order.key()
     }
 
+    /// Gives the target the next record of the spool. The caller decides when to commit.
     pub async fn offer(&mut self, record: Record) -> Result<(), Fault> {
         if record.from != *self.held.last().map_or(&self.last, |held| &held.to) {
             self.held.clear();
@@ -125,6 +135,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
+    /// Where the gate is closed, if that is before the end of this batch.
     fn stop_within(&self, ChangeBatch { transactions, end, .. }: &ChangeBatch) -> Option<Position> {
         let (Course::Live, Gate::ClosedAt(stop)) = (&self.course, &self.epoch.state.borrow().gate) else {
             return None;
@@ -198,65 +209,6 @@ impl<'a> Stream<'a> {
         }
     }
 
-    fn edit(&mut self, edits: Vec<Edit>) {
-        let edited = &mut self.uncommitted.as_mut().expect("a record is being taken").edited;
-        let (checkpoint, all) = edited.get_or_insert_with(|| (self.epoch.checkpoint(Checkpoint::clone), Vec::new()));
-        checkpoint.update(&edits);
-        all.extend(edits);
-    }
-
-    fn restamp(&mut self, stamps: Vec<(TableId, String)>) {
-        if matches!(self.course, Course::Live) {
-            let restamp =
-                |(id, stamp)| self.checkpoint(|it| Some(edit::table(&Table { stamp, ..it.tables.get(&id)?.clone() })));
-            self.edit(stamps.into_iter().filter_map(restamp).collect());
-        }
-    }
-
-    async fn define(&mut self, table: Table) -> Result<(), Fault> {
-        let is_known =
-            self.checkpoint(|it| it.tables.get(&table.id).is_some_and(|known| known.version >= table.version));
-        if is_known || !matches!(self.course, Course::Live) {
-            return Ok(());
-        }
-        self.wait_while_cut_over().await;
-        self.edit(vec![edit::table(&table)]);
-        let is_merged = table.parent.is_some_and(|id| self.writer.mapping.adopts(id));
-        if let Some(parent) = self.checkpoint(|it| it.pending.get(&table.parent?).cloned()) {
-            let own = if is_merged { parent } else { Pending::new(Method::Load, "it is new") };
-            self.edit(vec![edit::pending(table.id, Some(&own))]);
-        } else if !is_merged {
-            return self.writer.apply(&[], Changes::Define(table)).await;
-        }
-        let (database, checkpoint) = (&self.epoch.database, self.checkpoint(Checkpoint::clone));
-        let mapping = database.present_mapping(&mut database.open().await?, &checkpoint).await?;
-        if is_merged && mapping.catalog.tables.len() != self.writer.mapping.catalog.tables.len() {
-            let message = format!("the new partition {} has another key than its table", table.label());
-            return Err(
-                Fault::needs_operator("schema-changed", message).with_advice("Reset the pipeline, and load it again.")
-            );
-        }
-        self.writer.mapping = mapping;
-        Ok(())
-    }
-
-    async fn reload(&mut self, tables: &[TableId], method: Method, why: &str) -> Result<(), Fault> {
-        let what = self
-            .checkpoint(|it| Vec::from_iter(tables.iter().filter_map(|id| Some(it.tables.get(id)?.label()))))
-            .join(", ");
-        let what = format!("table {what} has to be loaded again: {why}");
-        if !matches!(self.course, Course::Live) {
-            return Err(Fault::transient(OVERTAKEN, what));
-        }
-        if !self.epoch.is_alterable {
-            return Err(not_alterable(&what));
-        }
-        self.wait_while_cut_over().await;
-        let marks = tables.iter().map(|id| (*id, Pending::new(method, why))).collect();
-        self.edit(self.checkpoint(|it| it.defer(marks, |id| self.writer.mapping.destination(id))));
-        Ok(())
-    }
-
     /// The target has writes of its own by then, which a late change from the source could overwrite.
     async fn wait_while_cut_over(&mut self) {
         if self.last.open.is_none() && self.epoch.checkpoint(|checkpoint| checkpoint.is_cut_over) {
@@ -282,7 +234,7 @@ impl<'a> Stream<'a> {
 
     /// Commits nothing inside a source transaction. With nothing uncommitted, it only checks the epoch.
     pub async fn commit(&mut self) -> Result<(), Fault> {
-        let is_live = matches!(self.course, Course::Live);
+        let is_live = self.is_live();
         if self.last.open.is_some() {
             // The rest of the transaction needs the room. If the target loses it, it is read from the source again.
             let is_short = is_live && self.epoch.spool.shortage().is_some();
