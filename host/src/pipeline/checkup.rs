@@ -110,13 +110,13 @@ async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<C
             needs::reserve_for_load(side, memory, &source.site)?;
         }
     }
-    if checkpoint.stage != Stage::Preparing {
-        Seal::keyless(source).require_same_as(&checkpoint.seal, &checkpoint.catalog())?;
-        let origin = source.site.folder(&source.pipeline).target(&database.spec.name).origin()?;
-        require_untampered(source, origin.as_ref(), &checkpoint).await?;
+    if checkpoint.stage == Stage::Preparing {
+        return Ok(checkpoint);
     }
-    if checkpoint.stage != Stage::Preparing
-        && !checkpoint.seal.copies_once
+    Seal::keyless(source).require_same_as(&checkpoint.seal, &checkpoint.catalog())?;
+    let origin = source.folder().target(&database.spec.name).origin()?;
+    require_untampered(source, origin.as_ref(), &checkpoint).await?;
+    if !checkpoint.seal.copies_once
         && let Err(fault) = source.open().await?.verify(&checkpoint.catalog(), &checkpoint.applied.position).await
         // A pipeline that is running may have released that position since it was read.
         && Checkpoint::of(&mut target).await?.applied == checkpoint.applied

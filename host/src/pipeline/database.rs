@@ -9,7 +9,7 @@ use sqlflow_control::spec::{self, DatabaseUrl, ExistingRows, PipelineName, Sourc
 use sqlflow_control::status::{Fault, FaultClass};
 
 use super::Site;
-use super::folder::TargetFolder;
+use super::folder::{Folder, TargetFolder};
 use super::shaping::History;
 use crate::file_access::path_denied;
 use crate::log_files::{Brokers, Folders, LogReader};
@@ -79,6 +79,10 @@ impl SourceDatabase {
             source.grant_log_files(reader);
         }
         Ok(source)
+    }
+
+    pub fn folder(&self) -> Folder {
+        self.site.folder(&self.pipeline)
     }
 
     fn hidden_columns(&self) -> Vec<String> {

@@ -122,8 +122,8 @@ impl Folder {
     }
 
     pub fn remove(&self) -> Result<(), Fault> {
-        let present = [&self.spools, &self.records].into_iter().filter(|dir| dir.exists());
-        present.into_iter().try_for_each(|dir| fs::remove_dir_all(dir).map_err(|error| unusable(dir, error)))
+        let mut present = [&self.spools, &self.records].into_iter().filter(|dir| dir.exists());
+        present.try_for_each(|dir| fs::remove_dir_all(dir).map_err(|error| unusable(dir, error)))
     }
 
     fn create(&self) -> Result<(), Fault> {

@@ -4,19 +4,16 @@ use sqlflow_control::spec::PipelineName;
 use sqlflow_control::status::Fault;
 
 use super::checkpoint::Checkpoint;
-use super::{Site, SourceDatabase, TargetDatabase};
+use super::{Site, SourceDatabase, TargetDatabase, retention};
 use crate::sandbox::model::Order;
 
+/// The bytes of log that the source retains for the pipeline, with a warning if they are a danger.
 pub async fn held_log(source: &SourceDatabase) -> Result<Option<(u64, Option<String>)>, Fault> {
     if source.spec.copies_once() {
         return Ok(None);
     }
-    Ok(source
-        .open()
-        .await?
-        .measure_log(Order { major: 0, minor: 0 })
-        .await?
-        .map(|log| (log.held_bytes, super::retention::warning(&log, None))))
+    let log = source.open().await?.measure_log(Order { major: 0, minor: 0 }).await?;
+    Ok(log.map(|log| (log.held_bytes, retention::warning(&log, None))))
 }
 
 /// Removes what the pipeline made, but not the targets' tables. Returns the SQL that ran on the source, and whether the
@@ -25,7 +22,7 @@ pub async fn reset(
     source: &SourceDatabase,
     targets: &[TargetDatabase],
 ) -> Result<(Vec<String>, Result<(), Fault>), Fault> {
-    let folder = source.site.folder(&source.pipeline);
+    let folder = source.folder();
     let _locks = (folder.lock()?, targets.iter().map(|target| target.folder().lock()).collect::<Result<Vec<_>, _>>()?);
     let mut source = source.open().await?;
     let (mut opened, mut lineage, mut forgotten) = (Vec::new(), None, Ok(()));
@@ -60,7 +57,7 @@ pub async fn reset_target(database: &TargetDatabase) -> Result<(), Fault> {
 /// Touches only the set-up of the pipeline's own lineage, since another control plane may have one of the same name.
 /// Returns the SQL that ran.
 pub async fn clean_source(source: &SourceDatabase, lineage: Option<String>) -> Result<Vec<String>, Fault> {
-    match lineage.or(source.site.folder(&source.pipeline).lineage()?) {
+    match lineage.or(source.folder().lineage()?) {
         Some(lineage) => source.open().await?.teardown(Some(&lineage)).await,
         None => Ok(Vec::new()),
     }

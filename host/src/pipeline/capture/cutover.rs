@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::jobs::Jobs;
+use super::progress::counted;
 use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{Command, Standing};
 use crate::pipeline::shaping::Censor;
@@ -73,10 +74,8 @@ impl Jobs<'_> {
         lines.push(match &last.verified {
             None => "The target has never been verified.".to_owned(),
             Some(verified @ LastVerify { changes_applied, .. }) => {
-                format!(
-                    "The last verify: {verified}, with {} changes since.",
-                    last.applied.changes.saturating_sub(*changes_applied)
-                )
+                let changes = last.applied.changes.saturating_sub(*changes_applied);
+                format!("The last verify: {verified}, with {} since.", counted(changes, "change"))
             }
         });
         lines.extend(dangers.iter().map(|danger| format!("Forced, though {danger}.")));
@@ -115,8 +114,8 @@ fn dangers(first: &Standing, last: &Standing, held_columns: &[String]) -> Vec<St
     let differing = last.verified.as_ref().filter(|verified| verified.differing_rows > 0);
     let dangers = [
         (changes > 0 || last.last_committed_at != first.last_committed_at)
-            .then(|| format!("the source is still written to ({changes} changes while this watched)")),
-        (last.rows_aside > 0).then(|| format!("{} rows are set aside", last.rows_aside)),
+            .then(|| format!("the source is still written to ({} while this watched)", counted(changes, "change"))),
+        last.describe_rows_aside(),
         (!held_columns.is_empty()).then(|| format!("columns are held back ({})", held_columns.join(", "))),
         differing.map(|verified| format!("in the last verify, {verified}")),
     ];

@@ -99,7 +99,7 @@ impl Feed {
             return Ok(spool.clone());
         }
         self.close();
-        let folder = self.source.site.folder(&self.source.pipeline).target(&self.monitor.target);
+        let folder = self.source.folder().target(&self.monitor.target);
         let spool = folder.open_spool(Side::Capture, name, NOWHERE, &self.tasks).await?;
         self.monitor.update(|view| view.spool = Some(spool.clone()));
         self.spool = Some((name.to_owned(), spool.clone()));

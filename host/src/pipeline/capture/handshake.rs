@@ -165,12 +165,8 @@ impl Runner {
         let (max_age, mut splits) =
             ((is_alterable && !seal.copies_once).then(|| self.source.site.snapshot_age()), BTreeMap::new());
         let pass = Pass::new(source, snapshot, catalog.tables, &mut splits, max_age).await?;
-        self.shared
-            .folder()
-            .target(&self.monitor.target)
-            .save_splits(&splits)
-            .map(|()| (lineage, pass))
-            .map_err(Interruption::from)
+        self.source.folder().target(&self.monitor.target).save_splits(&splits)?;
+        Ok((lineage, pass))
     }
 
     /// Also gives the lineage under which the source may already be set up.

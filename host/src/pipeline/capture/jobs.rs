@@ -7,7 +7,7 @@ use std::time::Duration;
 use sqlflow_control::api::agent::Achievement;
 use sqlflow_control::status::Fault;
 use sqlflow_relay::link::Link;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::Answer;
@@ -38,7 +38,32 @@ pub enum Request {
 
 /// One that is dropped means that the link has ended first.
 pub type Reply = oneshot::Sender<Result<Achievement, Fault>>;
-pub type Requests = Mutex<mpsc::Receiver<(Request, Reply)>>;
+
+/// A target's requests, which outlive its links and its runners.
+pub struct Requests {
+    sender: mpsc::Sender<(Request, Reply)>,
+    receiver: Mutex<mpsc::Receiver<(Request, Reply)>>,
+    arrived: Notify,
+}
+
+impl Requests {
+    pub fn new() -> Requests {
+        let (sender, receiver) = mpsc::channel(1);
+        Requests { sender, receiver: receiver.into(), arrived: Notify::new() }
+    }
+
+    pub async fn send(&self, request: Request, reply: Reply) {
+        self.sender.send((request, reply)).await.ok();
+        self.arrived.notify_one();
+    }
+
+    /// Returns once there is one, and leaves it for the next link.
+    pub async fn wait(&self) {
+        while self.receiver.lock().await.is_empty() {
+            self.arrived.notified().await;
+        }
+    }
+}
 
 pub struct Jobs<'a> {
     pub source: &'a SourceDatabase,
@@ -58,7 +83,7 @@ pub struct Jobs<'a> {
 
 impl Jobs<'_> {
     pub async fn serve(mut self, requests: &Requests) -> Result<Infallible, Interruption> {
-        let mut requests = requests.lock().await;
+        let mut requests = requests.receiver.lock().await;
         loop {
             let has_pending = self.monitor.until(|view| view.has_pending_tables().then_some(()));
             tokio::select! {
@@ -70,7 +95,7 @@ impl Jobs<'_> {
     }
 
     pub async fn serve_waiting(mut self, requests: &Requests) -> Result<(), Interruption> {
-        let mut requests = requests.lock().await;
+        let mut requests = requests.receiver.lock().await;
         while let Ok((request, reply)) = requests.try_recv() {
             self.answer(request, reply).await?;
         }
@@ -116,5 +141,27 @@ impl Jobs<'_> {
         (self.checkpoint.pending, self.checkpoint.chunks) = (pending, chunks);
         self.checkpoint.applied.changes = changes_applied;
         Ok(Mapping::from_blueprint(blueprint, &self.checkpoint.catalog(), &self.checkpoint.seal)?.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_request_that_is_still_queued_ends_the_wait() {
+        let requests = Requests::new();
+        let send = || requests.send(Request::Cutover { force: false }, oneshot::channel().0);
+        send().await;
+        requests.receiver.lock().await.try_recv().unwrap();
+        let mut wait = pin!(requests.wait());
+        assert!((&mut wait).now_or_never().is_none());
+        send().await;
+        assert!(wait.now_or_never().is_some());
+        assert!(requests.receiver.lock().await.try_recv().is_ok());
     }
 }

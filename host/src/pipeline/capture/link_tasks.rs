@@ -15,6 +15,7 @@ use super::Answer;
 use super::feed::Feed;
 use super::load::{Concurrency, Load, Pass};
 use super::monitor::{Monitor, Phase};
+use super::progress::counted;
 use super::revising::Revised;
 use super::shared::Shared;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
@@ -26,6 +27,7 @@ use crate::pipeline::{SourceDatabase, needs};
 
 const SIBLING_WAIT: Duration = Duration::from_secs(3);
 
+/// Tells the apply side whenever someone starts to wait for a later order.
 pub async fn pass_on_hurry(monitor: &Monitor, commands: &Mutex<Outbox<Command>>) -> Result<Infallible, Interruption> {
     let mut told = 0;
     loop {
@@ -45,6 +47,7 @@ pub async fn wait_for_siblings(shared: &Shared, monitor: &Monitor) {
     timeout(SIBLING_WAIT, gathering).await.ok();
 }
 
+/// Takes in the apply side's notices. Answers to commands go to `outcomes`.
 pub async fn follow_target(
     notices: &mut Inbox<Notice>,
     shared: &Shared,
@@ -55,9 +58,10 @@ pub async fn follow_target(
         match notices.news().await? {
             Notice::Standing(standing) => {
                 if standing.is_whole && monitor.view().standing.as_ref().is_some_and(|last| !last.is_whole) {
-                    let loaded = format!("loaded {} tables with {} rows", standing.tables_total, standing.rows_loaded);
+                    let (tables, rows) =
+                        (counted(standing.tables_total, "table"), counted(standing.rows_loaded, "row"));
                     let kind = if monitor.view().copies_once { EventKind::Loading } else { EventKind::Streaming };
-                    monitor.record(kind, loaded);
+                    monitor.record(kind, format!("loaded {tables} with {rows}"));
                 }
                 monitor.update(|view| {
                     view.lag.apply(standing.applied.position.order.key(), standing.last_committed_at);
@@ -112,6 +116,7 @@ pub async fn get_under_way(shared: &Shared, checkpoint: &Checkpoint, monitor: &M
     Ok(())
 }
 
+/// Sends what the first load still lacks. There is no `concurrency` if it lacks nothing.
 pub async fn send_missing_rows(
     source: &SourceDatabase,
     kept_pass: &mut Option<Arc<Pass>>,

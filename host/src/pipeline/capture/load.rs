@@ -181,14 +181,8 @@ impl Load {
             sent.map_err(crashed)??;
         }
         let waiting = load.waiting();
-        Ok(load
-            .pass
-            .tables
-            .iter()
-            .zip(&*waiting)
-            .filter(|(_, chunks)| !chunks.is_empty())
-            .map(|((table, _), _)| table.id)
-            .collect())
+        let unfinished = load.pass.tables.iter().zip(&*waiting).filter(|(_, chunks)| !chunks.is_empty());
+        Ok(unfinished.map(|((table, _), _)| table.id).collect())
     }
 
     /// Every pass gets somewhere, however short its time.

@@ -100,6 +100,21 @@ impl Monitor {
     }
 }
 
+/// As in "1 row" and "2 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Standing {
+    pub fn describe_rows_aside(&self) -> Option<String> {
+        match self.rows_aside {
+            0 => None,
+            1 => Some("1 row is set aside".to_owned()),
+            rows => Some(format!("{rows} rows are set aside")),
+        }
+    }
+}
+
 fn waiting(view: &View) -> Option<String> {
     let apply = view.standing.as_ref().and_then(|standing| standing.shortage);
     let apply = apply.map(|shortage| format!("the apply spool {shortage}"));
@@ -122,10 +137,8 @@ impl View {
                 self.held_columns.join(", ")
             )
         });
-        let aside = self.standing.as_ref().map(|standing| standing.rows_aside).filter(|rows| *rows > 0);
-        let aside = aside.map(|rows| {
-            format!("{rows} rows are set aside; once the target takes them, `verify --repair` brings them back")
-        });
+        let aside = self.standing.as_ref().and_then(Standing::describe_rows_aside);
+        let aside = aside.map(|rows| format!("{rows}; `verify --repair` brings a row back once the target takes it"));
         let load = self
             .load_failure
             .as_ref()

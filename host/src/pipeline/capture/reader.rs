@@ -95,12 +95,20 @@ struct Reader<'a> {
     /// With the changes of an unfinished transaction, which the context lacks.
     catalog: Arc<Catalog>,
     tail: Point,
+    /// Tells the parts of a transaction that this instance has read from those of an earlier reading.
     run: u64,
     released: u128,
-    /// Questions about the log's end, each with its answer. These wait until the stream has had its turn to find a revision.
-    answers: Vec<(Arc<Monitor>, u64, u128)>,
+    /// These wait until the stream has had its turn to find a revision.
+    answers: Vec<HeadAnswer>,
     appended_at: Instant,
     measure_due: Instant,
+}
+
+/// Where the log ended, for a target that has asked.
+struct HeadAnswer {
+    monitor: Arc<Monitor>,
+    question: u64,
+    order: u128,
 }
 
 impl Reader<'_> {
@@ -110,15 +118,14 @@ impl Reader<'_> {
         loop {
             self.handle.gather(&self.context, &self.tail, &self.tail);
             self.tend_source().await?;
-            let wait = if changed_at.elapsed() > IDLE_AFTER { IDLE_WAIT } else { WAIT };
-            let batch =
-                self.source.next_changes(if self.answers.is_empty() { wait.as_millis() as u32 } else { 0 }).await?;
+            let wait = self.longest_wait(changed_at);
+            let batch = self.source.next_changes(wait.as_millis() as u32).await?;
             if batch.is_none()
                 && let Some(revision) = self.source.next_revision().await?
             {
                 return Ok(Some(revision));
             }
-            for (monitor, question, order) in self.answers.drain(..) {
+            for HeadAnswer { monitor, question, order } in self.answers.drain(..) {
                 monitor.update(|view| (view.head.answered, view.head.order) = (question, order));
             }
             match batch {
@@ -134,11 +141,23 @@ impl Reader<'_> {
             if let Some(batch) = heartbeat.take_if(|_| self.wants_heartbeat()) {
                 self.append(batch).await?;
             }
-            let is_idle_and_swollen = changed_at.elapsed() > RENEWAL_AFTER && self.source.has_swollen(opened_bytes);
-            if self.tail.open.is_none() && (is_idle_and_swollen || self.source.has_outgrown_its_share(opened_bytes)) {
+            if self.wants_renewal(changed_at, opened_bytes) {
                 return Ok(None);
             }
         }
+    }
+
+    fn longest_wait(&self, changed_at: Instant) -> Duration {
+        if !self.answers.is_empty() {
+            return Duration::ZERO;
+        }
+        if changed_at.elapsed() > IDLE_AFTER { IDLE_WAIT } else { WAIT }
+    }
+
+    /// Only between two transactions, where a fresh instance can take over.
+    fn wants_renewal(&self, changed_at: Instant, opened_bytes: u64) -> bool {
+        let is_idle_and_swollen = changed_at.elapsed() > RENEWAL_AFTER && self.source.has_swollen(opened_bytes);
+        self.tail.open.is_none() && (is_idle_and_swollen || self.source.has_outgrown_its_share(opened_bytes))
     }
 
     /// Passes on what every target has flushed, and asks what others want to know.
@@ -154,7 +173,9 @@ impl Reader<'_> {
         let heads: Vec<_> = monitors.iter().map(|monitor| monitor.view().head).collect();
         if self.answers.is_empty() && heads.iter().any(|head| head.answered < head.asked) {
             let order = self.source.head().await?.key();
-            self.answers.extend(monitors.iter().zip(heads).map(|(monitor, head)| (monitor.clone(), head.asked, order)));
+            for (monitor, head) in monitors.iter().zip(heads) {
+                self.answers.push(HeadAnswer { monitor: monitor.clone(), question: head.asked, order });
+            }
         }
         if Instant::now() >= self.measure_due { self.measure_log(&monitors).await } else { Ok(()) }
     }
@@ -246,7 +267,9 @@ impl Reader<'_> {
             Changes::Restamp(stamps) => {
                 let stamps: BTreeMap<_, _> = stamps.iter().cloned().collect();
                 for table in &mut Arc::make_mut(&mut self.catalog).tables {
-                    stamps.get(&table.id).into_iter().for_each(|stamp| table.stamp.clone_from(stamp));
+                    if let Some(stamp) = stamps.get(&table.id) {
+                        table.stamp.clone_from(stamp);
+                    }
                 }
             }
             _ => {}

@@ -27,6 +27,7 @@ pub const RELOAD_ALONE: &str = "To load this target again, remove it and add one
                                 `sqlflow run`, use `sqlflow reset FILE --target NAME`.";
 
 pub struct Recovery {
+    /// Progress is told by the applied order, the loaded rows and whether the load is whole.
     restarts: Restarts<(u128, u64, bool)>,
     redials: usize,
     steady_at: Instant,
@@ -127,6 +128,16 @@ impl Recovery {
 }
 
 impl Runner {
+    pub fn note_link_up(&mut self) {
+        if std::mem::take(&mut self.is_outage_recorded) {
+            self.monitor.record(EventKind::LinkUp, "the link is up");
+        }
+        if self.monitor.view().link_outage.is_some() {
+            self.shared.link_restored.notify_waiters();
+        }
+        self.monitor.update(|view| view.link_outage = None);
+    }
+
     fn note_outage(&mut self, why: String) {
         let known = self.monitor.view().link_outage.clone();
         if known.as_ref() != Some(&why) {

@@ -8,7 +8,7 @@ use crate::pipeline::messages::Amendment;
 use crate::pipeline::shaping::{Censor, Seal};
 use crate::sandbox::model::{Catalog, Revision};
 
-/// A reader's last word.
+/// The revision with which a reader has stopped.
 #[derive(Clone)]
 pub struct Revised {
     /// The order at which the spool ends.

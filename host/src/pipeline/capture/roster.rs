@@ -67,6 +67,7 @@ pub enum Halt {
     Revised(Revised),
 }
 
+/// One target's spool, for as long as it is to be filled.
 struct Seat {
     context: ReadContext,
     spool: Spool,
@@ -142,6 +143,7 @@ impl Roster {
     }
 }
 
+/// Stops every reader when the roster's task ends.
 struct Dismissal<'a>(&'a Roster);
 
 impl Drop for Dismissal<'_> {

@@ -35,8 +35,8 @@ use crate::pipeline::{Apply, needs};
 
 /// After a new pairing, one agent may have the new keys a moment before the other.
 const PINNING_WAIT: Duration = Duration::from_secs(5);
-const REQUEST_INTERVAL: Duration = Duration::from_millis(250);
 
+/// A [`Route`](super::Route) in use: a local target has its apply side started.
 pub enum Way {
     Local(Apply),
     Relay(Peer),
@@ -103,14 +103,15 @@ impl Runner {
     pub async fn run(mut self) -> Result<Infallible, Fault> {
         needs::reserve_for_stream(Side::Capture, &self.source.memory)?;
         self.shared.occupy()?;
-        self.origin = self.shared.folder().target(&self.monitor.target).origin()?;
+        self.origin = self.source.folder().target(&self.monitor.target).origin()?;
         self.source.history = self.origin.as_ref().map(|origin| origin.seal.history.clone()).unwrap_or_default().into();
         let mut recovery = Recovery::new(&self);
         loop {
             let began = Instant::now();
             let interruption = match (self.run_link().await, &*self.way) {
                 (Ok(()), _) => {
-                    self.await_request().await;
+                    // A finished copy holds no connection until someone asks for more.
+                    self.requests.wait().await;
                     Interruption::Reconnect
                 }
                 (Err(Interruption::Outage(_)), Way::Local(_)) => bug("the apply side has stopped").into(),
@@ -121,16 +122,9 @@ impl Runner {
         }
     }
 
-    /// A finished copy holds no connection until someone asks for more.
-    async fn await_request(&self) {
-        while self.requests.lock().await.is_empty() {
-            sleep(REQUEST_INTERVAL).await;
-        }
-    }
-
     pub fn save_origin(&mut self, origin: Origin) -> Result<(), Fault> {
         if self.origin.as_ref() != Some(&origin) {
-            self.shared.folder().target(&self.monitor.target).save_origin(&origin)?;
+            self.source.folder().target(&self.monitor.target).save_origin(&origin)?;
             self.origin = Some(origin);
         }
         Ok(())
@@ -166,13 +160,7 @@ impl Runner {
     /// It ends well only for a copy with no stream.
     async fn run_link(&mut self) -> Result<(), Interruption> {
         let link = self.connect().await?;
-        if std::mem::take(&mut self.is_outage_recorded) {
-            self.monitor.record(EventKind::LinkUp, "the link is up");
-        }
-        if self.monitor.view().link_outage.is_some() {
-            self.shared.link_restored.notify_waiters();
-        }
-        self.monitor.update(|view| view.link_outage = None);
+        self.note_link_up();
         let (mut commands, mut notices) = messages::lane(&link, CONTROL_LANE);
         let lineage = self.origin.as_ref().map(|known| known.lineage.clone());
         let Claimed { checkpoint, spool_tail, ticket, writers, is_alterable } =

@@ -16,7 +16,6 @@ use super::monitor::Monitor;
 use super::reader::Targets;
 use super::roster::Roster;
 use crate::pipeline::SourceDatabase;
-use crate::pipeline::folder::Folder;
 use crate::watching::until;
 
 pub struct Shared {
@@ -44,21 +43,17 @@ impl Shared {
         Shared { source, mode, targets, roster, dock, preparing, link_restored, couriers, lineage, lock, notes }
     }
 
-    pub fn folder(&self) -> Folder {
-        self.source.site.folder(&self.source.pipeline)
-    }
-
     /// Takes the pipeline's folder, unless it has done so.
     pub fn occupy(&self) -> Result<(), Fault> {
         let mut lock = self.lock.lock().expect("no panic under the lock");
         if lock.is_none() {
-            let file = self.folder().lock()?;
-            if let Some(lineage) = self.folder().lineage()?.filter(|_| self.lineage().is_none()) {
+            let file = self.source.folder().lock()?;
+            if let Some(lineage) = self.source.folder().lineage()?.filter(|_| self.lineage().is_none()) {
                 self.lineage.send_replace(Some(lineage));
             }
             // An agent may also apply some of them, and so sweeps for itself.
             if self.mode != Mode::Service {
-                self.folder().sweep(|target| self.targets.borrow().contains_key(target))?;
+                self.source.folder().sweep(|target| self.targets.borrow().contains_key(target))?;
             }
             *lock = Some(file);
         }
@@ -93,8 +88,8 @@ impl Shared {
             settled = shown.or(lineage.take()).unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>()));
             *lineage = Some(settled.clone());
         });
-        if self.folder().lineage()?.as_ref() != Some(&settled) {
-            self.folder().save_lineage(&settled)?;
+        if self.source.folder().lineage()?.as_ref() != Some(&settled) {
+            self.source.folder().save_lineage(&settled)?;
         }
         Ok(settled)
     }

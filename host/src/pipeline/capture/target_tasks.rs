@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
 
-use super::jobs::{Reply, Request, Requests};
+use super::jobs::{Request, Requests};
 use super::monitor::Monitor;
 use super::runner::{Amending, Runner, Way};
 use super::shared::Shared;
@@ -23,7 +23,6 @@ use crate::pipeline::messages::Amendment;
 pub struct TargetTasks {
     pub monitor: Arc<Monitor>,
     supervisor: Arc<Supervisor>,
-    requests: mpsc::Sender<(Request, Reply)>,
     amendments: mpsc::Sender<Amending>,
     main_task: AbortOnDropHandle<()>,
 }
@@ -42,19 +41,19 @@ impl TargetTasks {
     pub fn start(shared: Arc<Shared>, monitor: Arc<Monitor>, route: Route) -> TargetTasks {
         let span =
             tracing::info_span!(parent: None, "capture", pipeline = %shared.source.pipeline, target = monitor.target);
-        let ((requests, requested), (amendments, amended)) = (mpsc::channel(1), mpsc::channel(1));
+        let (amendments, amended) = mpsc::channel(1);
         let (way, tasks) = Default::default();
         let supervisor = Arc::new(Supervisor {
             shared,
             monitor: monitor.clone(),
             route,
             way,
-            requests: Arc::new(requested.into()),
+            requests: Arc::new(Requests::new()),
             tasks,
         });
         let main_task =
             AbortOnDropHandle::new(supervisor.tasks.spawn(supervisor.clone().run(amended).instrument(span)));
-        TargetTasks { monitor, supervisor, requests, amendments, main_task }
+        TargetTasks { monitor, supervisor, amendments, main_task }
     }
 
     /// Waits for a fault that no restart would mend.
@@ -68,7 +67,7 @@ impl TargetTasks {
         let ask = async {
             loop {
                 let (reply, answer) = oneshot::channel();
-                self.requests.send((request.clone(), reply)).await.ok();
+                self.supervisor.requests.send(request.clone(), reply).await;
                 if let Ok(answer) = answer.await {
                     return answer;
                 }
