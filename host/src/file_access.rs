@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use cap_std::fs::Dir;
 use sqlflow_control::spec::objection_to_path;
-use sqlflow_control::status::{Fault, FaultClass};
+use sqlflow_control::status::Fault;
 
 use crate::sandbox::compiled_code_folder;
 
@@ -51,7 +51,7 @@ impl FileAccess {
         }
         match self {
             FileAccess::Anywhere => std::path::absolute(path).map_err(|error| bad_url(&error.to_string())),
-            _ if !path.starts_with('/') => Err(bad_url("an agent takes no relative path")),
+            _ if Path::new(path).is_relative() => Err(bad_url("an agent takes no relative path")),
             FileAccess::Within { state_dir, allowed, .. } => {
                 // A connector could walk down from a folder that is above the state.
                 let is_above_state = |real: &Path| is_in(&real_path(state_dir).unwrap_or_default(), real);
@@ -113,7 +113,7 @@ fn is_in(file: &Path, dir: &Path) -> bool {
 }
 
 pub fn path_denied(message: String) -> Fault {
-    Fault { class: FaultClass::Denied, ..Fault::transient("path-denied", message) }
+    Fault::denied("path-denied", message)
 }
 
 /// Also of a file that does not exist yet, but not of a link to one.

@@ -109,6 +109,12 @@ fn a_derived_name_follows_the_databases_and_not_the_logins() {
 }
 
 #[test]
+fn any_path_reads_back_from_its_url() {
+    let path = "/data/100% sure?/é #1&b=c@d.db";
+    assert_eq!(DatabaseUrl::of_path("sqlite", path.as_ref()).unwrap().path(), path);
+}
+
+#[test]
 fn urls_read_as_libpq_reads_them() {
     for (text, user, password, host, port, path) in [
         ("postgres://db", None, None, Some("db"), None, ""),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize, Serializer};
 
 /// These are known to be followed by a path, which may hold an `@`.
@@ -52,6 +52,11 @@ pub struct DatabaseUrl {
 schema_as_text!(DatabaseUrl, "A database URL. No reply shows its password or its parameters.");
 
 impl DatabaseUrl {
+    pub fn of_path(scheme: &str, path: &std::path::Path) -> Result<DatabaseUrl, UrlError> {
+        const SPECIAL: &AsciiSet = &CONTROLS.add(b'%').add(b'?');
+        format!("{scheme}:{}", utf8_percent_encode(&path.to_string_lossy(), SPECIAL)).parse()
+    }
+
     pub fn scheme(&self) -> &str {
         &self.scheme
     }

@@ -33,6 +33,10 @@ impl Fault {
         Fault { class: FaultClass::NeedsOperator, ..Fault::transient(code, message) }
     }
 
+    pub fn denied(code: &str, message: impl fmt::Display) -> Fault {
+        Fault { class: FaultClass::Denied, ..Fault::transient(code, message) }
+    }
+
     pub fn bad_request(problem: impl fmt::Display) -> Fault {
         Fault::needs_operator("bad-request", problem)
     }

@@ -2,12 +2,12 @@
 //! assignments on disk, so data flows while that is away.
 
 mod board;
-mod crew;
 mod keeper;
 mod listener;
 mod paces;
 mod reports;
 mod requests;
+mod tasks;
 mod verify;
 
 use std::path::PathBuf;
@@ -24,10 +24,10 @@ use sqlflow_relay::identity::Identity;
 use tokio::sync::watch;
 
 use self::board::Board;
-use self::crew::Crew;
-pub use self::crew::saved_assignments;
 pub use self::listener::bound_address;
 use self::paces::Paces;
+use self::tasks::Tasks;
+pub use self::tasks::saved_assignments;
 use crate::member::{Enrolment, Membership, contact, monitoring};
 use crate::pipeline::{Resources, Site, SourceDatabase, TargetDatabase};
 use crate::plugins::Library;
@@ -75,9 +75,9 @@ pub async fn run(
         paces: Paces::default(),
     });
 
-    let mut crew = Crew::resume(agent.clone())?;
+    let mut tasks = Tasks::resume(agent.clone())?;
     let follow = |orders, is_after_break| {
-        crew.follow(orders);
+        tasks.follow(orders);
         // The control plane may have been restarted, and know nothing of this agent's work.
         agent.board.send_if_modified(|_| is_after_break);
     };
@@ -92,7 +92,7 @@ pub async fn run(
         error = monitoring::serve(metrics_listener, move || reports::metrics(&shared)) => Err(error.into()),
         () = shutdown => Ok(()),
     };
-    crew.dismiss().await;
+    tasks.stop().await;
     outcome
 }
 

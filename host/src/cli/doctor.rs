@@ -53,20 +53,20 @@ pub async fn run(DoctorArguments { state_dir }: DoctorArguments) -> anyhow::Resu
     if let Some(listen) = &listen {
         findings.note("relay listener", listener(listen).await)?;
     }
-    let mut dialed = BTreeSet::new();
+    let (identity, mut dialed) = (Identity::load(&state_dir)?, BTreeSet::new());
     for (name, assignment) in &pipelines {
-        let Some((capture, identity)) = assignment.capture.as_ref().zip(Identity::load(&state_dir)?) else { continue };
+        let Some((capture, identity)) = assignment.capture.as_ref().zip(identity.as_ref()) else { continue };
         for (_, route) in capture.routes.values() {
             if let RouteOrder::Relay { pins, host, port } = route
                 && dialed.insert((host, port))
             {
                 findings
-                    .note(&format!("relay to {host} port {port}"), relay(&identity, pins.apply.0, host, *port).await)?;
+                    .note(&format!("relay to {host} port {port}"), relay(identity, pins.apply.0, host, *port).await)?;
             }
         }
         // A broker admits only the agent of a pipeline that runs.
         for broker in capture.brokers.iter().flatten().filter(|_| assignment.intent == Intent::Run) {
-            let admitted = connect_to_broker(&identity, name, broker).await.map(|_| "it admits this agent".to_owned());
+            let admitted = connect_to_broker(identity, name, broker).await.map(|_| "it admits this agent".to_owned());
             findings.note(&format!("broker {} of {name}", broker.name), admitted.map_err(Into::into))?;
         }
     }

@@ -11,11 +11,12 @@ use sqlflow_control::spec::{CaptureMode, DatabaseUrl, PipelineSpec};
 use sqlflow_platform::stop_signal;
 use tokio::time::sleep;
 
-use super::door::{self, Question};
-use super::errands::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
+use super::local_port::{self, Question};
 use super::narrator::Narrator;
 use super::output::{print, remark};
 use super::resources::ResourceArguments;
+use super::upkeep_options::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
+use super::verdict::show_verdict;
 use super::{Until, reports};
 use crate::pipeline::{Capture, Mode, Route, Site, SourceDatabase, TargetDatabase, checkup, upkeep};
 
@@ -96,7 +97,7 @@ pub async fn verify(
     VerifyOptions { tables, repair, choice }: VerifyOptions,
     json: bool,
 ) -> anyhow::Result<()> {
-    errands::show_verdict(json, &ask(arguments, Goal::Verify { tables, repair }, choice).await?.verifications.into())
+    show_verdict(json, &ask(arguments, Goal::Verify { tables, repair }, choice).await?.verifications.into())
 }
 
 pub async fn reload(
@@ -104,7 +105,7 @@ pub async fn reload(
     ReloadOptions { tables, choice }: ReloadOptions,
 ) -> anyhow::Result<()> {
     ask(arguments, Goal::Reload { tables }, choice).await?;
-    Ok(print(errands::RELOADED)?)
+    Ok(print(upkeep_options::RELOADED)?)
 }
 
 pub async fn skip(arguments: PipelineArguments, choice: TargetChoice) -> anyhow::Result<()> {
@@ -116,7 +117,7 @@ pub async fn cutover(
     CutoverOptions { force, choice }: CutoverOptions,
 ) -> anyhow::Result<()> {
     ask(arguments, Goal::Cutover { force }, choice).await?.notes.iter().try_for_each(print)?;
-    Ok(print(errands::CUT_OVER)?)
+    Ok(print(upkeep_options::CUT_OVER)?)
 }
 
 /// Of the process that runs the pipeline. If there is none, this one runs it for as long as that takes.
@@ -126,7 +127,7 @@ async fn ask(
     TargetChoice { target }: TargetChoice,
 ) -> anyhow::Result<Achievement> {
     let ((source, targets), question) = (arguments.open().await?, Question { goal, target });
-    match door::knock(&source, &question).await? {
+    match local_port::ask(&source, &question).await? {
         Some(achievement) => Ok(achievement),
         None => drive(source, targets, Mode::Errand, Some(question)).await,
     }
@@ -158,12 +159,17 @@ async fn drive(
     let outcome = tokio::select! {
         Some(reached) = async { Some(question?.put_to(&capture).await) } => Some(reached.map_err(Into::into)),
         fault = capture.failure(), if is_endless => Some(Err(fault.into())),
-        Err(error) = door::keep(&source, &capture) => Some(Err(error)),
+        Err(error) = local_port::serve(&source, &capture) => Some(Err(error)),
         never = follow => never,
         () = stop => None,
     };
+    let stop_again = stop_signal()?;
     tell(true);
-    capture.stop().await;
+    // Nothing is lost by not waiting, as after a crash.
+    tokio::select! {
+        () = capture.stop() => {}
+        () = stop_again => {}
+    }
     match outcome {
         Some(reached) => reached,
         None if is_endless => Ok(Achievement::default()),

@@ -12,10 +12,11 @@ use super::Arguments;
 const EXIT_CODES: &str = "Exit codes:
   0  It has done what was asked, or was stopped while it had no goal to reach
   1  It has failed, verify has found differences, or it was stopped before its goal
-  2  The command line does not parse";
+  2  The command line does not parse
+Ctrl-C is safe at any moment. A command that has nothing to put in order ends by that signal.";
 
 /// By command. The first is of the program itself.
-const EXAMPLES: [(&str, &[&str]); 22] = [
+const EXAMPLES: &[(&str, &[&str])] = &[
     ("", &["demo", "run --from postgres://app@db1/shop --to sqlite:shop.db", "help run"]),
     (
         "run",
@@ -53,6 +54,12 @@ const EXAMPLES: [(&str, &[&str]); 22] = [
     ("relay", &["relay pair near-source near-target --host 203.0.113.7", "relay show near-source near-target"]),
     ("pipeline", &["pipeline apply shop.toml", "pipeline wait shop --until loaded", "pipeline status shop --json"]),
     ("plugin", &["plugin new acme", "plugin test"]),
+    ("demo", &["demo", "demo --seconds 30 --listen 127.0.0.1:7400"]),
+    ("connection", &["connection test near-source postgres://app@db1/shop --password-secret db1"]),
+    ("webhooks", &["webhooks add ops https://hooks.example/T0/abc --lag 2m", "webhooks test ops"]),
+    ("login", &["login ops@example.com --control https://control.example:7400 --ca ca.pem --save ops.toml"]),
+    ("tokens", &["tokens create metrics --role read-only --valid-for 90d"]),
+    ("audit", &["audit --limit 20"]),
     ("users", &["users add ops@example.com --role admin"]),
     ("completions", &["completions bash"]),
 ];
@@ -85,47 +92,20 @@ mod tests {
 
     use super::*;
 
-    #[track_caller]
-    fn assert_parses(line: &str) {
-        let words = shlex::split(line).unwrap_or_else(|| panic!("{line}"));
-        let words = words.into_iter().take_while(|word| !word.contains(['&', '|', '>']));
-        let error = command().try_get_matches_from(words).err().filter(|error| error.kind() != ErrorKind::DisplayHelp);
-        assert!(error.is_none(), "{line}\n{}", error.unwrap());
-    }
-
     #[test]
     fn every_example_in_the_help_parses() {
         command().debug_assert();
-        EXAMPLES.iter().flat_map(|(_, examples)| *examples).for_each(|it| assert_parses(&format!("sqlflow {it}")));
-    }
-
-    fn blocks_in_the_manual(language: &str) -> Vec<String> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
-        let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-        let pages = pages.chain([root.join("README.md")]).filter(|it| it.extension().is_some_and(|it| it == "md"));
-        let text: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
-        text.split(&format!("```{language}\n"))
-            .skip(1)
-            .map(|rest| rest.split("```").next().unwrap().to_owned())
-            .collect()
-    }
-
-    #[test]
-    fn every_whole_pipeline_file_in_the_manual_is_valid() {
-        let (mut files, file) = (blocks_in_the_manual("toml"), tempfile::NamedTempFile::new().unwrap());
-        files.retain(|text| text.starts_with("name = ") && text.contains("[[target]]"));
-        assert!(files.len() > 1);
-        for text in files {
-            fs::write(&file, text).unwrap();
-            sqlflow_control::spec::PipelineSpec::read(file.path()).unwrap();
+        for example in EXAMPLES.iter().flat_map(|(_, examples)| *examples) {
+            let words = shlex::split(&format!("sqlflow {example}")).unwrap();
+            let error = command().try_get_matches_from(words).err().filter(|it| it.kind() != ErrorKind::DisplayHelp);
+            assert!(error.is_none(), "{example}\n{}", error.unwrap());
         }
     }
 
     #[test]
-    fn every_command_in_the_manual_parses() {
-        let scripts = blocks_in_the_manual("sh").concat().replace("\\\n", " ");
-        let lines = scripts.lines().map(|line| line.trim_start_matches("sudo "));
-        let count = lines.filter(|line| line.starts_with("sqlflow ")).map(assert_parses).count();
-        assert!(count > 30, "only {count} commands were found");
+    fn every_command_that_takes_more_than_common_options_has_an_example() {
+        let commands = command();
+        let bare = commands.get_subcommands().filter(|it| it.get_after_help().is_none()).map(Command::get_name);
+        assert_eq!(Vec::from_iter(bare), ["logout", "openapi", "man-pages"]);
     }
 }

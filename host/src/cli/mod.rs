@@ -6,10 +6,10 @@ mod brokers;
 mod connections;
 mod demo;
 mod doctor;
-mod door;
-mod errands;
 mod install;
 mod local;
+mod local_port;
+mod logs;
 mod manual;
 mod narrator;
 mod output;
@@ -20,18 +20,20 @@ mod remote;
 mod reports;
 mod resources;
 mod services;
+mod upkeep_options;
+mod verdict;
 mod webhooks;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{FromArgMatches, Parser, Subcommand, ValueEnum};
 use sqlflow_control::api::admin;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use sqlflow_platform::stop_signal;
 
+use self::logs::LogFormat;
 use self::remote::Remote;
 
 /// Loads a database and keeps it in step.
@@ -43,12 +45,6 @@ struct Arguments {
     /// How logs are written
     #[arg(long, global = true, env = "SQLFLOW_LOG_FORMAT", default_value = "text", display_order = 1000)]
     log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
 }
 
 #[derive(Subcommand)]
@@ -68,7 +64,7 @@ enum Command {
         #[command(flatten)]
         pipeline: local::PipelineArguments,
         #[command(flatten)]
-        options: errands::VerifyOptions,
+        options: upkeep_options::VerifyOptions,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -78,21 +74,21 @@ enum Command {
         #[command(flatten)]
         pipeline: local::PipelineArguments,
         #[command(flatten)]
-        options: errands::ReloadOptions,
+        options: upkeep_options::ReloadOptions,
     },
     /// Set aside the row that the target refuses, on record
     Skip {
         #[command(flatten)]
         pipeline: local::PipelineArguments,
         #[command(flatten)]
-        choice: errands::TargetChoice,
+        choice: upkeep_options::TargetChoice,
     },
     /// Check that writes have stopped, catch up, then ready the target to take over
     Cutover {
         #[command(flatten)]
         pipeline: local::PipelineArguments,
         #[command(flatten)]
-        options: errands::CutoverOptions,
+        options: upkeep_options::CutoverOptions,
     },
     /// Remove what the pipeline made on the source, and its state. The target's tables stay
     Reset {
@@ -173,17 +169,7 @@ pub fn main() -> ExitCode {
         .try_get_matches()
         .and_then(|it| Arguments::from_arg_matches(&it))
         .unwrap_or_else(|error| without_secrets(error).exit());
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("SQLFLOW_LOG");
-    // Below this level it repeats what a plugin writes, before the secrets are taken out.
-    let filter = filter.from_env_lossy().add_directive("wasmtime_wasi=info".parse().expect("a valid directive"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    match log_format {
-        LogFormat::Text => logs.with_writer(|| output::LogWriter).with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => {
-            logs.with_writer(|| output::LogWriter).json().flatten_event(true).with_span_list(false).init()
-        }
-    }
-
+    logs::start(log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command));
         // Dropping it would wait for a name lookup that hangs.
@@ -217,6 +203,15 @@ fn without_secrets(mut error: clap::Error) -> clap::Error {
     error
 }
 
+/// For a command that may wait long for a control plane. Dropping it takes its bars off the screen.
+async fn unless_stopped(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let stop = stop_signal()?;
+    tokio::select! {
+        outcome = command => outcome,
+        () = stop => anyhow::bail!("stopped waiting; pipelines go on, and what the control plane has stored stays in force"),
+    }
+}
+
 async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Run { pipeline, until } => local::run(pipeline, until).await,
@@ -237,8 +232,8 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::ManPages { folder } => manual::write_man_pages(&folder),
         Command::Brokers(remote) => brokers::run(remote).await,
         Command::Agents(remote) => agents::agents(remote).await,
-        Command::Standby(remote) => agents::standby(remote).await,
-        Command::Relay(remote) => relay::run(remote).await,
+        Command::Standby(remote) => unless_stopped(agents::standby(remote)).await,
+        Command::Relay(remote) => unless_stopped(relay::run(remote)).await,
         Command::Connection(remote) => connections::run(remote).await,
         Command::Webhooks(remote) => webhooks::run(remote).await,
         Command::Login(arguments) => access::log_in(arguments).await,
@@ -247,7 +242,7 @@ async fn dispatch(command: Command) -> anyhow::Result<()> {
         Command::Tokens(remote) => access::tokens(remote).await,
         Command::Audit(arguments) => access::audit(arguments).await,
         Command::Openapi => output::show(true, &sqlflow_control::server::openapi(), |_| Vec::new()),
-        Command::Pipeline(remote) => pipelines::run(remote).await,
+        Command::Pipeline(remote) => unless_stopped(pipelines::run(remote)).await,
         Command::Plugin(remote) => plugins::run(remote).await,
     }
 }

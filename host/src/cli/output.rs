@@ -20,19 +20,6 @@ pub fn remark(text: impl Display) {
     BARS.suspend(|| writeln!(io::stderr(), "{}", harmless(text))).ok();
 }
 
-/// Standard error, for logs.
-pub struct LogWriter;
-
-impl Write for LogWriter {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// Prints `value` as JSON, or else the lines that `describe` makes of it.
 pub fn show<T: Serialize>(json: bool, value: &T, describe: impl FnOnce(&T) -> Vec<String>) -> anyhow::Result<()> {
     if json {
@@ -70,6 +57,10 @@ impl Details {
     pub fn one(&mut self, label: &str, value: impl Display) {
         self.line(label, [Some(value.to_string())]);
     }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn harmless(text: impl Display) -> String {

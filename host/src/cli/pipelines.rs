@@ -14,10 +14,11 @@ use sqlflow_control::status::Fault;
 use tokio::time::{sleep, timeout};
 
 use super::connections::DatabaseArguments;
-use super::errands::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
 use super::narrator::Narrator;
 use super::output::{show, table};
 use super::remote::{PageArguments, Remote};
+use super::upkeep_options::{self, CutoverOptions, ReloadOptions, TargetChoice, VerifyOptions};
+use super::verdict::show_verdict;
 use super::{Until, reports};
 use crate::pipeline::upkeep::ran_on_the_source;
 
@@ -117,20 +118,20 @@ pub async fn run(remote: Remote<PipelineCommand>) -> anyhow::Result<()> {
         PipelineCommand::Start { name } => client.start(&name).await?,
         PipelineCommand::Pause { name } => client.pause(&name).await?,
         PipelineCommand::Verify { name, options: VerifyOptions { tables, repair, choice } } => {
-            return errands::show_verdict(
+            return show_verdict(
                 json,
                 &client.verify(&name, &VerifyRequest { target: choice.target, tables, repair }).await?,
             );
         }
         PipelineCommand::Reload { name, options: ReloadOptions { tables, choice } } => {
             let mut outcome = client.reload(&name, &ReloadRequest { target: choice.target, tables }).await?;
-            outcome.notes.push(errands::RELOADED.to_owned());
+            outcome.notes.push(upkeep_options::RELOADED.to_owned());
             outcome
         }
         PipelineCommand::Skip { name, choice } => client.skip(&name, SkipRequest { target: choice.target }).await?,
         PipelineCommand::Cutover { name, options: CutoverOptions { force, choice } } => {
             let mut outcome = client.cutover(&name, CutoverRequest { target: choice.target, force }).await?;
-            outcome.notes.push(errands::CUT_OVER.to_owned());
+            outcome.notes.push(upkeep_options::CUT_OVER.to_owned());
             outcome
         }
         PipelineCommand::AddTarget { name, target, database, apply_on, existing_rows } => {

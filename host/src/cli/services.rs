@@ -102,20 +102,26 @@ impl MemberArguments {
     }
 }
 
-impl AgentArguments {
-    pub fn check(self) -> anyhow::Result<()> {
+pub trait ServiceArguments {
+    /// Finds the mistakes that show without starting the service.
+    fn check(self) -> anyhow::Result<()>;
+}
+
+impl ServiceArguments for AgentArguments {
+    fn check(self) -> anyhow::Result<()> {
         self.member.parse().and(self.resources.in_folder(self.state_dir, None)).map(drop)
     }
 }
 
-impl BrokerArguments {
-    pub fn check(self) -> anyhow::Result<()> {
+impl ServiceArguments for BrokerArguments {
+    fn check(self) -> anyhow::Result<()> {
+        self.listen.to_socket_addrs().context("give --listen as HOST:PORT")?;
         self.member.parse().map(drop)
     }
 }
 
-impl ControlArguments {
-    pub fn check(self) -> anyhow::Result<()> {
+impl ServiceArguments for ControlArguments {
+    fn check(self) -> anyhow::Result<()> {
         self.listen.to_socket_addrs().context("give --listen as HOST:PORT")?;
         self.store.map(|url| url.parse::<DatabaseUrl>()).transpose().context("--store")?;
         Settings::read(self.config.as_deref()).map(drop)

@@ -153,7 +153,7 @@ fn is_listed(routes: &[BrokerRoute], route: &BrokerRoute) -> bool {
 
 fn dial_fault(BrokerRoute { name, port, .. }: &BrokerRoute, host: &str, error: &DialError) -> Fault {
     let message = |what: &str| format!("broker {name} at {host} port {port} {what}: {}", error.cause);
-    let denied = |code, what| Fault { class: FaultClass::Denied, ..Fault::transient(code, message(what)) };
+    let denied = |code, what| Fault::denied(code, message(what));
     match error.step {
         DialStep::NotReady => Fault::transient(NOT_READY, message("is not ready"))
             .with_advice("It serves again once it reaches the control plane."),

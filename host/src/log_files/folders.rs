@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use sqlflow_control::status::{Fault, FaultClass};
+use sqlflow_control::status::Fault;
 use tokio::task::spawn_blocking;
 
 use super::protocol::{Reply, Request};
@@ -116,10 +116,8 @@ fn read(mut file: &File, offset: u64, max_bytes: u32, wait: Duration) -> io::Res
 fn unreadable(path: &Path, error: &io::Error) -> Fault {
     let message = format!("cannot read {}: {error}", path.display());
     match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            Fault { class: FaultClass::Denied, ..Fault::transient("path-denied", message) }
-                .with_advice("Let this process's user read the log files, as by adding it to the server's group.")
-        }
+        io::ErrorKind::PermissionDenied => path_denied(message)
+            .with_advice("Let this process's user read the log files, as by adding it to the server's group."),
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidInput => {
             Fault::needs_operator("wrong-log-folder", message).with_advice(
                 "Correct `log_folder` or `log_backup_folders`, or read through a broker on the server's host.",

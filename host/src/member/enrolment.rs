@@ -46,6 +46,12 @@ struct Record {
 }
 
 impl Record {
+    /// None until a join has succeeded.
+    fn of_member(state_dir: &Path) -> anyhow::Result<Option<Record>> {
+        let record = state_file::read::<Record>(&state_dir.join(FILE), FILE_VERSION)?;
+        Ok(record.filter(|it| it.credential.certificate_pem.is_some()))
+    }
+
     fn role(&self) -> &'static str {
         if self.is_broker { "broker" } else { "agent" }
     }
@@ -95,12 +101,15 @@ impl Enrolment {
 
     /// Of a member that has joined, and may be running. It changes nothing.
     pub fn read(state_dir: &Path) -> anyhow::Result<Enrolment> {
-        let path = state_dir.join(FILE);
-        let record =
-            state_file::read::<Record>(&path, FILE_VERSION)?.filter(|it| it.credential.certificate_pem.is_some());
-        let record = record.with_context(|| format!("no agent or broker has joined from {}", state_dir.display()))?;
+        let none = || format!("no agent or broker has joined from {}", state_dir.display());
+        let record = Record::of_member(state_dir)?.with_context(none)?;
         ensure!(!record.control.is_empty(), "{} has no address of a control plane; start it once", record.name);
-        Enrolment::of(path, record)
+        Enrolment::of(state_dir.join(FILE), record)
+    }
+
+    /// The name of the member that has joined from this folder.
+    pub fn owner(state_dir: &Path) -> anyhow::Result<Option<String>> {
+        Ok(Record::of_member(state_dir)?.map(|record| record.name))
     }
 
     pub fn name(&self) -> &str {

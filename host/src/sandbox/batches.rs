@@ -7,11 +7,11 @@ use sqlflow_batch::{ChangesBuilder, RowsBuilder, RowsReader};
 use sqlflow_control::status::Fault;
 
 use super::bindings::sqlflow::connector::batches::{Cell, Change, Host, Row};
-use super::customs;
 use super::instance::Guest;
 use super::limits::Violation;
 use super::model::{Rows, Table, TableId};
 use super::network::Answer;
+use super::validation;
 
 /// A NULL takes one bit in a batch, and thirty-two bytes as a cell.
 const MAX_CELLS: usize = 2_000_000;
@@ -107,8 +107,8 @@ impl Host for Guest {
 }
 
 fn convert<T>(table: &Table, rows: usize, work: impl FnOnce() -> Result<T, typed::Misplaced>) -> Answer<T> {
-    let outcome = if let Err(why) = customs::table(table) {
-        Err(customs::refusal("batches", why))
+    let outcome = if let Err(why) = validation::table(table) {
+        Err(validation::refusal("batches", why))
     } else if rows.saturating_mul(table.columns.len().max(1)) > MAX_CELLS {
         Err(Fault::needs_operator("too-large", format!("a batch for {} has over {MAX_CELLS} cells", table.label())))
     } else {

@@ -13,7 +13,7 @@ use wasmtime::component::Component;
 
 use super::bindings::ConnectorPre;
 use super::bindings::exports::sqlflow::connector::about::{Capability, Descriptor, Scheme};
-use super::instance::{Guest, Instance, Witness};
+use super::instance::{Diagnostics, Guest, Instance};
 use super::lending::Shelves;
 use super::model::CaptureMode;
 use super::{Sandbox, sqlite};
@@ -64,7 +64,7 @@ impl Connector {
         let code = code.map_err(|error| {
             bad_plugin(label, format!("it does not fit the interface: {:.2000}", format!("{error:#}")))
         })?;
-        let instance = Instance::new(&code, Witness::new(label, Vec::new()), sandbox.memory.allowance()).await?;
+        let instance = Instance::new(&code, Diagnostics::new(label, Vec::new()), sandbox.memory.allowance()).await?;
         let manifest = manifest(instance.describe().await?, interface).map_err(|why| bad_plugin(label, why))?;
         let form = Form::of(&manifest.settings_schema).map_err(|why| bad_plugin(label, why))?;
         Ok(Self { code, manifest, form, digest: None, shelves: Arc::default(), shared_files: Arc::default() })

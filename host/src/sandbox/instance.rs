@@ -60,11 +60,11 @@ impl bindings::sqlflow::connector::types::Host for Guest {}
 pub struct Instance {
     pub store: Store<Guest>,
     pub exports: bindings::Connector,
-    pub witness: Witness,
+    pub diagnostics: Diagnostics,
 }
 
 /// What is needed to explain how a call ended.
-pub struct Witness {
+pub struct Diagnostics {
     connector: String,
     secrets: Vec<String>,
     stderr: Stderr,
@@ -72,9 +72,13 @@ pub struct Witness {
 
 impl Instance {
     /// It is granted nothing yet.
-    pub async fn new(code: &ConnectorPre<Guest>, witness: Witness, memory: Arc<Allowance>) -> Result<Instance, Fault> {
+    pub async fn new(
+        code: &ConnectorPre<Guest>,
+        diagnostics: Diagnostics,
+        memory: Arc<Allowance>,
+    ) -> Result<Instance, Fault> {
         let mut wasi = WasiCtx::builder();
-        wasi.stderr(witness.stderr.clone()).allow_tcp(false).allow_udp(false).max_random_size(1 << 20);
+        wasi.stderr(diagnostics.stderr.clone()).allow_tcp(false).allow_udp(false).max_random_size(1 << 20);
         let imports = code.instance_pre().component().component_type();
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(limits::HANDLES);
@@ -98,25 +102,26 @@ impl Instance {
         store.set_hostcall_fuel(limits::CONTROL_BYTES);
         store.set_epoch_deadline(1);
         store.epoch_deadline_callback(|mut store| store.data_mut().usage.tick());
-        let exports = witness.watch("start", limits::BRIEF, code.instantiate_async(&mut store)).await?;
-        Ok(Instance { store, exports, witness })
+        let exports = diagnostics.watch("start", limits::BRIEF, code.instantiate_async(&mut store)).await?;
+        Ok(Instance { store, exports, diagnostics })
     }
 
     pub async fn describe(mut self) -> Result<Descriptor, Fault> {
         let call = self.exports.sqlflow_connector_about().call_describe(&mut self.store);
-        self.witness.watch("describe", limits::BRIEF, call).await
+        self.diagnostics.watch("describe", limits::BRIEF, call).await
     }
 }
 
-impl Witness {
+impl Diagnostics {
     /// The `secrets` are kept out of all that the instance says.
-    pub fn new(connector: &str, mut secrets: Vec<String>) -> Witness {
+    pub fn new(connector: &str, mut secrets: Vec<String>) -> Diagnostics {
         secrets.retain(|secret| secret.len() >= limits::MIN_SCRUBBED_BYTES);
-        Witness { connector: connector.to_owned(), stderr: Stderr::new(connector, secrets.clone()), secrets }
+        Diagnostics { connector: connector.to_owned(), stderr: Stderr::new(connector, secrets.clone()), secrets }
     }
 
-    /// A fault goes into every report to the control plane, so it is cut to size.
-    pub fn hear(&self, side: &str, Fault { class, code, message, advice }: Fault) -> Fault {
+    /// Names the side that a fault is from, without secrets. It goes into every report to the control plane, so it is cut
+    /// to size.
+    pub fn attribute(&self, side: &str, Fault { class, code, message, advice }: Fault) -> Fault {
         let tidy = |text: String| format!("{:.1$}", scrub(text, &self.secrets), limits::FAULT_CHARS);
         let code = format!("{:.64}", scrub(code, &self.secrets)).replace(|c: char| !c.is_ascii_graphic(), "-");
         Fault { class, code, message: format!("{side}: {}", tidy(message)), advice: advice.map(tidy) }

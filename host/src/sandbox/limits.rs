@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlflow_control::status::{Fault, FaultClass};
+use sqlflow_control::status::Fault;
 use wasmtime::{ResourceLimiter, UpdateDeadline};
 
 use crate::memory::{Allowance, Footprint, MIB, ORDINARY_BATCH_BYTES, Shortfall};
@@ -69,9 +69,7 @@ impl Violation {
             Violation::Budget(_) => Fault::needs_operator(OUT_OF_MEMORY, message).with_advice(
                 "A very large value takes about seven times its size. Raise --memory-limit, and start the pipeline again.",
             ),
-            Violation::Denied(_) | Violation::Handles => {
-                Fault { class: FaultClass::Denied, ..Fault::needs_operator("plugin-denied", message) }
-            }
+            Violation::Denied(_) | Violation::Handles => Fault::denied("plugin-denied", message),
         }
     }
 }

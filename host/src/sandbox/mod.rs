@@ -6,20 +6,20 @@
 mod batches;
 mod bindings;
 mod connector;
-mod customs;
 mod engine;
 mod folder;
 mod forbidden;
+mod granted;
 mod instance;
 mod lending;
 mod limits;
 mod log_files;
 mod network;
 mod roles;
-mod seat;
 mod sqlite;
 mod stderr;
 mod tls;
+mod validation;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -51,7 +51,7 @@ pub mod model {
 
     impl Table {
         pub fn is_well_formed(&self) -> bool {
-            super::customs::table(self).is_ok()
+            super::validation::table(self).is_ok()
         }
     }
 

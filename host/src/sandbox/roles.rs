@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use sqlflow_control::status::Fault;
 
+use super::granted::GrantedInstance;
 use super::instance::Instance;
 use super::limits::{BRIEF, LENGTHY, ROUTINE};
 use super::model::{
     Alteration, Catalog, ChangeBatch, Changes, Counter, Edit, LogUsage, Order, Plan, Position, Revision, Rhythm, Rows,
     Sample, Snapshot, SourceContext, Table, TableId, TargetContext, Transaction,
 };
-use super::seat::Seat;
-use super::{Connector, customs};
+use super::{Connector, validation};
 use crate::file_access::FileAccess;
 use crate::log_files::LogReader;
 use crate::memory::{Allowance, MIB, ORDINARY_GUEST_BYTES};
@@ -35,16 +35,16 @@ pub trait Role {
 }
 
 pub struct Source {
-    seat: Seat,
+    granted: GrantedInstance,
     /// The included tables, and the excluded.
     patterns: [Vec<String>; 2],
     /// What `next_rows` and `next_changes` are checked against.
     chunk: Option<Table>,
-    stream: Option<customs::Tables>,
+    stream: Option<validation::Tables>,
 }
 
 pub struct Target {
-    seat: Seat,
+    granted: GrantedInstance,
 }
 
 impl Connector {
@@ -54,9 +54,9 @@ impl Connector {
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Source, Fault> {
-        let seat = Seat::new(self, &context.pipeline, &context.endpoint, false, files, memory).await?;
+        let granted = GrantedInstance::new(self, &context.pipeline, &context.endpoint, false, files, memory).await?;
         let mut source = Source {
-            seat,
+            granted,
             patterns: [context.tables.clone(), context.excluded_tables.clone()],
             chunk: None,
             stream: None,
@@ -70,28 +70,29 @@ impl Connector {
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
     ) -> Result<Target, Fault> {
-        let mut target =
-            Target { seat: Seat::new(self, &context.pipeline, &context.endpoint, true, files, memory).await? };
+        let mut target = Target {
+            granted: GrantedInstance::new(self, &context.pipeline, &context.endpoint, true, files, memory).await?,
+        };
         target.open(context).await.map(|()| target)
     }
 }
 
 impl Source {
     pub fn grant_log_files(&mut self, reader: LogReader) {
-        self.seat.instance.store.data_mut().log_files = Some(reader);
+        self.granted.instance.store.data_mut().log_files = Some(reader);
     }
 
     /// Even if it is built in.
     pub fn checked(mut self) -> Source {
-        self.seat.is_checked = true;
+        self.granted.is_checked = true;
         self
     }
 
     pub async fn discover(&mut self) -> Result<Catalog, Fault> {
         let mut catalog = self.unchecked_discover().await?;
-        if self.seat.is_checked {
-            customs::catalog(&catalog, &self.seat.dialect).map_err(|why| customs::refusal("source", why))?;
-            customs::keep_chosen(&mut catalog, &self.patterns[0], &self.patterns[1]);
+        if self.granted.is_checked {
+            validation::catalog(&catalog, &self.granted.dialect).map_err(|why| validation::refusal("source", why))?;
+            validation::keep_chosen(&mut catalog, &self.patterns[0], &self.patterns[1]);
         }
         if catalog.tables.is_empty() {
             return Err(Fault::needs_operator("no-such-table", "source: there is no table to replicate")
@@ -106,18 +107,18 @@ impl Source {
     }
 
     pub async fn open_chunk(&mut self, snapshot: &Snapshot, table: &Table, chunk: &str) -> Result<Order, Fault> {
-        self.chunk = self.seat.is_checked.then(|| table.clone());
+        self.chunk = self.granted.is_checked.then(|| table.clone());
         self.unchecked_open_chunk(snapshot, table, chunk).await
     }
 
     pub async fn next_rows(&mut self) -> Result<Option<Rows>, Fault> {
         let mut rows = self.unchecked_next_rows().await?;
-        self.seat.carry("source", rows.as_ref().map_or(0, |rows| rows.arrow.len()))?;
+        self.granted.carry("source", rows.as_ref().map_or(0, |rows| rows.arrow.len()))?;
         self.take_rows(self.chunk.as_ref(), rows.as_mut()).map(|()| rows)
     }
 
     pub async fn open_stream(&mut self, catalog: &Catalog, start: &Position, is_main: bool) -> Result<(), Fault> {
-        self.stream = self.seat.is_checked.then(|| customs::Tables::of(catalog));
+        self.stream = self.granted.is_checked.then(|| validation::Tables::of(catalog));
         self.unchecked_open_stream(catalog, start, is_main).await
     }
 
@@ -125,9 +126,9 @@ impl Source {
         let mut batch = self.unchecked_next_changes(wait_ms).await?;
         if let Some((tables, batch)) = self.stream.as_mut().zip(batch.as_mut()) {
             if let Changes::Rows(parts) = &mut batch.changes {
-                parts.iter_mut().for_each(|part| self.seat.shown().fill(part.table, &mut part.rows));
+                parts.iter_mut().for_each(|part| self.granted.shown().fill(part.table, &mut part.rows));
             }
-            tables.follow(batch).map_err(|why| customs::refusal("source", why))?;
+            tables.follow(batch).map_err(|why| validation::refusal("source", why))?;
         }
         Ok(batch)
     }
@@ -135,16 +136,16 @@ impl Source {
     pub async fn next_revision(&mut self) -> Result<Option<Revision>, Fault> {
         let mut revision = self.unchecked_next_revision().await?;
         if let Some((tables, revision)) = self.stream.as_ref().zip(revision.as_mut()) {
-            tables.revision(revision, &self.seat.dialect).map_err(|why| customs::refusal("source", why))?;
-            customs::keep_chosen(&mut revision.catalog, &self.patterns[0], &self.patterns[1]);
+            tables.revision(revision, &self.granted.dialect).map_err(|why| validation::refusal("source", why))?;
+            validation::keep_chosen(&mut revision.catalog, &self.patterns[0], &self.patterns[1]);
         }
         Ok(revision)
     }
 
     fn take_rows(&self, table: Option<&Table>, rows: Option<&mut Rows>) -> Result<(), Fault> {
-        let Some((table, rows)) = table.zip(rows).filter(|_| self.seat.is_checked) else { return Ok(()) };
-        self.seat.shown().fill(table.id, rows);
-        customs::rows(table, rows).map_err(|why| customs::refusal("source", why))
+        let Some((table, rows)) = table.zip(rows).filter(|_| self.granted.is_checked) else { return Ok(()) };
+        self.granted.shown().fill(table.id, rows);
+        validation::rows(table, rows).map_err(|why| validation::refusal("source", why))
     }
 }
 
@@ -160,31 +161,32 @@ impl Target {
     }
 
     fn take_catalog(&self, catalog: Catalog) -> Result<Catalog, Fault> {
-        let verdict = if self.seat.is_checked { customs::catalog(&catalog, &self.seat.dialect) } else { Ok(()) };
-        verdict.map(|()| catalog).map_err(|why| customs::refusal("target", why))
+        let verdict =
+            if self.granted.is_checked { validation::catalog(&catalog, &self.granted.dialect) } else { Ok(()) };
+        verdict.map(|()| catalog).map_err(|why| validation::refusal("target", why))
     }
 
     pub async fn write_rows(&mut self, table: TableId, rows: &Rows) -> Result<(), Fault> {
-        self.seat.show([(table, rows)]);
-        self.seat.carry("target", rows.arrow.len())?;
-        self.unchecked_write_rows(table, rows).await.and_then(|()| self.seat.carry("target", 0))
+        self.granted.show([(table, rows)]);
+        self.granted.carry("target", rows.arrow.len())?;
+        self.unchecked_write_rows(table, rows).await.and_then(|()| self.granted.carry("target", 0))
     }
 
     pub async fn apply(&mut self, transactions: &[Transaction], changes: &Changes) -> Result<(), Fault> {
         let parts = if let Changes::Rows(parts) = changes { &parts[..] } else { &[] };
-        self.seat.show(parts.iter().map(|part| (part.table, &part.rows)));
+        self.granted.show(parts.iter().map(|part| (part.table, &part.rows)));
         self.unchecked_apply(transactions, changes).await
     }
 
     pub async fn read_back(&mut self, table: TableId) -> Result<Option<Rows>, Fault> {
         let mut rows = self.unchecked_read_back(table).await?;
-        rows.iter_mut().for_each(|rows| self.seat.shown().fill(table, rows));
+        rows.iter_mut().for_each(|rows| self.granted.shown().fill(table, rows));
         Ok(rows)
     }
 
     /// Ends the instance, with the code [`KILLED`](super::KILLED), once it has used its capabilities so many more times.
     pub fn kill_after(&mut self, steps: u32) {
-        self.seat.instance.store.data_mut().usage.steps_left = Some(steps);
+        self.granted.instance.store.data_mut().usage.steps_left = Some(steps);
     }
 }
 
@@ -195,21 +197,21 @@ macro_rules! calls {
     ) => {
         impl Role for $role {
             fn memory_bytes(&self) -> u64 {
-                self.seat.instance.store.data().usage.footprint.guest_bytes
+                self.granted.instance.store.data().usage.footprint.guest_bytes
             }
 
             fn is_plugin(&self) -> bool {
-                self.seat.is_checked
+                self.granted.is_checked
             }
         }
 
         impl $role {$(
             pub async fn $name(&mut self, $($argument: $type),*) -> Result<$output, Fault> {
                 let name = stringify!($call).trim_start_matches("call_");
-                self.seat.begin_call(name);
-                let Instance { store, exports, witness } = &mut self.seat.instance;
-                let outcome = witness.watch(name, $limit, exports.$interface().$call(store, $($argument),*)).await;
-                outcome.and_then(|answer| Ok(answer?)).map_err(|fault| witness.hear($side, fault))
+                self.granted.begin_call(name);
+                let Instance { store, exports, diagnostics } = &mut self.granted.instance;
+                let outcome = diagnostics.watch(name, $limit, exports.$interface().$call(store, $($argument),*)).await;
+                outcome.and_then(|answer| Ok(answer?)).map_err(|fault| diagnostics.attribute($side, fault))
             }
         )*}
     };

@@ -4,8 +4,8 @@ use anyhow::ensure;
 
 use super::sql::Sql;
 
-/// Only ever appended to: `sqlflow_schema` lists those that have run. A change to a record's JSON that an older
-/// control plane would misread needs one too.
+/// Only ever appended to: `sqlflow_schema` lists those that have run. A change to the JSON of a record, an event or
+/// gossip that an older control plane would misread needs one too, since this is the version of all three.
 pub(super) const MIGRATIONS: &[&str] = &[
     "CREATE TABLE sqlflow_revision (number bigint NOT NULL);
      INSERT INTO sqlflow_revision VALUES (0);

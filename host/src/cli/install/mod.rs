@@ -1,39 +1,25 @@
 //! Installs an agent, a broker or the control plane as a systemd service.
 
+mod installation;
 mod options;
 mod unit;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
-use std::{env, fmt, fs, io, thread};
+use std::{env, fmt, fs, thread};
 
 use anyhow::{Context, bail, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use sqlflow_control::server::CONTEXT_FILE;
 use sqlflow_control::state_file;
 
+use self::installation::{Installation, read, unless_gone, write};
 use self::options::{Captured, Options};
 use self::unit::Unit;
 use super::output::print;
 use super::services::{AgentArguments, BrokerArguments, ControlArguments};
 use crate::member::Enrolment;
 
-/// How the names in a state folder begin.
-const STATE_FILES: [&str; 12] = [
-    "admin.toml",
-    "assignments.json",
-    "ca.pem",
-    "control.db",
-    "enrolment.json",
-    "lost+found",
-    "pipelines",
-    "plugins",
-    "relay.key",
-    "secrets",
-    "spool",
-    ".tmp",
-];
 /// A service that cannot start has ended by then.
 const START_TIME: Duration = Duration::from_secs(1);
 
@@ -99,83 +85,11 @@ fn account_name(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("give up to 31 letters, digits, `-` or `_`, starting with a letter")
 }
 
-/// One service's files.
-struct Installation {
-    role: Role,
-    name: String,
-    root: Option<PathBuf>,
-}
-
-impl Installation {
-    fn new(role: Role, Place { unit, root }: Place) -> anyhow::Result<Installation> {
-        let name = unit.unwrap_or(format!("sqlflow-{role}"));
-        // So that it is never another program's unit, or a person's account.
-        ensure!(name.starts_with("sqlflow"), "--unit must start with sqlflow, as in sqlflow-{role}-2");
-        if root.is_none() {
-            let has_systemd = Path::new("/run/systemd/system").is_dir();
-            ensure!(
-                has_systemd,
-                "this machine does not run systemd; start `sqlflow {role}` with its own service manager"
-            );
-            ensure!(sqlflow_platform::is_administrator(), "this needs root; put sudo before it");
-        }
-        Ok(Installation { role, name, root })
-    }
-
-    fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
-        let path = path.as_ref();
-        self.root.as_deref().unwrap_or(Path::new("/")).join(path.strip_prefix("/").unwrap_or(path))
-    }
-
-    fn unit_file(&self) -> PathBuf {
-        self.rooted(format!("/etc/systemd/system/{}.service", self.name))
-    }
-
-    fn environment_file(&self) -> PathBuf {
-        self.rooted(format!("/etc/sqlflow/{}.env", self.name))
-    }
-
-    fn user_file(&self) -> PathBuf {
-        self.rooted(format!("/etc/sysusers.d/{}.conf", self.name))
-    }
-
-    /// The folder changes its owner, or is deleted, with all that is in it. So it must hold nothing else.
-    fn require_own(&self, state_dir: &Path) -> anyhow::Result<()> {
-        let entries = unless_gone(fs::read_dir(self.rooted(state_dir)), state_dir)?.into_iter().flatten().flatten();
-        let mut names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
-        let is_own = |name: &String| {
-            *name == format!("{}.lock", self.role) || STATE_FILES.iter().any(|own| name.starts_with(own))
-        };
-        match names.find(|name| !is_own(name)) {
-            Some(name) => {
-                bail!("{} has {name}, which is no part of a SQLFlow {}'s state", state_dir.display(), self.role)
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// None if there is no such service.
-    fn installed_state_dir(&self) -> anyhow::Result<Option<PathBuf>> {
-        let not_ours = || format!("{} is not from `sqlflow install {}`", self.unit_file().display(), self.role);
-        read(&self.unit_file())?.map(|text| unit::state_dir_of(&text, self.role).with_context(not_ours)).transpose()
-    }
-
-    /// Does nothing under `--root`.
-    fn run(&self, program: &str, arguments: &[&str]) -> anyhow::Result<()> {
-        if self.root.is_none() {
-            let status =
-                Command::new(program).args(arguments).status().with_context(|| format!("cannot run {program}"))?;
-            ensure!(status.success(), "`{program} {}` has failed", arguments.join(" "));
-        }
-        Ok(())
-    }
-}
-
 pub fn install(InstallArguments { service, place, groups }: InstallArguments) -> anyhow::Result<()> {
     let (role, options) = match service {
-        Service::Agent(it) => (Role::Agent, it.options().and_then(|options| it.parsed.check().map(|()| options))?),
-        Service::Broker(it) => (Role::Broker, it.options().and_then(|options| it.parsed.check().map(|()| options))?),
-        Service::Control(it) => (Role::Control, it.options().and_then(|options| it.parsed.check().map(|()| options))?),
+        Service::Agent(it) => (Role::Agent, it.into_options()?),
+        Service::Broker(it) => (Role::Broker, it.into_options()?),
+        Service::Control(it) => (Role::Control, it.into_options()?),
     };
     let (here, program) = (Installation::new(role, place)?, env::current_exe()?);
     let name = here.name.as_str();
@@ -185,13 +99,11 @@ pub fn install(InstallArguments { service, place, groups }: InstallArguments) ->
     let environment = unit::environment(read(&here.environment_file())?.as_deref(), &options.variables);
     here.require_own(&state_dir)?;
     require_usable(&here, &program, &state_dir, &options)?;
-    let member = Enrolment::read(&here.rooted(&state_dir)).ok();
-    if let Some(owner) =
-        member.as_ref().map(Enrolment::name).filter(|owner| options.values("name").any(|it| it != *owner))
-    {
+    let owner = Enrolment::owner(&here.rooted(&state_dir))?;
+    if let Some(owner) = owner.as_ref().filter(|owner| options.values("name").any(|it| it != *owner)) {
         bail!("{} belongs to {owner}; give that --name, or another --unit", state_dir.display());
     }
-    let can_join = role == Role::Control || environment.contains("SQLFLOW_JOIN=") || member.is_some();
+    let can_join = role == Role::Control || environment.contains("SQLFLOW_JOIN=") || owner.is_some();
     ensure!(can_join, "it has not joined a control plane; give --join with a token from `sqlflow agents token`");
 
     let unit = Unit { role, name, program: &program, state_dir: &state_dir, groups: &groups, options: &options };
@@ -269,20 +181,4 @@ pub fn uninstall(UninstallArguments { role, place, purge }: UninstallArguments) 
         true => format!("{name} is removed, with its state."),
         false => format!("{name} is removed. Its state stays in {}, for the next install.", state_dir.display()),
     })?)
-}
-
-fn read(path: &Path) -> anyhow::Result<Option<String>> {
-    unless_gone(fs::read_to_string(path), path)
-}
-
-fn write(path: &Path, text: &str) -> anyhow::Result<()> {
-    let written = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, text));
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn unless_gone<T>(outcome: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some).with_context(|| format!("cannot use {}", path.display())),
-    }
 }

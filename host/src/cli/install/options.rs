@@ -7,9 +7,11 @@ use anyhow::{Context, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
+use crate::cli::services::ServiceArguments;
+
 /// Parsed as the service would parse them, so that a mistake shows now. `--state-dir` may be left out.
 pub struct Captured<T> {
-    pub parsed: T,
+    parsed: T,
     matches: ArgMatches,
 }
 
@@ -22,8 +24,8 @@ pub struct Options {
     pub paths: Vec<PathBuf>,
 }
 
-impl<T: Args> Captured<T> {
-    pub fn options(&self) -> anyhow::Result<Options> {
+impl<T: Args + ServiceArguments> Captured<T> {
+    pub fn into_options(self) -> anyhow::Result<Options> {
         let mut options = Options::default();
         for argument in T::augment_args(Command::new("service")).get_arguments() {
             let (id, long) = (argument.get_id().as_str(), argument.get_long().expect("a service takes only options"));
@@ -42,7 +44,7 @@ impl<T: Args> Captured<T> {
                 }
             }
         }
-        Ok(options)
+        self.parsed.check().map(|()| options)
     }
 }
 

@@ -89,7 +89,7 @@ pub async fn test(TestArguments { plugin, url, partner, log_folder }: TestArgume
     let url: DatabaseUrl = match url {
         Some(url) => url.parse().context("--url")?,
         None if connector.uses_path() && manifest.is_target => {
-            format!("{scheme}:{}", scratch.path().join("database").display()).parse()?
+            DatabaseUrl::of_path(scheme, &scratch.path().join("database"))?
         }
         None => bail!("give --url a database to test on, as in {}", manifest.example_url),
     };

@@ -8,21 +8,21 @@ use sqlflow_control::status::Fault;
 use super::Connector;
 use super::batches::Shown;
 use super::folder::Folder;
-use super::instance::{Grant, Instance, Witness};
+use super::instance::{Diagnostics, Grant, Instance};
 use super::limits::{CONTROL_BYTES, ROWS_BYTES};
 use super::model::{Endpoint, Rows, TableId};
 use super::sqlite::SqliteFile;
 use crate::file_access::FileAccess;
 use crate::memory::Allowance;
 
-pub struct Seat {
+pub struct GrantedInstance {
     pub instance: Instance,
     pub dialect: String,
     /// A built-in connector is spared the checks that cost time.
     pub is_checked: bool,
 }
 
-impl Seat {
+impl GrantedInstance {
     /// A URL grants its host or its path, and never both: a database's name must not be taken for a folder.
     pub async fn new(
         connector: &Connector,
@@ -31,13 +31,13 @@ impl Seat {
         is_target: bool,
         files: Arc<FileAccess>,
         memory: Arc<Allowance>,
-    ) -> Result<Seat, Fault> {
+    ) -> Result<GrantedInstance, Fault> {
         let Endpoint { host, port, path, password, parameters, .. } = endpoint;
         let secret_values =
             parameters.iter().filter(|(name, _)| connector.form.is_secret(name)).map(|(_, value)| value);
         let secrets = secret_values.chain(password).filter(|_| !connector.is_built_in()).cloned().collect();
         let mut instance =
-            Instance::new(&connector.code, Witness::new(&connector.manifest.name, secrets), memory).await?;
+            Instance::new(&connector.code, Diagnostics::new(&connector.manifest.name, secrets), memory).await?;
 
         let (guest, scope) = (instance.store.data_mut(), format!("{pipeline} {host:?} {port:?} {path}"));
         let is_granted = |asked| connector.manifest.asks_for(asked) && host.is_some() == (asked == Capability::Network);
@@ -46,13 +46,13 @@ impl Seat {
             .then(|| SqliteFile::new(path, scope.clone(), connector.shared_files.clone()));
         let grant = || Grant { endpoint: endpoint.clone(), files, shelves: connector.shelves.clone(), scope };
         guest.granted = is_granted(Capability::Network).then(grant);
-        Ok(Seat { instance, dialect: connector.manifest.name.clone(), is_checked: !connector.is_built_in() })
+        Ok(GrantedInstance { instance, dialect: connector.manifest.name.clone(), is_checked: !connector.is_built_in() })
     }
 
     pub fn carry(&mut self, side: &str, batch_bytes: usize) -> Result<(), Fault> {
-        let Instance { store, witness, .. } = &mut self.instance;
+        let Instance { store, diagnostics, .. } = &mut self.instance;
         let carried = store.data_mut().usage.carry(batch_bytes);
-        carried.map_err(|violation| witness.hear(side, violation.fault(&self.dialect)))
+        carried.map_err(|violation| diagnostics.attribute(side, violation.fault(&self.dialect)))
     }
 
     pub fn shown(&self) -> &Shown {

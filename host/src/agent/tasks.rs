@@ -17,7 +17,7 @@ use crate::watching::replace_if_different;
 const FILE: &str = "assignments.json";
 const FILE_VERSION: u32 = 1;
 
-pub struct Crew {
+pub struct Tasks {
     agent: Arc<Agent>,
     file: PathBuf,
     saved: Assignments,
@@ -32,17 +32,17 @@ pub fn saved_assignments(state_dir: &Path) -> anyhow::Result<Assignments> {
     Ok(state_file::read(&state_dir.join(FILE), FILE_VERSION)?.unwrap_or_default())
 }
 
-impl Crew {
+impl Tasks {
     /// Takes up the assignments of the last run.
-    pub(super) fn resume(agent: Arc<Agent>) -> anyhow::Result<Crew> {
+    pub(super) fn resume(agent: Arc<Agent>) -> anyhow::Result<Tasks> {
         let file = agent.state_dir.join(FILE);
         let saved = saved_assignments(&agent.state_dir)?;
         let ((listen, wanted), mut standing_tasks) = (watch::channel(None), JoinSet::new());
         standing_tasks.spawn(listener::keep(agent.clone(), wanted));
         let (keepers, requests) = Default::default();
-        let mut crew = Crew { agent, file, saved: saved.clone(), keepers, listen, standing_tasks, requests };
-        crew.assign(saved);
-        Ok(crew)
+        let mut tasks = Tasks { agent, file, saved: saved.clone(), keepers, listen, standing_tasks, requests };
+        tasks.assign(saved);
+        Ok(tasks)
     }
 
     pub fn follow(&mut self, Orders { assignments, requests, .. }: Orders) {
@@ -84,8 +84,8 @@ impl Crew {
     }
 
     /// Returns once every pipeline has stopped.
-    pub async fn dismiss(self) {
-        let Crew { keepers, listen, standing_tasks, requests, .. } = self;
+    pub async fn stop(self) {
+        let Tasks { keepers, listen, standing_tasks, requests, .. } = self;
         drop((keepers, listen, requests));
         standing_tasks.join_all().await;
     }

@@ -44,7 +44,7 @@ impl Question {
     }
 }
 
-pub async fn keep(source: &SourceDatabase, capture: &Capture) -> anyhow::Result<Infallible> {
+pub async fn serve(source: &SourceDatabase, capture: &Capture) -> anyhow::Result<Infallible> {
     capture.occupy()?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = Address { port: listener.local_addr()?.port(), token: hex::encode(rand::random::<[u8; 32]>()) };
@@ -73,7 +73,7 @@ async fn answer(mut stream: TcpStream, token: &str, capture: &Capture) -> Option
 }
 
 /// None if no other process has the pipeline.
-pub async fn knock(source: &SourceDatabase, question: &Question) -> anyhow::Result<Option<Achievement>> {
+pub async fn ask(source: &SourceDatabase, question: &Question) -> anyhow::Result<Option<Achievement>> {
     let folder = source.site.folder(&source.pipeline);
     let Err(taken) = folder.lock() else { return Ok(None) };
     let Address { port, token } = folder.read(FILE)?.ok_or(taken.clone())?;
