@@ -17,10 +17,9 @@ use crate::simulated::SimulatedAgent;
 use crate::stage::Stage;
 
 const PIPELINES_PER_PAIR: usize = 10;
-const STEADY_TIME: Duration = Duration::from_secs(20);
-const SAMPLES: usize = 200;
 
-pub fn measure_control_plane(stage: &Stage) {
+/// Each fleet has as many pauses timed as the large one has agents.
+pub fn measure_control_plane(stage: &Stage, agents: usize, rest: Duration) {
     let columns = [
         "Fleet",
         "Store",
@@ -34,7 +33,7 @@ pub fn measure_control_plane(stage: &Stage) {
     ];
     report::heading("One control plane with simulated agents", &columns);
     let (store, mut smallest) = (stage.target(), None);
-    for (pairs, store) in [(1, None), (100, None), (100, Some(store.0.url()))] {
+    for (pairs, store) in [(1, None), (agents / 2, None), (agents / 2, Some(store.0.url()))] {
         let launch = store.as_ref().map_or_else(Launch::default, |url| Launch::with(&["--store", url]));
         let (mut fleet, runtime) = (Fleet::of_control(launch), Runtime::new().expect("a runtime"));
         let context = Context::read(&fleet.context()).expect("admin.toml");
@@ -44,11 +43,11 @@ pub fn measure_control_plane(stage: &Stage) {
         let names: Vec<PipelineName> =
             (0..pairs * PIPELINES_PER_PAIR).map(|n| format!("p{n}").parse().expect("a name")).collect();
         let creations = runtime.block_on(timings(names.len(), async |n| create(&admin, &names[n], n % pairs).await));
-        let at_rest = measure(None, &[fleet.process_id(Member::Control)], || sleep(STEADY_TIME));
+        let at_rest = measure(None, &[fleet.process_id(Member::Control)], || sleep(rest));
         let lists = runtime.block_on(timings(20, async |_| assert_eq!(streaming(&admin).await, names.len())));
         let pauses = runtime
-            .block_on(timings(SAMPLES, async |n| drop(admin.pause(&names[n % names.len()]).await.expect("a pause"))));
-        for name in names.iter().take(SAMPLES) {
+            .block_on(timings(agents, async |n| drop(admin.pause(&names[n % names.len()]).await.expect("a pause"))));
+        for name in names.iter().take(agents) {
             runtime.block_on(admin.start(name)).expect("a start");
         }
 
@@ -62,7 +61,7 @@ pub fn measure_control_plane(stage: &Stage) {
             if store.is_some() { "PostgreSQL" } else { "SQLite" }.to_owned(),
             format!("{:.0} ms", median(&creations)),
             format!("{:.0} ms", median(&lists)),
-            format!("{:.0} ms, {:.0} ms", median(&pauses), pauses[SAMPLES * 99 / 100]),
+            format!("{:.0} ms, {:.0} ms", median(&pauses), pauses[agents * 99 / 100]),
             format!("{:.1}", median(&pauses) / *smallest.get_or_insert(median(&pauses))),
             format!("{:.1}%", 100.0 * at_rest.agents_cpu_seconds / at_rest.seconds),
             at_rest.agent_peak_bytes.map_or(String::new(), mebibytes),
@@ -73,7 +72,7 @@ pub fn measure_control_plane(stage: &Stage) {
 
 async fn enrol(admin: &Client, address: &str, pairs: usize) {
     for pair in 0..pairs {
-        let [capture, apply] = agents(pair);
+        let [capture, apply] = agent_names(pair);
         for name in [&capture, &apply] {
             let token = admin.issue_join_token(60).await.expect("a token").token;
             tokio::spawn(SimulatedAgent::join(address, &token, name).await.run());
@@ -83,14 +82,14 @@ async fn enrol(admin: &Client, address: &str, pairs: usize) {
     }
 }
 
-fn agents(pair: usize) -> [String; 2] {
+fn agent_names(pair: usize) -> [String; 2] {
     ["capture", "apply"].map(|side| format!("{side}{pair}"))
 }
 
 async fn create(admin: &Client, name: &PipelineName, pair: usize) {
     let [source, target] =
         ["source", "target"].map(|host| format!("postgres://app:secret@{host}.example/{name}").parse().expect("a URL"));
-    let (mut spec, [capture, apply]) = (PipelineSpec::between(source, target), agents(pair));
+    let (mut spec, [capture, apply]) = (PipelineSpec::between(source, target), agent_names(pair));
     (spec.name, spec.runs_on, spec.targets[0].apply_on) = (name.clone(), Some(capture), Some(apply));
     admin.apply(&spec).await.expect("a pipeline");
 }

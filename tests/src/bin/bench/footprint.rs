@@ -10,17 +10,16 @@ use crate::report::{self, mebibytes};
 use crate::stage::{Path, Relayed, Stage};
 
 const SETTLING_TIME: Duration = Duration::from_secs(10);
-const IDLE_TIME: Duration = Duration::from_secs(20);
 const STALL_SECONDS: u32 = 20;
 
-pub fn idle(stage: &Stage) {
+pub fn idle(stage: &Stage, rest: Duration) {
     let bank = stage.pgbench_tables();
     let pipeline = Relayed::new(stage, &bank, Path::Loopback);
     pipeline.load();
     sleep(SETTLING_TIME);
     report::heading("An idle agent with one pipeline, after its load", &["Agent", "Resident memory", "Of one core"]);
     for (name, agent) in ["capture", "apply"].into_iter().zip(pipeline.agents()) {
-        let cost = measure(None, &[agent], || sleep(IDLE_TIME));
+        let cost = measure(None, &[agent], || sleep(rest));
         let share = format!("{:.2}%", 100.0 * cost.agents_cpu_seconds / cost.seconds);
         report::row(&[name.to_owned(), cost.agent_peak_bytes.map_or(String::new(), mebibytes), share]);
     }

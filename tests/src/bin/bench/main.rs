@@ -30,6 +30,12 @@ struct Options {
     /// How many pgbench transactions are drained
     #[arg(long, default_value_t = 200_000)]
     transactions: u64,
+    /// How many agents the large fleet has
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(2..))]
+    agents: u16,
+    /// For how long a process at rest is watched
+    #[arg(long, default_value = "20s")]
+    rest: humantime::Duration,
     /// Measure SQLFlow alone, as for a profile
     #[arg(long)]
     no_peers: bool,
@@ -58,7 +64,7 @@ enum Part {
     Tables,
     /// A 2 GB transaction, a 40 MB value and a stalled target under --memory-limit 512MiB
     Memory,
-    /// 200 simulated agents and 1,000 pipelines on one control plane
+    /// Simulated agents on one control plane, with ten pipelines for each pair
     Fleet,
     /// The shop on MariaDB
     MariadbLoad,
@@ -73,7 +79,7 @@ enum Part {
 }
 
 fn main() {
-    let Options { parts, orders, transactions, no_peers, rounds } = Options::parse();
+    let Options { parts, orders, transactions, agents, rest, no_peers, rounds } = Options::parse();
     wait_without_limit();
     let stage = LazyCell::new(|| Stage::start(!no_peers, rounds));
     let mariadb = LazyCell::new(|| mariadb::Servers::start(!no_peers, rounds));
@@ -88,10 +94,10 @@ fn main() {
             Part::Bulk => drain::bulk(&stage, &shop(), orders),
             Part::Pgbench => drain::pgbench(&stage, transactions),
             Part::Latency => latency::measure(&stage),
-            Part::Idle => footprint::idle(&stage),
+            Part::Idle => footprint::idle(&stage, *rest),
             Part::Tables => load::many_tables(&stage),
             Part::Memory => footprint::under_a_limit(&stage),
-            Part::Fleet => fleet::measure_control_plane(&stage),
+            Part::Fleet => fleet::measure_control_plane(&stage, agents.into(), *rest),
             Part::MariadbLoad => mariadb.load(mariadb_shop.clone()),
             Part::Across => across::load(&stage, &mariadb_shop),
             Part::MariadbDrain => mariadb.drain_transfers(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use sqlflow_control::api::agent::{
-    Assignment, Dial, Facts, Intent, Join, Orders, PipelineReport, Plugin, RelayKey, Report, Request,
+    Achievement, Assignment, Dial, Facts, Intent, Join, Orders, PipelineReport, Plugin, RelayKey, Report, Request,
 };
 use sqlflow_control::client::Client;
 use sqlflow_control::sealing::UnsealingKey;
@@ -83,7 +83,7 @@ impl SimulatedAgent {
             Request::Verify { hosts, .. } => {
                 json!([Dial { host: hosts[0].clone(), has_answered: true, failure: None }])
             }
-            Request::Reach { .. } => json!([]),
+            Request::Reach { .. } => json!(Achievement::default()),
             _ => Value::Null,
         };
         Report {
