@@ -23,7 +23,7 @@ mod value;
 pub use builder::{ColumnBuilder, RowsBuilder};
 pub use calendar::{MICROS_PER_DAY, TimestampText, calendar_date, days_since_1970};
 pub use changes::{Changes, ChangesBuilder, Operation, keep_changes};
-pub use model::{respelled, without_accents};
+pub use model::{key_text, respelled, without_accents};
 pub use names::NamePattern;
 pub use pack::{pack, unpack};
 pub use reader::{RawCells, RawColumn, RowsReader};

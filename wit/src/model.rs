@@ -151,12 +151,27 @@ macro_rules! model_methods {
 
             /// Names a row for messages by its [`identity`](Self::identity).
             pub fn label_row(&self, text: impl Fn(usize) -> Option<String>) -> String {
-                let cell = |at: usize| Some(format!("{} = {:.80}", self.columns[at].name, text(at)?));
+                let cell = |at: usize| Some(format!("{} = {}", self.columns[at].name, $crate::key_text(&text(at)?)));
                 let cells: Vec<_> = self.identity().into_iter().filter_map(cell).collect();
                 format!("table {}, row ({})", self.label(), cells.join(", "))
             }
         }
     };
+}
+
+/// A value within a row's label. Rows are set aside by their labels, so no label may begin with another row's: a long
+/// value ends in a checksum of the whole, and one that could pass for the end of a value is quoted.
+pub fn key_text(value: &str) -> String {
+    const SHOWN: usize = 80;
+    let shown = match value.chars().nth(SHOWN) {
+        Some(_) => format!("{value:.SHOWN$}…{:08x}", crc32fast::hash(value.as_bytes())),
+        None => value.to_owned(),
+    };
+    if shown.contains([',', ')']) || shown.starts_with('\'') {
+        format!("'{}'", shown.replace('\'', "''"))
+    } else {
+        shown
+    }
 }
 
 /// Only Latin letters lose their accents: in other scripts the collations keep such letters apart.

@@ -25,26 +25,29 @@ pub fn names_row(message: &str) -> bool {
 }
 
 pub fn names_row_of(message: &str, table: &Table) -> bool {
-    message.contains(&format!("table {}, row (", table.label()))
+    from_label(message, table).is_some()
+}
+
+/// A message may go on to quote values, and those could look like a label too.
+fn from_label<'a>(message: &'a str, table: &Table) -> Option<&'a str> {
+    message.find(&format!("table {}, row (", table.label())).map(|start| &message[start..])
 }
 
 /// Takes one table's rows out of its batches.
 pub struct RowFilter<'a> {
     table: &'a Table,
+    /// Each from its row's label on.
     refusals: Vec<&'a str>,
 }
 
 impl<'a> RowFilter<'a> {
     pub fn new(rows_aside: &'a [SetAsideRow], table: &'a Table) -> RowFilter<'a> {
-        RowFilter {
-            table,
-            refusals: rows_aside.iter().map(|it| it.refusal.as_str()).filter(|it| names_row_of(it, table)).collect(),
-        }
+        RowFilter { table, refusals: rows_aside.iter().filter_map(|it| from_label(&it.refusal, table)).collect() }
     }
 
     fn catches(&self, text: impl Fn(usize) -> Option<String>) -> bool {
         let label = self.table.label_row(text);
-        self.refusals.iter().any(|refusal| refusal.contains(&label))
+        self.refusals.iter().any(|refusal| refusal.starts_with(&label))
     }
 
     pub fn rows(&self, rows: Rows) -> Result<Rows, Fault> {

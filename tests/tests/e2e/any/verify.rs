@@ -43,13 +43,28 @@ fn a_refused_row_is_named_out_of_its_batch_and_can_be_set_aside(engine: Engine) 
     pipeline.try_catch_up().assert_error(&["row (id = 77)"]);
     pipeline.command("skip").assert_success().assert_mentions(&["Set aside", "id = 77"]);
     pipeline.source.sql("UPDATE item SET v = 2");
-    pipeline.try_catch_up().assert_success().assert_mentions(&["1 rows are set aside"]);
+    pipeline.try_catch_up().assert_success().assert_mentions(&["1 row is set aside"]);
     assert_eq!(pipeline.target.sql("SELECT count(*), max(v) FROM item"), "499|2");
     pipeline.command("cutover").assert_fault("not-safe", &["set aside"]);
     pipeline.command("verify --repair").assert_success();
     pipeline.assert_equal();
 }
 
+fn rows_whose_keys_begin_alike_are_not_set_aside_together(engine: Engine) {
+    let pipeline = pipeline(Sqlite, engine, "CREATE TABLE item (id varchar(200) PRIMARY KEY, v integer)");
+    pipeline.target.sql("CREATE TABLE item (id varchar(200) PRIMARY KEY, v integer, CONSTRAINT small CHECK (v < 9))");
+    pipeline.sync();
+    let long = "x".repeat(100);
+    for (refused, alike) in [(format!("{long}1"), format!("{long}2")), ("a) b".to_owned(), "a".to_owned())] {
+        pipeline.source.sql(&format!("INSERT INTO item VALUES ('{refused}', 10), ('{alike}', 1)"));
+        pipeline.try_catch_up().assert_error(&["row (id = "]);
+        pipeline.command("skip").assert_success();
+        pipeline.try_catch_up().assert_success();
+        assert_eq!(pipeline.target.sql(&format!("SELECT v FROM item WHERE id = '{alike}'")), "1");
+    }
+}
+
+for_each!([postgres, sqlite]: rows_whose_keys_begin_alike_are_not_set_aside_together);
 for_each!([postgres, mariadb, sqlite]:
     it_lists_the_keys_that_differ_and_mends_only_those, a_refused_row_is_named_out_of_its_batch_and_can_be_set_aside);
 
