@@ -11,3 +11,4 @@ mod pipeline;
 mod plugins;
 mod sandbox;
 mod watching;
+mod wording;

@@ -5,6 +5,7 @@
 //! nobody has reserved, so one pipeline's large value can never fail another's ordinary work.
 
 use std::ops::{Add, Mul};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Context;
@@ -36,7 +37,7 @@ impl Budget {
 
     /// One that has reserved nothing yet.
     pub fn allowance(self: &Arc<Self>) -> Arc<Allowance> {
-        Arc::new(Allowance { budget: self.clone(), account: Mutex::default() })
+        Arc::new(Allowance { budget: self.clone(), account: Mutex::default(), catalog_bytes: AtomicU64::new(0) })
     }
 
     pub fn free_bytes(&self) -> u64 {
@@ -103,6 +104,8 @@ impl Footprint {
 pub struct Allowance {
     pub budget: Arc<Budget>,
     account: Mutex<Account>,
+    /// What one copy of the pipeline's catalog takes, once that is known. Reservations grow with it.
+    pub catalog_bytes: AtomicU64,
 }
 
 #[derive(Clone, Copy, Default)]

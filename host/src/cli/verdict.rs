@@ -4,7 +4,8 @@ use bytesize::ByteSize;
 use sqlflow_control::api::admin::Verified;
 use sqlflow_control::status::{Fault, TableDifference, Verification};
 
-use super::output::{counted, show};
+use super::output::show;
+use crate::wording::counted;
 
 /// `--json` has more.
 const KEYS_SHOWN: usize = 100;

@@ -142,6 +142,13 @@ impl<'a> Families<'a> {
     }
 }
 
+impl Catalog {
+    /// The same, but for its tables.
+    pub fn with_tables(&self, tables: Vec<Table>) -> Catalog {
+        Catalog { dialect: self.dialect.clone(), native: self.native.clone(), tables, notes: self.notes.clone() }
+    }
+}
+
 impl ForeignKey {
     /// Whether it changes rows without a trace in the log.
     pub fn cascades(&self) -> bool {
@@ -153,5 +160,5 @@ impl ForeignKey {
 pub fn subset(catalog: &Catalog, is_kept: impl Fn(TableId) -> bool) -> Catalog {
     let mut tables = Vec::from_iter(catalog.tables.iter().filter(|table| is_kept(table.id)).cloned());
     tables.iter_mut().for_each(|table| table.foreign_keys.retain(|key| is_kept(key.references)));
-    Catalog { dialect: catalog.dialect.clone(), native: catalog.native.clone(), tables, notes: catalog.notes.clone() }
+    catalog.with_tables(tables)
 }

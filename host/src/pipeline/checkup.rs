@@ -95,21 +95,34 @@ pub async fn check(source: &SourceDatabase, targets: &[TargetDatabase]) -> Resul
         let (preview, discovered) = preview_source(source, furthest.and_then(|it| it.lineage.as_deref())).await?;
         (checkup, offer) = (preview, Some(discovered));
     }
-    for target in targets {
+    for ((target, share), checkpoint) in targets.iter().zip(&shares).zip(&checkpoints) {
+        require_room(share, target, checkpoint, offer.as_ref()).map_err(|fault| about(target, fault))?;
         checkup.add(preview_target(target, offer.as_ref()).await.map_err(|fault| about(target, fault))?);
     }
     Ok(checkup)
 }
 
-async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<Checkpoint, Fault> {
-    let mut target = database.open().await?;
-    let checkpoint = Checkpoint::of(&mut target).await?;
+fn require_room(
+    source: &SourceDatabase,
+    database: &TargetDatabase,
+    checkpoint: &Checkpoint,
+    offer: Option<&Offer>,
+) -> Result<(), Fault> {
     for (side, memory) in [(Side::Capture, &source.memory), (Side::Apply, &database.memory)] {
-        needs::reserve_for_stream(side, memory)?;
+        match offer.filter(|_| checkpoint.stage == Stage::Preparing) {
+            Some((catalog, _)) => needs::reserve_for_tables(side, memory, &catalog.tables)?,
+            None => needs::reserve_for_tables(side, memory, checkpoint.tables.values())?,
+        }
         if checkpoint.stage <= Stage::Loading {
             needs::reserve_for_load(side, memory, &source.site)?;
         }
     }
+    Ok(())
+}
+
+async fn look_at(source: &SourceDatabase, database: &TargetDatabase) -> Result<Checkpoint, Fault> {
+    let mut target = database.open().await?;
+    let checkpoint = Checkpoint::of(&mut target).await?;
     if checkpoint.stage == Stage::Preparing {
         return Ok(checkpoint);
     }

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -58,7 +59,7 @@ impl Side {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     pub lineage: String,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     #[serde(default)]
     pub seal: Seal,
 }

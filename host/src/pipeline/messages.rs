@@ -6,6 +6,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -44,7 +45,7 @@ pub enum Command {
     /// Checks the target and makes its tables.
     Prepare {
         lineage: String,
-        catalog: Catalog,
+        catalog: Arc<Catalog>,
         seal: Seal,
     },
     /// The source retains all changes after this position, so the load may begin.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use sqlflow_control::status::{Fault, FaultClass};
+use sqlflow_control::status::Fault;
 
 use super::SourceDatabase;
 use super::checkpoint::Checkpoint;
@@ -37,7 +37,7 @@ pub async fn require_untampered(
 }
 
 fn altered(message: String) -> Fault {
-    Fault { class: FaultClass::Denied, ..Fault::needs_operator("checkpoint-altered", message) }.with_advice(
+    Fault::denied("checkpoint-altered", message).with_advice(
         "If the table has changed on the source, reset the pipeline and load again. Otherwise the target's connector has \
          altered the checkpoint.",
     )

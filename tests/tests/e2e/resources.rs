@@ -81,6 +81,25 @@ fn a_load_of_large_values_falls_back_to_one_chunk_at_a_time() {
 }
 
 #[test]
+fn many_tables_count_against_the_limit() {
+    let _turn = take_turn();
+    // Wide tables make a large catalog sooner than many do.
+    let create = |numbers: std::ops::Range<u32>| {
+        let columns = Vec::from_iter((0..1000).map(|place| format!("c{place} int"))).join(", ");
+        String::from_iter(numbers.map(|number| format!("CREATE TABLE t{number} (id int PRIMARY KEY, {columns});")))
+    };
+    let pipeline = Pipeline::new(&format!("{ITEMS} {}", create(0..10)));
+    let mut run = start_limited(&pipeline);
+    let log = run.log();
+    run.wait_for("the load to end", || log().contains("streaming"));
+    assert_stayed_under_the_limit(run.id());
+
+    let larger = Pipeline::new(&create(0..60));
+    start_limited(&larger).finish().assert_fault("not-enough-memory", &["tables' definitions", "--memory-limit"]);
+    assert_eq!(larger.source.slots(), [""; 0]);
+}
+
+#[test]
 fn a_value_too_large_for_the_limit_stops_it_and_passes_with_a_larger_one() {
     let _turn = take_turn();
     let pipeline = Pipeline::new(ITEMS);

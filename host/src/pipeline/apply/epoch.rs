@@ -1,7 +1,7 @@
 //! What all writers of one epoch share. An epoch begins with a claim of the target, which fences out earlier writers.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use sqlflow_control::status::Fault;
@@ -12,6 +12,7 @@ use super::writer::{Scope, Writer};
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
 use crate::pipeline::database::TargetDatabase;
 use crate::pipeline::faults::spool_fault;
+use crate::pipeline::mapping::Mapping;
 use crate::pipeline::messages::Standing;
 use crate::pipeline::record;
 use crate::sandbox::model::{Edit, Position};
@@ -26,6 +27,8 @@ pub struct Epoch {
     /// For chunks, and as many again for indexes.
     pub workers: usize,
     pub spool: Spool,
+    /// That of the writer which made the claim. No table changes during the first load, so its workers need no others.
+    first_mapping: Weak<Mapping>,
     /// When the applier last found its spool empty, unless it is waiting now.
     busy_since: Mutex<Option<Instant>>,
     pub state: watch::Sender<EpochState>,
@@ -109,6 +112,7 @@ impl Epoch {
         workers: usize,
         spool: Spool,
         checkpoint: Checkpoint,
+        first_mapping: Weak<Mapping>,
     ) -> Epoch {
         let state = watch::Sender::new(EpochState {
             rows_loaded: checkpoint.rows_loaded(),
@@ -122,7 +126,18 @@ impl Epoch {
             pin: None,
         });
         let (busy_since, gate_moved, is_amid_pass) = Default::default();
-        Epoch { database, number, is_alterable, workers, spool, busy_since, state, gate_moved, is_amid_pass }
+        Epoch {
+            database,
+            number,
+            is_alterable,
+            workers,
+            spool,
+            first_mapping,
+            busy_since,
+            state,
+            gate_moved,
+            is_amid_pass,
+        }
     }
 
     pub fn checkpoint<T>(&self, read: impl FnOnce(&Checkpoint) -> T) -> T {
@@ -131,14 +146,12 @@ impl Epoch {
 
     /// Another instance that may write in this epoch.
     pub async fn join(&self, scope: &Scope) -> Result<Writer, Fault> {
-        Writer::join(
-            &self.database,
-            self.database.open().await?,
-            self.number,
-            &self.checkpoint(Checkpoint::clone),
-            scope,
-        )
-        .await
+        let (database, target) = (&self.database, self.database.open().await?);
+        let checkpoint = self.checkpoint(Checkpoint::clone);
+        match self.first_mapping.upgrade().filter(|_| checkpoint.stage == Stage::Loading) {
+            Some(mapping) => Writer::join_with(mapping, database, target, self.number, &checkpoint, scope).await,
+            None => Writer::join(database, target, self.number, &checkpoint, scope).await,
+        }
     }
 
     pub async fn commit(&self, writer: &mut Writer, edits: &[Edit]) -> Result<(), Fault> {

@@ -159,7 +159,7 @@ impl Server {
         let Checkpoint { tables, pending, chunks, applied, .. } = checkpoint;
         self.pending.clone_from(&pending);
         let new_tables =
-            tables.into_values().filter(|table| known.get(&table.id) != Some(&stamp_digest(table))).collect();
+            tables.values().filter(|table| known.get(&table.id) != Some(&stamp_digest(table))).cloned().collect();
         Ok(TargetState {
             new_tables,
             pending,

@@ -131,6 +131,7 @@ impl Sessions {
                         && seen.lineage.as_ref() == Some(&lineage)
                         && seen.stage != Stage::Preparing
                     {
+                        needs::reserve_for_tables(Side::Apply, &self.claimant.database.memory, seen.tables.values())?;
                         let (claim, amended) = self.claimant.resume(target, &seen, pass, amendment).await?;
                         self.applier = Some(self.start_applier(claim, &lineage).await?);
                         return Ok(amended);
@@ -138,6 +139,7 @@ impl Sessions {
                     notices.send(Notice::Unclaimed(Box::new(seen))).await?;
                 }
                 Command::Prepare { lineage, catalog, seal } => {
+                    needs::reserve_for_tables(Side::Apply, &self.claimant.database.memory, &catalog.tables)?;
                     self.reserve_for_load()?;
                     let (claim, notes) = self.claimant.prepare(&lineage, &catalog, &seal).await?;
                     let is_alterable = prepared.insert(claim).is_alterable;
@@ -167,7 +169,8 @@ impl Sessions {
         }
         let records = spool.read_after(&start).map_err(spool_fault)?.expect("the spool now reaches back to there");
 
-        let epoch = Arc::new(Epoch::new(database, number, is_alterable, workers, spool, checkpoint));
+        let mapping = Arc::downgrade(&writer.mapping);
+        let epoch = Arc::new(Epoch::new(database, number, is_alterable, workers, spool, checkpoint, mapping));
         let shared = epoch.clone();
         let work = async move {
             let Err(fault) = async {

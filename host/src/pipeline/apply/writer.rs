@@ -1,6 +1,7 @@
 //! An instance that may write in an epoch, which takes rows as the source gives them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sqlflow_control::status::Fault;
 
@@ -16,7 +17,7 @@ use crate::sandbox::{Role, Target};
 pub struct Writer {
     pub target: Target,
     /// Of all tables, whatever the scope.
-    pub mapping: Mapping,
+    pub mapping: Arc<Mapping>,
     rows_aside: Vec<SetAsideRow>,
 }
 
@@ -48,7 +49,7 @@ impl TargetDatabase {
 
 impl Writer {
     pub fn new(target: Target, mapping: Mapping) -> Writer {
-        Writer { target, mapping, rows_aside: Vec::new() }
+        Writer { target, mapping: Arc::new(mapping), rows_aside: Vec::new() }
     }
 
     pub async fn join(
@@ -59,6 +60,17 @@ impl Writer {
         scope: &Scope,
     ) -> Result<Writer, Fault> {
         let mapping = database.present_mapping(&mut target, checkpoint).await?;
+        Writer::join_with(Arc::new(mapping), database, target, epoch, checkpoint, scope).await
+    }
+
+    pub async fn join_with(
+        mapping: Arc<Mapping>,
+        database: &TargetDatabase,
+        target: Target,
+        epoch: u64,
+        checkpoint: &Checkpoint,
+        scope: &Scope,
+    ) -> Result<Writer, Fault> {
         let mut writer = Writer { target, mapping, rows_aside: checkpoint.rows_aside.clone() };
         let catalog = writer.catalog_of(database, checkpoint, scope).await?;
         writer.target.join(epoch, &catalog).await.map(|()| writer)

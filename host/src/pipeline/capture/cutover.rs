@@ -7,11 +7,11 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::jobs::Jobs;
-use super::progress::counted;
 use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{Command, Standing};
 use crate::pipeline::shaping::Censor;
 use crate::sandbox::model::{Catalog, Counter};
+use crate::wording::counted;
 
 /// The source counts as stopped if it commits nothing to the pipeline's tables for this long.
 const QUIET_FOR: Duration = Duration::from_secs(1);

@@ -111,7 +111,7 @@ impl Feed {
         self.take_failure();
         if !self.is_running() {
             let source = SourceDatabase { history: seal.history.into(), ..self.source.clone() };
-            let context = ReadContext { source, lineage, catalog: Arc::new(catalog) };
+            let context = ReadContext { source, lineage, catalog };
             self.seat = Some(self.roster.take_seat(context, spool, self.monitor.clone()));
         }
     }

@@ -117,10 +117,11 @@ impl Runner {
             let fault = Fault::needs_operator("not-loaded", "this pipeline has not loaded its target");
             return Err(fault.with_advice("Run it with `sqlflow run` first.").into());
         }
-        needs::reserve_for_load(Side::Capture, &self.source.memory, &self.source.site)?;
         self.source.history = Arc::default();
         let mut source = self.source.open().await?;
-        let catalog = source.discover().await?;
+        let catalog = Arc::new(source.discover().await?);
+        needs::reserve_for_tables(Side::Capture, &self.source.memory, &catalog.tables)?;
+        needs::reserve_for_load(Side::Capture, &self.source.memory, &self.source.site)?;
         shape(&catalog, &self.source.spec.shaping(), &self.source.history)?;
         let (known_lineage, plan) = self.preview(&mut source, &catalog, earlier_lineage).await?;
         require_ready("source", &plan)?;
@@ -149,7 +150,8 @@ impl Runner {
             Some(snapshot) => snapshot,
             None => {
                 let (snapshot, ran) = source.prepare(&catalog, &lineage).await?;
-                self.shared.note(upkeep::ran_on_the_source(&ran).chain(plan.notes).chain(catalog.notes).collect());
+                self.shared
+                    .note(upkeep::ran_on_the_source(&ran).chain(plan.notes).chain(catalog.notes.clone()).collect());
                 snapshot
             }
         };
@@ -164,7 +166,7 @@ impl Runner {
         commands.send(Command::Begin(start)).await?;
         let (max_age, mut splits) =
             ((is_alterable && !seal.copies_once).then(|| self.source.site.snapshot_age()), BTreeMap::new());
-        let pass = Pass::new(source, snapshot, catalog.tables, &mut splits, max_age).await?;
+        let pass = Pass::new(source, snapshot, catalog.tables.clone(), &mut splits, max_age).await?;
         self.source.folder().target(&self.monitor.target).save_splits(&splits)?;
         Ok((lineage, pass))
     }

@@ -137,7 +137,7 @@ impl Jobs<'_> {
         let known = self.checkpoint.tables.values().map(|table| (table.id, stamp_digest(table))).collect();
         let TargetState { new_tables, pending, chunks, changes_applied, blueprint } =
             self.caller.call(Call::Look(known)).await?;
-        self.checkpoint.tables.extend(new_tables.into_iter().map(|table| (table.id, table)));
+        Arc::make_mut(&mut self.checkpoint.tables).extend(new_tables.into_iter().map(|table| (table.id, table)));
         (self.checkpoint.pending, self.checkpoint.chunks) = (pending, chunks);
         self.checkpoint.applied.changes = changes_applied;
         Ok(Mapping::from_blueprint(blueprint, &self.checkpoint.catalog(), &self.checkpoint.seal)?.into())

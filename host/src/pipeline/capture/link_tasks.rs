@@ -15,7 +15,6 @@ use super::Answer;
 use super::feed::Feed;
 use super::load::{Concurrency, Load, Pass};
 use super::monitor::{Monitor, Phase};
-use super::progress::counted;
 use super::revising::Revised;
 use super::shared::Shared;
 use crate::pipeline::checkpoint::{Checkpoint, Stage};
@@ -24,6 +23,7 @@ use crate::pipeline::folder::Side;
 use crate::pipeline::interruption::Interruption;
 use crate::pipeline::messages::{Command, Inbox, Notice, Outbox, Standing};
 use crate::pipeline::{SourceDatabase, needs};
+use crate::wording::counted;
 
 const SIBLING_WAIT: Duration = Duration::from_secs(3);
 

@@ -195,7 +195,7 @@ mod tests {
     fn checkpoint() -> Checkpoint {
         let mut checkpoint = Checkpoint::read(Vec::new()).unwrap();
         for id in 1..=5 {
-            checkpoint.tables.insert(id, Table::new(id, "t", Vec::new()));
+            std::sync::Arc::make_mut(&mut checkpoint.tables).insert(id, Table::new(id, "t", Vec::new()));
             checkpoint.pending.insert(id, Pending::new(if id == 5 { Method::Level } else { Method::Load }, ""));
         }
         let chunks = |of| BTreeMap::from([(0, Chunk { pass: 7, at: Order { major: 0, minor: 1 }, of, rows: 1 })]);

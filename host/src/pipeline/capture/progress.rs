@@ -101,10 +101,6 @@ impl Monitor {
 }
 
 /// As in "1 row" and "2 rows".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 impl Standing {
     pub fn describe_rows_aside(&self) -> Option<String> {
         match self.rows_aside {

@@ -232,7 +232,10 @@ impl Runner {
     /// Takes up the catalog and the history that the target has, once they agree with the pipeline's rules.
     fn follow(&mut self, checkpoint: &Checkpoint) -> Result<Origin, Interruption> {
         let (lineage, seal) = (checkpoint.lineage.clone().ok_or_else(out_of_step)?, checkpoint.seal.clone());
-        let origin = Origin { lineage, catalog: checkpoint.catalog(), seal };
+        needs::reserve_for_tables(Side::Capture, &self.source.memory, checkpoint.tables.values())?;
+        let catalog = Arc::new(checkpoint.catalog());
+        let known = self.origin.as_ref().map(|origin| origin.catalog.clone()).filter(|known| *known == catalog);
+        let origin = Origin { lineage, catalog: known.unwrap_or(catalog), seal };
         self.source.history = origin.seal.history.clone().into();
         if let Some(seal) = Seal::succeeding(&self.source, &origin.seal, &origin.catalog)? {
             self.amending = Some(Amending { amendment: Amendment::Reseal(seal), reply: None });

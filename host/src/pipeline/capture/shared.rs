@@ -18,6 +18,8 @@ use super::roster::Roster;
 use crate::pipeline::SourceDatabase;
 use crate::watching::until;
 
+const MAX_NOTES_KEPT: usize = 10_000;
+
 pub struct Shared {
     pub source: SourceDatabase,
     pub mode: Mode,
@@ -98,7 +100,11 @@ impl Shared {
         if self.mode == Mode::Service {
             notes.iter().for_each(|note| tracing::info!("{note}"));
         }
-        self.notes.lock().expect("no panic under the lock").extend(notes);
+        let mut kept = self.notes.lock().expect("no panic under the lock");
+        // Under an agent nobody may ever ask for them.
+        if kept.len() < MAX_NOTES_KEPT {
+            kept.extend(notes);
+        }
     }
 
     pub fn take_notes(&self) -> Vec<String> {

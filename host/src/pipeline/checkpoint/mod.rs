@@ -29,6 +29,7 @@ mod pending;
 mod read;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sqlflow_control::status::LastVerify;
@@ -82,8 +83,9 @@ pub struct Checkpoint {
     pub applied: Applied,
     pub is_cut_over: bool,
     pub seal: Seal,
-    outline: Catalog,
-    pub tables: BTreeMap<TableId, Table>,
+    outline: Arc<Catalog>,
+    /// Shared, since a checkpoint is copied often and its tables can take many megabytes.
+    pub tables: Arc<BTreeMap<TableId, Table>>,
     pub chunks: BTreeMap<TableId, BTreeMap<u32, Chunk>>,
     pub pending: BTreeMap<TableId, Pending>,
     pub remnants: Remnants,
@@ -98,7 +100,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn catalog(&self) -> Catalog {
-        Catalog { tables: self.tables.values().cloned().collect(), ..self.outline.clone() }
+        self.outline.with_tables(self.tables.values().cloned().collect())
     }
 
     /// The tables that hold rows of their own.
@@ -160,7 +162,7 @@ impl Checkpoint {
 
     /// Edits that store `catalog` in place of any earlier one.
     pub fn replace_catalog(&self, lineage: &str, catalog: &Catalog, seal: &Seal) -> Vec<Edit> {
-        let outline = Catalog { tables: Vec::new(), ..catalog.clone() };
+        let outline = catalog.with_tables(Vec::new());
         let mut edits: BTreeMap<_, _> = self.tables.keys().map(|id| (format!("table/{id}"), None)).collect();
         for table in &catalog.tables {
             let (key, value) = edit::table(table);

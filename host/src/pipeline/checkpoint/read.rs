@@ -1,6 +1,7 @@
 //! From the entries that a target stores to a [`Checkpoint`].
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use sqlflow_control::status::Fault;
@@ -32,8 +33,9 @@ impl Checkpoint {
             applied: Applied { position: nowhere, changes: 0 },
             is_cut_over: false,
             seal: Seal::default(),
-            outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() },
-            tables: BTreeMap::new(),
+            outline: Catalog { dialect: String::new(), native: String::new(), tables: Vec::new(), notes: Vec::new() }
+                .into(),
+            tables: Arc::default(),
             chunks: BTreeMap::new(),
             pending: BTreeMap::new(),
             remnants: Remnants::default(),
@@ -82,8 +84,8 @@ impl Checkpoint {
             (["cutover"], Some(json)) => self.is_cut_over = parse(json)?,
             (["seal"], json) => self.seal = json.map_or(Some(Seal::default()), parse)?,
             (["catalog"], Some(json)) => self.outline = parse(json)?,
-            (["table", id], Some(json)) => drop(self.tables.insert(parse(id)?, parse(json)?)),
-            (["table", id], None) => drop(self.tables.remove(&parse(id)?)),
+            (["table", id], Some(json)) => drop(Arc::make_mut(&mut self.tables).insert(parse(id)?, parse(json)?)),
+            (["table", id], None) => drop(Arc::make_mut(&mut self.tables).remove(&parse(id)?)),
             (["chunk", id, number], Some(json)) => {
                 self.chunks.entry(parse(id)?).or_default().insert(parse(number)?, parse(json)?);
             }

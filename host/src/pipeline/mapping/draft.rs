@@ -108,7 +108,7 @@ impl<'a> Draft<'a> {
                 });
             }
         }
-        Ok((Catalog { tables, notes: Vec::new(), ..shaped.clone() }, destinations))
+        Ok((Catalog { notes: Vec::new(), ..shaped.with_tables(tables) }, destinations))
     }
 
     fn wanted_column(&self, table: &Table, place: usize) -> Result<Column, Fault> {

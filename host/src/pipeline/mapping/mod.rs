@@ -90,8 +90,7 @@ impl Mapping {
         let plain = |table: &Table| Table { native: String::new(), stamp: String::new(), ..table.clone() };
         let adopted = || Catalog {
             native: String::new(),
-            tables: self.catalog.tables.iter().map(plain).collect(),
-            ..self.catalog.clone()
+            ..self.catalog.with_tables(self.catalog.tables.iter().map(plain).collect())
         };
         let rules = serde_json::to_string(&(&spec.types, &spec.unfit)).expect("plain data");
         Blueprint { dialect, rules, adopted: (!self.routes.is_empty()).then(adopted) }

@@ -94,7 +94,7 @@ pub fn shape(catalog: &Catalog, rules: &Shaping, history: &History) -> Result<Sh
         tables.push(table);
     }
     rename_tables(catalog, rules, history, &mut tables)?;
-    let mut shaped = Shaped { catalog: Catalog { tables, ..catalog.clone() }, origins };
+    let mut shaped = Shaped { catalog: catalog.with_tables(tables), origins };
     shaped.follow_columns(&families)?;
     Ok(shaped)
 }
@@ -191,7 +191,12 @@ fn masked(column: &Column, mask: Option<&Mask>) -> Result<Column, &'static str> 
             let cell_type = kept.cell_type();
             let is_valid = match cell_type {
                 CellType::Bytes => ColumnBuilder::new(cell_type).push_text(text).is_ok(),
-                _ => cell_type.holds(Value::parse(cell_type, text)),
+                _ => match Value::parse(cell_type, text) {
+                    // A number that is too large is read as infinity.
+                    Value::Float32(f32::INFINITY | f32::NEG_INFINITY)
+                    | Value::Float64(f64::INFINITY | f64::NEG_INFINITY) => !text.contains(char::is_numeric),
+                    value => cell_type.holds(value),
+                },
             };
             if !is_valid {
                 return Err(

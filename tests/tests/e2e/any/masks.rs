@@ -145,6 +145,12 @@ fn a_hash_is_hmac_sha256_of_the_text() {
     assert_eq!(pipeline.target.sql("SELECT v FROM t"), "b0344c61d8db38535ca8afceaf0bf12b");
 }
 
+#[test]
+fn a_constant_too_large_for_a_float_is_refused() {
+    let pipeline = pipeline(Postgres, Sqlite, "CREATE TABLE t (v real)").with("mask.'t.v'.constant = '1e300'");
+    pipeline.try_catch_up().assert_error(&["bad-rule", "cannot hold its constant"]);
+}
+
 fn a_rule_is_refused(rule: &str, code: &str, why: &str) {
     let pipeline = pipeline(Sqlite, Sqlite, ITEMS).with(rule);
     pipeline.try_catch_up().assert_error(&[code, why]);

@@ -48,7 +48,7 @@ impl Stream<'_> {
                 Fault::needs_operator(SCHEMA_CHANGED, message).with_advice("Reset the pipeline, and load it again.")
             );
         }
-        self.writer.mapping = mapping;
+        self.writer.mapping = mapping.into();
         Ok(())
     }
 
