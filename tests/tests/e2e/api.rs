@@ -24,8 +24,13 @@ impl Api<'_> {
 
     /// `request` is a method and a path. Gives the status and the body.
     pub fn text(&self, request: &str, body: &str) -> (u16, String) {
+        self.text_with(&[], request, body)
+    }
+
+    pub fn text_with(&self, headers: &[&str], request: &str, body: &str) -> (u16, String) {
         let (method, path) = request.split_once(' ').unwrap();
         let mut curl = curl(&format!("{}{path}", self.fleet.address(self.control)));
+        curl.args(headers.iter().flat_map(|header| ["--header", header]));
         curl.args(["--request", method, "--oauth2-bearer", &self.token, "--data-binary", "@-", "--cacert"]);
         fetch(curl.arg(self.fleet.state_dir(Member::Control).join("ca.pem")), body)
     }

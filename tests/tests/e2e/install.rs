@@ -1,15 +1,15 @@
-//! Services, the doctor, upgrades and backups.
+//! Packages and systemd services.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use sqlflow_tests::Member::{Apply, Capture, Control};
-use sqlflow_tests::{Database, Fleet, Launch, Output, Pipeline, Process, Server, Version, sqlflow_binary};
+use sqlflow_tests::{Output, Process, sqlflow_binary};
 use tempfile::TempDir;
 
-use crate::{ITEMS, events, skipped, start_relayed, sync_relayed};
+use crate::manual::{Reader, repository};
+use crate::skipped;
 
 const AGENT: &str = "install agent --control https://control.example:7400 --name near";
 
@@ -96,99 +96,33 @@ fn the_state_and_the_environment_outlast_an_uninstall_unless_it_purges() {
 }
 
 #[test]
-fn the_doctor_names_each_way_that_is_down() {
-    let (mut fleet, pipeline) = (Fleet::start(), Pipeline::new(ITEMS));
-    let doctor = |fleet: &Fleet, folder| fleet.command(&["doctor", "--state-dir", folder]);
-    doctor(&fleet, "control").assert_error(&["no agent or broker has joined"]);
-    start_relayed(&fleet, &pipeline);
-    doctor(&fleet, "capture").assert_success().assert_mentions(&[
-        "ok    control plane",
-        "ok    disk",
-        "ok    relay to",
-    ]);
-    doctor(&fleet, "apply").assert_success().assert_mentions(&["ok    relay listener"]);
-    pipeline.source.sql("INSERT INTO item VALUES (3)");
-    sync_relayed(&fleet, &pipeline);
-
-    [Apply, Control].into_iter().for_each(|member| fleet.take(member).kill_9());
-    let findings = doctor(&fleet, "capture");
-    findings.assert_error(&["2 of the checks failed"]);
-    findings.assert_mentions(&["FAIL  control plane", "failed at step tcp", "firewall rule"]);
-    doctor(&fleet, "apply").assert_mentions(&["FAIL  relay listener"]);
-}
-
-#[test]
-fn the_doctor_looks_for_the_listener_at_the_address_that_it_binds() {
-    let fleet = Fleet::unpaired();
-    let port = fleet.relay_port.to_string();
-    fleet.command(&["relay", "pair", "capture", "apply", "--host", "127.0.0.2", "--port", &port]).assert_success();
-    fleet.command(&["doctor", "--state-dir", "apply"]).assert_success().assert_mentions(&["ok    relay listener"]);
-}
-
-#[test]
-fn an_agent_that_is_newer_than_its_control_plane_is_told_so() {
-    let fleet = Fleet::of_control(Launch::default());
-    let mut curl = Command::new("curl");
-    curl.args([
-        "--disable",
-        "--silent",
-        "--noproxy",
-        "*",
-        "--data",
-        "{}",
-        "--header",
-        "sqlflow-protocol: 999",
-        "--cacert",
-    ]);
-    curl.arg(fleet.state_dir(Control).join("ca.pem")).arg(format!("{}/v1/agent/orders", fleet.address(Control)));
-    Process::spawn(&mut curl).finish().assert_mentions(&["protocol-too-new", "Upgrade the control plane first"]);
-}
-
-/// `back_up` runs while the control plane does, and gives what restores it into an empty folder.
-fn outlasts_the_loss_of_its_machine<R: FnOnce(&Path) -> Launch>(control: Launch, back_up: impl FnOnce(&Path) -> R) {
-    let (mut fleet, pipeline) =
-        (Fleet::of_control(control).with_agents(Launch::default()).paired(), Pipeline::new(ITEMS));
-    start_relayed(&fleet, &pipeline);
-    let folder = fleet.state_dir(Control);
-    let restore = back_up(&folder);
-    fleet.take(Control).kill_9();
-    fs::remove_dir_all(&folder).and_then(|()| fs::create_dir(&folder)).unwrap();
-    pipeline.source.sql("INSERT INTO item VALUES (3)");
-
-    fleet.launch(Control, restore(&folder));
-    fleet.wait_until_agents_are_online();
-    fleet.command(&["pipeline", "pause", "shop"]).assert_success();
-    // So it has the connection from the backup alone.
-    fleet.take(Capture).kill_9();
-    fs::remove_file(fleet.state_dir(Capture).join("assignments.json")).unwrap();
-    fleet.start_member(Capture);
-    fleet.wait_until_agents_are_online();
-    fleet.command(&["pipeline", "start", "shop"]).assert_success();
-    pipeline.source.sql("INSERT INTO item VALUES (4)");
-    sync_relayed(&fleet, &pipeline);
-    assert_eq!(events(&fleet, "shop")[0], "created");
-}
-
-#[test]
-fn a_control_plane_is_restored_from_a_copy_of_its_file() {
-    outlasts_the_loss_of_its_machine(Launch::default(), |folder| {
-        let copy = folder.with_file_name("backup.db");
-        let mut sqlite = Command::new("sqlite3");
-        sqlite
-            .args(["-cmd", ".timeout 10000"])
-            .arg(folder.join("control.db"))
-            .arg(format!(".backup {}", copy.display()));
-        Process::spawn(&mut sqlite).finish().assert_success();
-        move |folder: &Path| fs::copy(copy, folder.join("control.db")).map(|_| Launch::default()).unwrap()
-    });
-}
-
-#[test]
-fn a_control_plane_is_restored_from_a_dump_of_its_store() {
-    let [store, spare] = [(); 2].map(|()| Database::target(&Server::shared_target(Version::default())));
-    outlasts_the_loss_of_its_machine(Launch::with(&["--store", &store.url()]), |_| {
-        let dump = Process::spawn(store.client("pg_dump").args(["--no-owner", "--table", "sqlflow_*"])).finish();
-        spare.sql(&dump.assert_success().stdout);
-        |_: &Path| Launch::with(&["--store", &spare.url()])
-    });
+fn both_packages_hold_a_binary_that_runs_with_its_man_pages_and_completions() {
+    if Command::new("dpkg-deb").arg("--version").output().is_err() {
+        return skipped("dpkg-deb is missing");
+    }
+    let mut reader = Reader::new();
+    // Compressing a debug build well would take a minute.
+    reader
+        .set("DPKG_DEB_COMPRESSOR_TYPE", "none")
+        .set("GZIP", "-1")
+        .set("script", repository().join("scripts/package").display());
+    reader.follow(
+        r#""$script" "$(command -v sqlflow)" dist
+        dpkg-deb --extract dist/sqlflow_*.deb debian
+        mkdir local && tar -xf dist/sqlflow-*.tar.gz -C local --strip-components 1
+        sqlite3 shop.db 'CREATE TABLE item (id integer PRIMARY KEY); INSERT INTO item VALUES (7)'"#,
+    );
+    reader.follow("dpkg-deb --field dist/*.deb").assert_mentions(&[env!("CARGO_PKG_VERSION"), "libc6 (>= 2."]);
+    for (prefix, zsh) in [("debian/usr", "vendor-completions"), ("local", "site-functions")] {
+        let copy = format!("{prefix}/bin/sqlflow run --from sqlite:shop.db --to jsonl:{prefix}/copy --capture none");
+        reader.follow(&format!("({copy}) && cat {prefix}/copy/*.jsonl")).assert_mentions(&[r#"{"id":7}"#]);
+        let share = format!("{prefix}/share");
+        reader.follow(&format!("zcat {share}/man/man1/sqlflow-pipeline-apply.1.gz")).assert_mentions(&["SYNOPSIS"]);
+        let complete = "COMP_WORDS=(sqlflow doc) COMP_CWORD=1; _sqlflow sqlflow doc sqlflow; echo $COMPREPLY";
+        let completed = reader.follow(&format!("(. {share}/bash-completion/completions/sqlflow; {complete})"));
+        assert_eq!(completed.stdout, "doctor\n");
+        reader.follow(&format!(
+            "ls {share}/zsh/{zsh}/_sqlflow {share}/fish/*/sqlflow.fish {share}/doc/*/docs/install.md"
+        ));
+    }
 }

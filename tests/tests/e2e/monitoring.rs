@@ -1,16 +1,12 @@
 //! Metrics, health checks, structured logs and webhooks.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, TcpListener};
-use std::sync::{Arc, Mutex};
-use std::thread;
-
 use serde_json::Value;
 use sqlflow_tests::Member::{Apply, Capture, Control};
 use sqlflow_tests::{Fleet, Launch, Pipeline, Port, eventually};
 
 use crate::api::{self, Api};
 use crate::gate::Gate;
+use crate::webhook::receiver;
 use crate::{ITEMS, bulky_items, start_relayed, sync_relayed};
 
 #[test]
@@ -52,28 +48,6 @@ fn every_service_has_metrics_health_and_json_logs_and_stops_cleanly() {
     }
 }
 
-/// Refuses the first notice about a pipeline, and keeps the others as `KIND` or `KIND resolved`.
-fn receiver() -> (u16, Arc<Mutex<Vec<String>>>) {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let (port, notices) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<String>>>::default());
-    let (kept, mut has_refused) = (notices.clone(), false);
-    thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<_> =
-                reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
-            let notice: Value = serde_json::from_reader(reader.take(length)).unwrap();
-            let is_refused = notice["pipeline"] == "shop" && !std::mem::replace(&mut has_refused, true);
-            let ending = if notice["is_resolved"] == true { " resolved" } else { "" };
-            kept.lock().unwrap().extend((!is_refused).then(|| format!("{}{ending}", notice["kind"].as_str().unwrap())));
-            let status = if is_refused { 500 } else { 204 };
-            write!(&stream, "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
-        }
-    });
-    (port, notices)
-}
-
 #[test]
 fn a_webhook_hears_once_of_lag_failure_and_retained_log_and_of_their_end() {
     let (mut fleet, (port, notices)) = (Fleet::start(), receiver());
@@ -88,7 +62,10 @@ fn a_webhook_hears_once_of_lag_failure_and_retained_log_and_of_their_end() {
     let mut expect = |notice| {
         expected.push(notice);
         eventually(notice, || notices.lock().unwrap().len() >= expected.len());
-        assert_eq!(*notices.lock().unwrap(), expected);
+        let label = |it: &Value| {
+            format!("{}{}", it["kind"].as_str().unwrap(), if it["is_resolved"] == true { " resolved" } else { "" })
+        };
+        assert_eq!(Vec::from_iter(notices.lock().unwrap().iter().map(label)), expected);
     };
     hook(&fleet, "3s", "none");
     fleet.command(&["webhooks", "test", "ops"]).assert_success();

@@ -1,46 +1,50 @@
-//! What a person at a terminal sees, and the manual's quick start.
+//! What a person at a terminal sees.
 
-use std::fs;
-use std::process::Command;
+use rustix::process::Signal;
+use sqlflow_tests::{Fleet, Launch, Member, Pipeline};
 
-use sqlflow_tests::{Pipeline, Port, Process, sqlflow_binary};
-use tempfile::TempDir;
-
+use crate::manual::Reader;
 use crate::{ITEMS, bulky_items};
 
-/// With `sqlflow` on its path.
-fn shell(program: &str, folder: &TempDir) -> Command {
-    let path = format!("{}:{}", sqlflow_binary().with_file_name("").display(), std::env::var("PATH").unwrap());
-    let mut command = Command::new(program);
-    command.current_dir(folder).env_clear().env("PATH", path).env("XDG_STATE_HOME", folder.path());
-    command.envs(["HOME", "XDG_CACHE_HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command
+/// Its load takes some seconds, however fast the machine is.
+fn slow_pipeline(rate: &str) -> Pipeline {
+    Pipeline::new(&format!("{ITEMS} {} ANALYZE item", bulky_items(3, 20_000))).with(&format!("load_rate = '{rate}'"))
+}
+
+fn on_a_terminal(command: &str) -> String {
+    format!("TERM=xterm script -qfec 'stty cols 100 rows 30; exec {command}' screen")
 }
 
 #[test]
-fn a_terminal_gets_a_bar_with_the_time_left() {
-    let pipeline =
-        Pipeline::new(&format!("{ITEMS} {} ANALYZE item", bulky_items(3, 20_000))).with("load_rate = '1MB/s'");
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("shop.toml"), pipeline.file.to_toml()).unwrap();
-    let mut terminal = shell("script", &folder);
-    terminal.env("TERM", "xterm").args([
-        "-qec",
-        "stty cols 100 rows 30; sqlflow run shop.toml --until loaded",
-        "/dev/null",
-    ]);
-    let screen = Process::spawn(&mut terminal).finish().assert_success();
-    screen.assert_mentions(&["░", "s left, 0 of 1 tables", "streaming"]);
-    assert!(!screen.text().contains("loading: "), "{screen}");
+fn a_terminal_gets_a_bar_with_the_time_left_which_ctrl_c_takes_away() {
+    let (mut pipeline, reader) = (slow_pipeline("500kB/s"), Reader::new());
+    reader.write("shop.toml", &pipeline.file.to_toml());
+    let run = on_a_terminal("sqlflow run shop.toml --until loaded");
+    let press_ctrl_c = r"for _ in {1..1800}; do grep -qs 's left' screen && break; sleep 0.1; done; printf '\003'";
+    let stopped = reader.spawn(&format!("({press_ctrl_c}) | {run}")).finish();
+    assert_eq!(stopped.status.code(), Some(1), "{stopped}");
+    stopped.assert_mentions(&["░", "s left, 0 of 1 tables"]);
+    let after_the_bar = stopped.stdout.rsplit_once('░').unwrap().1;
+    let left_on_screen = after_the_bar.rsplit_once("\x1b[2K").unwrap().1;
+    assert!(left_on_screen.ends_with("error: stopped before the end; the same command resumes\r\n"), "{stopped}");
+
+    pipeline.file.source_keys.clear();
+    reader.write("shop.toml", &pipeline.file.to_toml());
+    let resumed = reader.spawn(&format!("{run} </dev/null")).finish().assert_success();
+    assert!(!resumed.text().contains("loading: "), "{resumed}");
+    pipeline.assert_equal();
 }
 
 #[test]
-fn the_quick_start_runs_as_it_is_written() {
-    let page = include_str!("../../../docs/quick-start.md");
-    let blocks: String = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    let ([control, relay], folder) = ([(); 2].map(|()| Port::reserve()), TempDir::new().unwrap());
-    let script = blocks.replace("7400", &control.to_string()).replace("7420", &relay.to_string());
-    let script = format!("trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n{script}");
-    let output = Process::spawn(shell("bash", &folder).args(["-e", "-c", &script])).finish().assert_success();
-    output.assert_mentions(&["1|tea\n2|coffee\n3|cocoa\n", "equals the source", "Pipeline shop is deleted"]);
+fn a_wait_has_plain_lines_in_a_pipe_and_ctrl_c_leaves_its_pipeline_running() {
+    let (pipeline, mut fleet) = (slow_pipeline("128kbit/s"), Fleet::of_control(Launch::default()));
+    fleet.add_agent(Member::Capture, Launch::default());
+    fleet.apply_on_capture_agent(&pipeline.file).assert_success();
+    let mut wait = fleet.spawn_command(&["pipeline", "wait", "shop", "--until", "loaded"], "");
+    let log = wait.log();
+    wait.wait_for("a line of progress", || log().contains("loading: "));
+    let stopped = wait.stop_with(Signal::INT);
+    stopped.assert_error(&["stopped waiting"]);
+    assert!(!stopped.text().contains('\x1b'), "{stopped}");
+    assert_eq!(fleet.status("shop")["state"], "loading");
 }

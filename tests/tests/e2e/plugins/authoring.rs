@@ -1,36 +1,35 @@
-//! An author's loop, outside the checkout.
+//! An author's loop, outside the checkout. `crate::manual` has the tests that call the public functions.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use sqlflow_tests::{Output, Process, path_with_python_tools};
+use sqlflow_tests::Output;
 use tempfile::TempDir;
 
-use super::{Detour, MISBEHAVING, build_cache, patched, plugin, plugin_command};
+use super::{Detour, MISBEHAVING, build_cache, patched, plugin};
+use crate::manual::{Reader, blocks, repository};
 
 const CHANGES: &str =
     "INSERT INTO item VALUES (3, 'é'); UPDATE item SET id = 9 WHERE id = 1; DELETE FROM item WHERE id = 2";
 
 struct Project {
+    author: Reader,
     folder: PathBuf,
-    _parent: TempDir,
 }
 
 impl Project {
-    fn new(name: &str, language: &str) -> Project {
-        let parent = TempDir::new().unwrap();
-        plugin(parent.path(), &["new", name, "--language", language]).assert_success();
-        Project { folder: parent.path().join(name), _parent: parent }
+    /// It is yet to be made.
+    fn named(name: &str) -> Project {
+        let mut author = Reader::new();
+        // Optimising across crates would take half a minute for each build.
+        author.set("CARGO_TARGET_DIR", build_cache().join("plugins").display()).set("CARGO_PROFILE_RELEASE_LTO", "off");
+        Project { folder: author.path(name), author }
     }
 
     #[track_caller]
-    fn run(&self, arguments: &[&str]) -> Output {
-        let mut command = plugin_command(&self.folder, arguments);
-        command.env("CARGO_TARGET_DIR", build_cache().join("plugins")).env("PATH", path_with_python_tools());
-        // It would take half a minute for each build.
-        command.env("CARGO_PROFILE_RELEASE_LTO", "off");
-        Process::spawn(&mut command).finish_slowly()
+    fn run(&self, arguments: &str) -> Output {
+        self.author.spawn(&format!("sqlflow plugin {arguments}")).finish_slowly()
     }
 
     fn component(&self) -> String {
@@ -47,8 +46,7 @@ impl Project {
         place + 1
     }
 
-    fn assert_conforms_and_replicates(&self, scheme: &str) {
-        self.run(&["test", &self.component()]).assert_success().assert_mentions(&["passes 7 checks", "ROWS/S"]);
+    fn assert_replicates(&self, scheme: &str) {
         let detour = Detour::new(scheme, &self.component());
         detour.sync();
         detour.there.source.sql(CHANGES);
@@ -56,25 +54,15 @@ impl Project {
     }
 }
 
-#[test]
-fn a_new_rust_project_conforms_as_it_stands_and_its_panic_names_the_line() {
-    let project = Project::new("my-store", "rust");
-    assert!(fs::read_to_string(project.folder.join("src/lib.rs")).unwrap().lines().count() < 150);
-    project.run(&["build"]).assert_success().assert_mentions(&["my-store 0.1.0", "my-store.wasm"]);
-    project.assert_conforms_and_replicates("my-store");
-    project.run(&["inspect", "my-store.wasm"]).assert_mentions(&["sha256:", "folder: to", "gather_ms (a whole number"]);
-
-    let line = project.insert_after("src/lib.rs", "fn commit(", "assert!(edits.is_empty(), \"first\\nsecond\");");
-    project.run(&["test"]).assert_fault("plugin-panicked", &[&format!("src/lib.rs:{line}:"), "first\nsecond"]);
-}
-
-#[test]
-fn a_new_python_project_conforms_and_its_exception_names_the_line() {
-    let project = Project::new("snake", "python");
+/// The Python project conforms, and its exception names the line.
+pub fn plugins() {
+    let ([commands], mut project) = (blocks("plugins", "sh"), Project::named("snake"));
+    let (new, test) = commands.trim_end().rsplit_once('\n').unwrap();
+    project.author.stand_in("pip install componentize-py", "componentize-py --version").follow(new);
     let raise = "        if context.pipeline == 'broken': raise ValueError('as requested')";
     let line = project.insert_after("app.py", "def open(self, context: TargetContext", raise);
-    project.run(&["build"]).assert_success();
-    project.assert_conforms_and_replicates("snake");
+    project.author.follow(test).assert_mentions(&["passes 7 checks"]);
+    project.assert_replicates("snake");
 
     let mut detour = Detour::new("snake", &project.component());
     detour.there.file.name = "broken".into();
@@ -82,32 +70,39 @@ fn a_new_python_project_conforms_and_its_exception_names_the_line() {
     detour.catch_up(&detour.there).assert_fault("plugin-panicked", &words);
 }
 
-/// A block of the tutorial that begins with `// src/FILE` is that whole file.
-#[test]
-fn the_tutorial_builds_the_json_lines_connector() {
-    let (project, root) = (Project::new("lines", "rust"), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
-    let tutorial = fs::read_to_string(root.join("docs/plugin-tutorial.md")).unwrap();
-    let blocks = |language: &str| {
-        let blocks = tutorial.split("```").filter_map(|block| block.strip_prefix(language));
-        blocks.map(str::to_owned).collect::<Vec<_>>()
-    };
-    for block in blocks("rust\n") {
+pub fn plugin_tutorial() {
+    let ([start, test, run], mut project) = (blocks("plugin-tutorial", "sh"), Project::named("lines"));
+    project.author.follow(&start).assert_mentions(&["passes 7 checks", "ROWS/S"]);
+    the_template_works_and_its_panic_names_the_line(&project);
+
+    for block in blocks::<4>("plugin-tutorial", "rust") {
         let (file, code) = block.strip_prefix("// ").and_then(|block| block.split_once('\n')).unwrap();
-        let shipped = fs::read_to_string(root.join("plugins/jsonl").join(file)).unwrap();
+        let shipped = fs::read_to_string(repository().join("plugins/jsonl").join(file)).unwrap();
         assert!(file == "src/lib.rs" || shipped == code, "the tutorial's {file} is not the shipped one");
         fs::write(project.folder.join(file), code).unwrap();
     }
-    project.insert_after("Cargo.toml", "[dependencies]", &blocks("toml\n")[0]);
-    project.run(&["build"]).assert_success();
-    project.assert_conforms_and_replicates("lines");
+    let [dependency] = blocks("plugin-tutorial", "toml");
+    project.insert_after("Cargo.toml", "[dependencies]", &dependency);
+    project.author.follow(&test).assert_mentions(&["passes 7 checks"]);
+    assert_eq!(project.author.follow(&format!("{run}sqlite3 copy.db 'SELECT * FROM item'")).stdout, "1|tea\n");
+    a_source_alone_needs_a_partner_to_write_for_it(&project);
+}
 
-    // As a source alone, it needs the built-in connector to write for it.
+fn the_template_works_and_its_panic_names_the_line(project: &Project) {
+    assert!(fs::read_to_string(project.folder.join("src/lib.rs")).unwrap().lines().count() < 150);
+    project.assert_replicates("lines");
+    project.run("inspect lines.wasm").assert_mentions(&["lines 0.1.0", "folder: to", "gather_ms (a whole number"]);
+    let line = project.insert_after("src/lib.rs", "fn commit(", "assert!(edits.is_empty(), \"first\\nsecond\");");
+    project.run("test").assert_fault("plugin-panicked", &[&format!("src/lib.rs:{line}:"), "first\nsecond"]);
+}
+
+fn a_source_alone_needs_a_partner_to_write_for_it(project: &Project) {
     let lib = project.folder.join("src/lib.rs");
     fs::write(&lib, fs::read_to_string(&lib).unwrap().replace(".target()", "")).unwrap();
-    project.run(&["test"]).assert_error(&["give --url"]);
-    let partnered = project.run(&["test", "lines.wasm", "--url=lines:shared", "--partner=jsonl:shared"]);
+    project.run("test").assert_error(&["give --url"]);
+    let partnered = project.run("test lines.wasm --url=lines:shared --partner=jsonl:shared");
     partnered.assert_success().assert_mentions(&["passes 7 checks"]);
-    let alone = project.run(&["test", "lines.wasm", "--url=lines:shared"]).assert_success();
+    let alone = project.run("test lines.wasm --url=lines:shared").assert_success();
     alone.assert_mentions(&["with no key twice", "skipped  a replay", "passes 2 checks"]);
 }
 

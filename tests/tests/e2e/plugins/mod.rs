@@ -1,9 +1,9 @@
 //! Writing, testing, handing out and containing connectors that are not built in.
 
-mod authoring;
+pub mod authoring;
 mod conformance;
 mod containment;
-mod store;
+pub mod store;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,16 +30,10 @@ fn build_cache() -> PathBuf {
     sqlflow_binary().ancestors().nth(2).unwrap().to_owned()
 }
 
-fn plugin_command(folder: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(sqlflow_binary());
-    command.current_dir(folder).arg("plugin").args(arguments);
-    command
-}
-
 /// Runs `sqlflow plugin ARGUMENTS` in the folder.
 #[track_caller]
 fn plugin(folder: &Path, arguments: &[&str]) -> Output {
-    Process::spawn(&mut plugin_command(folder, arguments)).finish_slowly()
+    Process::spawn(Command::new(sqlflow_binary()).current_dir(folder).arg("plugin").args(arguments)).finish_slowly()
 }
 
 /// The misbehaving component, with each `from` overwritten by as many other bytes.

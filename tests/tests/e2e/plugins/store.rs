@@ -12,6 +12,7 @@ use sqlflow_tests::{Database, Fleet, Launch, Output, Server, Version, eventually
 
 use super::{Detour, MISBEHAVING, patched, plugin};
 use crate::api::Api;
+use crate::manual::{Reader, blocks};
 
 /// A fleet whose apply agent trusts `key`, and a pipeline whose target needs the plugin.
 struct Shop {
@@ -79,6 +80,26 @@ impl Shop {
     fn cached_file(&self) -> PathBuf {
         fs::read_dir(self.fleet.state_dir(Apply).join("plugins")).unwrap().next().unwrap().unwrap().path()
     }
+}
+
+/// For `crate::manual`.
+pub fn plugin_store() {
+    let ([commands], [pin]) = (blocks("plugin-store", "sh"), blocks("plugin-store", "toml"));
+    let (detour, mut fleet, mut reader) =
+        (Detour::new("flawed", &MISBEHAVING), Fleet::of_control(Launch::default()), Reader::new());
+    let (key, rest) = commands.split_once('\n').unwrap();
+    let mut launch = Launch::allowing([detour.there.source.folder().unwrap(), detour.folder.path()]);
+    launch.options.push(format!("--trust-key={}", reader.follow(key).stdout.trim()));
+    fleet.add_agent(Capture, launch);
+
+    let component = Shop::component("1");
+    fs::write(reader.path("acme.wasm"), &component).unwrap();
+    reader.signed_in_to(&fleet).stand_in("acme 1.0.0", "misbehaving 1").stand_in("acme =", "misbehaving =");
+    reader.stand_in("sha256:9f2c…", Digest::of(&component));
+    reader.write("shop.toml", &format!("runs_on = 'near-source'\n{}{pin}", detour.there.file.to_toml()));
+    reader.follow(rest);
+    fleet.wait_until("shop", "caught-up").assert_success();
+    detour.assert_whole();
 }
 
 #[test]
