@@ -28,6 +28,16 @@ pub fn lock(dir: &Path, role: &str) -> anyhow::Result<File> {
     }
 }
 
+/// Whether a process holds the [`lock`].
+pub fn is_locked(dir: &Path, role: &str) -> io::Result<bool> {
+    match File::open(dir.join(format!("{role}.lock"))).map(|file| file.try_lock_shared()) {
+        Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+        Ok(Err(TryLockError::Error(error))) => Err(error),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        Ok(Ok(())) | Err(_) => Ok(false),
+    }
+}
+
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     sqlflow_platform::private_file().append(true).open(path)
 }

@@ -127,6 +127,8 @@ fn decode<T: DeserializeOwned>(status: StatusCode, body: &[u8]) -> Result<T, Fau
 
 fn unreachable(address: &Url, error: reqwest::Error) -> Fault {
     let cause = anyhow::Error::from(error).root_cause().to_string();
+    // rustls adds a link to its own manual.
+    let cause = cause.split(": https://docs.rs").next().unwrap_or_default();
     let address = address.origin().ascii_serialization();
     if cause.contains(NOT_PINNED) {
         Fault::needs_operator("wrong-control-plane", format!("{address} is another control plane: {NOT_PINNED}"))

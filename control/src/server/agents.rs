@@ -156,6 +156,6 @@ fn no_such_agent(name: &str) -> Fault {
 }
 
 pub fn revoked(agent: &str) -> Fault {
-    Fault::needs_operator(REVOKED, format!("agent {agent} is revoked"))
+    Fault::needs_operator(REVOKED, format!("{agent} is revoked"))
         .with_advice("Its machine can join again with an empty state folder.")
 }

@@ -169,7 +169,11 @@ async fn authority(store: &Store) -> anyhow::Result<Authority> {
         state.authorities.insert("first", first.clone());
         Ok(first)
     };
-    Ok(store.edit(first).await?)
+    let authority = store.edit(first).await?;
+    if authority == new {
+        tracing::info!("the store was empty, so this is a new control plane, which no agent has joined");
+    }
+    Ok(authority)
 }
 
 /// Keeps the context usable. A lost one is replaced, since whoever can start the server owns its state anyway.

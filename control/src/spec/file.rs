@@ -32,7 +32,7 @@ pub enum SpecError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{} is not a pipeline file: it is larger than 1 MiB", path.display())]
     TooLarge { path: PathBuf },
-    #[error("a URL was given where the name of a pipeline file belongs")]
+    #[error("a URL was given where the name of a pipeline file belongs; on one machine, give --from URL --to URL")]
     UrlForPath,
     #[error("{}, line {line_number}: {problem}\n  {line_number} | {line}", path.display())]
     Invalid { path: PathBuf, line_number: usize, line: String, problem: String },

@@ -25,6 +25,9 @@ use self::lease::Standing;
 use crate::file_access::FileAccess;
 use crate::member::{Enrolment, Membership, contact, facts, monitoring};
 
+const FACTS_FILE: &str = "broker.json";
+const FACTS_VERSION: u32 = 1;
+
 pub struct Options {
     pub membership: Membership,
     pub state_dir: PathBuf,
@@ -57,6 +60,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> anyhow
     let hosts: Vec<_> = own.host_names.iter().cloned().chain(own.addresses.iter().map(ToString::to_string)).collect();
     let listener = Listener::bind_for_any_key(address, &identity.named(&hosts)).await.with_context(cannot_listen)?;
     let broker_facts = describe(listener.local_addr()?, &state_dir, &allowed_folders)?;
+    state_file::write(&state_dir.join(FACTS_FILE), FACTS_VERSION, &broker_facts)?;
     tracing::info!("serving {} on {}", broker_facts.folders.join(", "), broker_facts.listen);
     let facts = Facts { relay_key: Some(RelayKey(identity.fingerprint())), broker: Some(broker_facts), ..own };
 
@@ -78,6 +82,12 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> anyhow
         error = monitoring::serve(metrics_listener, move || shared.metrics()) => Err(error.into()),
         () = shutdown => Ok(()),
     }
+}
+
+/// The folders that it was last started with, for `sqlflow doctor`.
+pub fn saved_folders(state_dir: &Path) -> anyhow::Result<Vec<String>> {
+    let facts = state_file::read::<BrokerFacts>(&state_dir.join(FACTS_FILE), FACTS_VERSION)?;
+    Ok(facts.map(|facts| facts.folders).unwrap_or_default())
 }
 
 /// A folder is named both as it was given and with its links followed, since a server may name it either way.

@@ -50,25 +50,40 @@ pub struct LoginArguments {
 pub enum UsersCommand {
     /// Add a user. The password is asked for, or read from standard input
     Add {
+        /// The user's name
         name: String,
+        /// What the user may do
         #[arg(long)]
         role: Role,
     },
     /// List the users
     List,
     /// Change a user's role
-    Role { name: String, role: Role },
+    Role {
+        /// The user's name
+        name: String,
+        /// What the user may do
+        role: Role,
+    },
     /// Set a user's password. With no name, change your own: the old one is read first
-    Password { name: Option<String> },
+    Password {
+        /// The user's name
+        name: Option<String>,
+    },
     /// Remove a user
-    Remove { name: String },
+    Remove {
+        /// The user's name
+        name: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum TokensCommand {
     /// Make an API token, and print it
     Create {
+        /// The token's name
         name: String,
+        /// What it may do
         #[arg(long)]
         role: Role,
         /// How long it lasts, such as 90d [default: until it is revoked]
@@ -81,7 +96,10 @@ pub enum TokensCommand {
     /// List the API tokens
     List,
     /// Revoke an API token
-    Revoke { name: String },
+    Revoke {
+        /// The token's name
+        name: String,
+    },
 }
 
 #[derive(Args)]

@@ -19,23 +19,46 @@ pub enum AgentsCommand {
     /// List the agents and brokers that have joined
     List,
     /// Show all that an agent reports
-    Show { name: String },
+    Show {
+        /// The agent's or the broker's name
+        name: String,
+    },
     /// Let an agent have work and secrets
-    Approve { name: String },
+    Approve {
+        /// The agent's or the broker's name
+        name: String,
+    },
     /// Shut an agent out for good, and cut its connections
-    Revoke { name: String },
+    Revoke {
+        /// The agent's or the broker's name
+        name: String,
+    },
     /// Remove a pending or revoked agent, which frees its name
-    Forget { name: String },
+    Forget {
+        /// The agent's or the broker's name
+        name: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum StandbyCommand {
     /// Make an agent another's standby, and give it the secrets and pairings that it will need
-    Link { standby: String, primary: String },
+    Link {
+        /// The agent that takes over
+        standby: String,
+        /// The agent that it takes over from
+        primary: String,
+    },
     /// End the link. The pipelines that the standby has taken over become its own
-    Unlink { standby: String },
+    Unlink {
+        /// The agent that takes over
+        standby: String,
+    },
     /// Return the pipelines that the standby has taken over to its primary
-    HandBack { standby: String },
+    HandBack {
+        /// The agent that takes over
+        standby: String,
+    },
 }
 
 pub async fn agents(remote: Remote<AgentsCommand>) -> anyhow::Result<()> {

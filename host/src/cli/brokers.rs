@@ -12,13 +12,29 @@ use super::remote::Remote;
 #[derive(Subcommand)]
 pub enum BrokersCommand {
     /// List the brokers, with whether each can serve this pipeline
-    List { pipeline: PipelineName },
+    List {
+        /// The pipeline's name
+        pipeline: PipelineName,
+    },
     /// The same for a pipeline file
-    Check { file: PathBuf },
+    Check {
+        /// The pipeline file
+        file: PathBuf,
+    },
     /// Add a standby to a pipeline's brokers. The one in use stays in use
-    Link { pipeline: PipelineName, broker: String },
+    Link {
+        /// The pipeline's name
+        pipeline: PipelineName,
+        /// The broker's name
+        broker: String,
+    },
     /// Take a broker off a pipeline's list. It keeps its approval and its other pipelines
-    Unlink { pipeline: PipelineName, broker: String },
+    Unlink {
+        /// The pipeline's name
+        pipeline: PipelineName,
+        /// The broker's name
+        broker: String,
+    },
 }
 
 pub async fn run(remote: Remote<BrokersCommand>) -> anyhow::Result<()> {

@@ -27,6 +27,7 @@ impl DatabaseArguments {
 pub enum ConnectionCommand {
     /// Connect and log in
     Test {
+        /// The agent that connects
         agent: String,
         #[command(flatten)]
         database: DatabaseArguments,
@@ -36,6 +37,7 @@ pub enum ConnectionCommand {
     },
     /// List the tables that could be replicated
     Tables {
+        /// The agent that connects
         agent: String,
         #[command(flatten)]
         database: DatabaseArguments,

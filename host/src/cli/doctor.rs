@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use sqlflow_control::api::agent::{Assignments, Intent, Listen, RouteOrder};
+use sqlflow_control::state_file;
 use sqlflow_relay::identity::{Fingerprint, Identity};
 use sqlflow_relay::net::{DialStep, Purpose, dial};
 use tokio::net::TcpStream;
@@ -19,6 +20,7 @@ use crate::agent::{bound_address, saved_assignments};
 use crate::log_files::connect_to_broker;
 use crate::member::Enrolment;
 use crate::pipeline::Side;
+use crate::wording::counted;
 
 #[derive(Args)]
 pub struct DoctorArguments {
@@ -43,10 +45,16 @@ impl Findings {
 }
 
 pub async fn run(DoctorArguments { state_dir }: DoctorArguments) -> anyhow::Result<()> {
-    let member = Enrolment::read(&state_dir).context("give its --state-dir, and run this as its user or as root")?;
+    let member = Enrolment::read(&state_dir).map_err(|error| {
+        anyhow!("{error:#}\nRun this as its user or as root, with the --state-dir that it was started with.")
+    })?;
     let mut findings = Findings::default();
+    findings.note("process", process(&member, &state_dir))?;
     findings.note("control plane", control_plane(&member).await)?;
     findings.note("disk", disk(&state_dir))?;
+    for folder in crate::broker::saved_folders(&state_dir)? {
+        findings.note(&format!("log folder {folder}"), log_folder(&folder))?;
+    }
 
     // What it has on disk is what it runs, also while the control plane is away.
     let Assignments { pipelines, listen, .. } = saved_assignments(&state_dir)?;
@@ -73,8 +81,27 @@ pub async fn run(DoctorArguments { state_dir }: DoctorArguments) -> anyhow::Resu
     if dialed.is_empty() && listen.is_none() && member.role() == "agent" {
         print("No pipeline uses the relay from here. `sqlflow relay verify` tests a pairing that has none yet.")?;
     }
+    if !pipelines.is_empty() {
+        print("Databases are not tested here. `sqlflow pipeline list` shows each pipeline's state.")?;
+    }
     ensure!(findings.failures == 0, "{} of the checks failed", findings.failures);
     Ok(())
+}
+
+fn process(member: &Enrolment, state_dir: &Path) -> anyhow::Result<String> {
+    let (role, name) = (member.role(), member.name());
+    ensure!(
+        state_file::is_locked(state_dir, role)?,
+        "the {role} {name} is not running\nStart it. If it ends again, its log says why."
+    );
+    Ok(format!("the {role} {name} is running"))
+}
+
+fn log_folder(folder: &str) -> anyhow::Result<String> {
+    match std::fs::read_dir(folder) {
+        Ok(entries) => Ok(format!("this user can list its {}", counted(entries.count() as u64, "file"))),
+        Err(error) => bail!("{error}\nCheck that it is mounted, and that the broker's user is in the logs' group."),
+    }
 }
 
 async fn control_plane(member: &Enrolment) -> anyhow::Result<String> {
@@ -98,7 +125,9 @@ fn disk(state_dir: &Path) -> anyhow::Result<String> {
     );
     let began = Instant::now();
     let write = |mut file: std::fs::File| file.write_all(&[0; 4096]).and_then(|()| file.sync_all());
-    tempfile::tempfile_in(&spools).and_then(write).with_context(|| format!("cannot write in {folder}"))?;
+    tempfile::tempfile_in(&spools).and_then(write).map_err(|error| {
+        anyhow!("cannot write in {folder}: {error}\nGive it to the service's user, on a disk that is not read-only.")
+    })?;
     Ok(format!("{folder} has {free} free, and syncs in {} ms", began.elapsed().as_millis()))
 }
 
@@ -117,7 +146,7 @@ async fn relay(identity: &Identity, peer: Fingerprint, host: &str, port: u16) ->
     };
     let cure = match error.step {
         DialStep::Dns => "Check this machine's name service.",
-        DialStep::Tcp => "Check that the apply agent runs, and the firewall rule that `sqlflow relay show` gives.",
+        DialStep::Tcp => "`sqlflow relay show` gives the firewall rule.",
         DialStep::Identity => "If a key was replaced on purpose, run `sqlflow relay pair`.",
         _ => "Check that no proxy ends TLS on the way, and that both agents run the same version.",
     };

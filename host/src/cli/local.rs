@@ -193,7 +193,14 @@ pub async fn reset(arguments: PipelineArguments, only_target: Option<String>) ->
         upkeep::reset_target(target).await?;
         return Ok(print(format_args!("Target {name} is reset. It keeps its tables and rows."))?);
     }
-    let (ran, forgotten) = upkeep::reset(&source, &targets).await?;
+    let upkeep::Reset { ran, was_known, forgotten } = upkeep::reset(&source, &targets).await?;
+    if ran.is_empty() && !was_known && forgotten.is_ok() {
+        return Ok(print(format_args!(
+            "Nothing was reset: no pipeline {} was found. One that ran with --from and --to is found only if they are \
+             spelt as they were then.",
+            source.pipeline
+        ))?);
+    }
     let nothing = ran.is_empty().then(|| "The source holds nothing of this pipeline.".to_owned());
     upkeep::ran_on_the_source(&ran).chain(nothing).try_for_each(print)?;
     forgotten.context("the source is clean, but a target keeps its checkpoint until a reset reaches it")?;

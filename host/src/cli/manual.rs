@@ -6,6 +6,7 @@ use std::{fs, io};
 use anyhow::Context;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::Man;
 
 use super::Arguments;
 
@@ -13,7 +14,9 @@ const EXIT_CODES: &str = "Exit codes:
   0  It has done what was asked, or was stopped while it had no goal to reach
   1  It has failed, verify has found differences, or it was stopped before its goal
   2  The command line does not parse
-Ctrl-C is safe at any moment. A command that has nothing to put in order ends by that signal.";
+
+Ctrl-C is safe at any moment. A command that has nothing to put in order ends by that signal.
+The manual begins at README.md, which a package has in share/doc/sqlflow.";
 
 /// By command. The first is of the program itself.
 const EXAMPLES: &[(&str, &[&str])] = &[
@@ -82,12 +85,32 @@ pub fn print_completions(shell: Shell) -> io::Result<()> {
 }
 
 pub fn write_man_pages(folder: &Path) -> anyhow::Result<()> {
-    let written = fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(command(), folder));
+    let mut program = command().disable_help_subcommand(true);
+    program.build();
+    let written = fs::create_dir_all(folder)
+        .and_then(|()| with_subcommands(&program).into_iter().try_for_each(|it| write_man_page(it, folder)));
     written.with_context(|| format!("cannot write to {}", folder.display()))
+}
+
+fn write_man_page(command: &Command, folder: &Path) -> io::Result<()> {
+    let (page, mut text) =
+        (Man::new(command.clone()).source(concat!("sqlflow ", env!("CARGO_PKG_VERSION"))), Vec::new());
+    page.render(&mut text)?;
+    // The generator has one heading for all that follows the options, and runs its lines together.
+    let text = String::from_utf8_lossy(&text)
+        .replace(".SH EXTRA\nExamples:", ".SH EXAMPLES\n.nf")
+        .replace("\nExit codes:", ".SH \"EXIT STATUS\"\n.nf");
+    fs::write(folder.join(page.get_filename()), text)
+}
+
+fn with_subcommands(command: &Command) -> Vec<&Command> {
+    let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    shown.flat_map(with_subcommands).chain([command]).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::Arg;
     use clap::error::ErrorKind;
 
     use super::*;
@@ -99,6 +122,15 @@ mod tests {
             let words = shlex::split(&format!("sqlflow {example}")).unwrap();
             let error = command().try_get_matches_from(words).err().filter(|it| it.kind() != ErrorKind::DisplayHelp);
             assert!(error.is_none(), "{example}\n{}", error.unwrap());
+        }
+    }
+
+    #[test]
+    fn every_argument_is_explained() {
+        let program = command();
+        for command in with_subcommands(&program) {
+            let bare = Vec::from_iter(command.get_arguments().filter(|it| it.get_help().is_none()).map(Arg::get_id));
+            assert!(bare.is_empty(), "{}: {bare:?}", command.get_name());
         }
     }
 

@@ -28,7 +28,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{FromArgMatches, Parser, Subcommand, ValueEnum};
 use sqlflow_control::api::admin;
 use sqlflow_platform::stop_signal;
@@ -43,7 +43,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// How logs are written
-    #[arg(long, global = true, env = "SQLFLOW_LOG_FORMAT", default_value = "text", display_order = 1000)]
+    #[arg(long, global = true, env = logs::LOG_FORMAT_VARIABLE, default_value = "text", display_order = 1000)]
     log_format: LogFormat,
 }
 
@@ -141,7 +141,10 @@ enum Command {
     /// Print the OpenAPI document of the control plane's API
     Openapi,
     /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to read them
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages into a folder
     #[command(hide = true)]
     ManPages { folder: PathBuf },
@@ -196,8 +199,12 @@ pub fn main() -> ExitCode {
 fn without_secrets(mut error: clap::Error) -> clap::Error {
     for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
         if matches!(error.get(kind), Some(ContextValue::String(text)) if text.contains([':', '=']) || text.len() > 64) {
-            error.insert(kind, ContextValue::String("***".into()));
+            let was = error.insert(kind, ContextValue::String("***".into()));
             error.remove(ContextKind::Suggested);
+            if error.kind() == ErrorKind::UnknownArgument && was.is_some_and(|it| it.to_string().contains("://")) {
+                let tip = "a URL goes after an option, such as --from or --to";
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
         }
     }
     error

@@ -61,10 +61,10 @@ impl Narrator {
             false => ("{prefix}{wide_msg}", harmless(progress).replace('\n', " ")),
         };
         bar.set_style(ProgressStyle::with_template(template).expect("a valid template"));
-        // An estimate may be too low, and a full bar would say that it is done.
-        bar.set_position((metrics.rows_loaded.saturating_mul(100) / metrics.rows_estimated.max(1)).min(99));
         bar.set_prefix(prefix);
         bar.set_message(message);
+        // An estimate may be too low, and a full bar would say that it is done.
+        bar.set_position((metrics.rows_loaded.saturating_mul(100) / metrics.rows_estimated.max(1)).min(99));
     }
 }
 

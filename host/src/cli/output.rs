@@ -17,6 +17,9 @@ pub fn print(text: impl Display) -> io::Result<()> {
 
 /// Progress or an error. A closed terminal must not stop a pipeline.
 pub fn remark(text: impl Display) {
+    if super::logs::is_json() {
+        return tracing::info!("{text}");
+    }
     BARS.suspend(|| writeln!(io::stderr(), "{}", harmless(text))).ok();
 }
 

@@ -27,15 +27,28 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Subcommand)]
 pub enum PipelineCommand {
     /// Test the databases from their agents, and print the SQL that Prepare would run. Changes nothing
-    Check { file: PathBuf },
+    Check {
+        /// The pipeline file
+        file: PathBuf,
+    },
     /// Create and start a pipeline, or update it. Targets that the file lacks are removed
-    Apply { file: PathBuf },
+    Apply {
+        /// The pipeline file
+        file: PathBuf,
+    },
     /// Start a pipeline that is paused or has failed
-    Start { name: PipelineName },
+    Start {
+        /// The pipeline's name
+        name: PipelineName,
+    },
     /// Stop capture and apply. The source retains its log meanwhile
-    Pause { name: PipelineName },
+    Pause {
+        /// The pipeline's name
+        name: PipelineName,
+    },
     /// Load one more target, while the others go on
     AddTarget {
+        /// The pipeline's name
         name: PipelineName,
         /// What to call it
         target: String,
@@ -50,7 +63,9 @@ pub enum PipelineCommand {
     },
     /// Stop feeding a target, and remove its checkpoint. Its tables stay
     RemoveTarget {
+        /// The pipeline's name
         name: PipelineName,
+        /// The target's name
         target: String,
         /// Forget it even if its agent or its database cannot be reached
         #[arg(long)]
@@ -58,6 +73,7 @@ pub enum PipelineCommand {
     },
     /// Remove a pipeline and what it made on the source. The targets' tables stay
     Delete {
+        /// The pipeline's name
         name: PipelineName,
         /// Forget it even if an agent or a database cannot be reached
         #[arg(long)]
@@ -65,31 +81,37 @@ pub enum PipelineCommand {
     },
     /// Compare the targets with the source, while writes go on
     Verify {
+        /// The pipeline's name
         name: PipelineName,
         #[command(flatten)]
         options: VerifyOptions,
     },
     /// Load tables again, while the others stream
     Reload {
+        /// The pipeline's name
         name: PipelineName,
         #[command(flatten)]
         options: ReloadOptions,
     },
     /// Set aside the row that a target refuses, on record, and go on
     Skip {
+        /// The pipeline's name
         name: PipelineName,
         #[command(flatten)]
         choice: TargetChoice,
     },
     /// Check that writes have stopped, catch up, then ready the targets to take over
     Cutover {
+        /// The pipeline's name
         name: PipelineName,
         #[command(flatten)]
         options: CutoverOptions,
     },
     /// Wait for a pipeline, and fail if it does
     Wait {
+        /// The pipeline's name
         name: PipelineName,
+        /// What to wait for
         #[arg(long)]
         until: Until,
         /// Only for this one
@@ -100,9 +122,13 @@ pub enum PipelineCommand {
         timeout: Option<u64>,
     },
     /// Show a pipeline's state and figures
-    Status { name: PipelineName },
+    Status {
+        /// The pipeline's name
+        name: PipelineName,
+    },
     /// Show a pipeline's history
     Events {
+        /// The pipeline's name
         name: PipelineName,
         #[command(flatten)]
         page: PageArguments,

@@ -13,7 +13,9 @@ use super::remote::Remote;
 pub enum RelayCommand {
     /// Pin the keys that two agents have now, and prove that the first can dial the second
     Pair {
+        /// The agent near the source, which dials
         capture: String,
+        /// The agent near the target, which listens
         apply: String,
         /// A name or address to dial before those that the apply agent reports
         #[arg(long)]
@@ -32,11 +34,26 @@ pub enum RelayCommand {
         skip_verify: bool,
     },
     /// Dial again, with the keys that are pinned
-    Verify { capture: String, apply: String },
+    Verify {
+        /// The agent near the source, which dials
+        capture: String,
+        /// The agent near the target, which listens
+        apply: String,
+    },
     /// Show a pairing's state, candidates and firewall rule, also before it is made
-    Show { capture: String, apply: String },
+    Show {
+        /// The agent near the source, which dials
+        capture: String,
+        /// The agent near the target, which listens
+        apply: String,
+    },
     /// Remove a pairing that no pipeline uses
-    Unpair { capture: String, apply: String },
+    Unpair {
+        /// The agent near the source, which dials
+        capture: String,
+        /// The agent near the target, which listens
+        apply: String,
+    },
     /// List the pairings
     List,
 }

@@ -28,7 +28,8 @@ fn describe(verification: &Verification) -> Vec<String> {
     let verdict = if verification.is_equal() { "equals the source" } else { "differs from the source" };
     let wire = if *wire_bytes > 0 { format!(", with {} on the wire", ByteSize(*wire_bytes)) } else { String::new() };
     let (tables, rows) = (counted(*tables, "table"), counted(*rows, "row"));
-    lines.push(format!("Target {target} {verdict}: {tables} and {rows} compared{wire}."));
+    let target = if target == "target" { "The target".to_owned() } else { format!("Target {target}") };
+    lines.push(format!("{target} {verdict}: {tables} and {rows} compared{wire}."));
     lines
 }
 

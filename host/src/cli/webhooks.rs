@@ -15,7 +15,9 @@ const NEVER: &str = "none";
 pub enum WebhooksCommand {
     /// Add a webhook, or change the one of that name
     Add {
+        /// What the webhook is called here
         name: String,
+        /// Where its notices are posted
         url: String,
         /// The lag to tell of, or `none`
         #[arg(long, value_name = "TIME", default_value = "5m")]
@@ -27,9 +29,15 @@ pub enum WebhooksCommand {
     /// List the webhooks
     List,
     /// Send a test notice
-    Test { name: String },
+    Test {
+        /// What the webhook is called here
+        name: String,
+    },
     /// Remove a webhook
-    Remove { name: String },
+    Remove {
+        /// What the webhook is called here
+        name: String,
+    },
 }
 
 pub async fn run(remote: Remote<WebhooksCommand>) -> anyhow::Result<()> {

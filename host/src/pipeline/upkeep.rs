@@ -16,21 +16,29 @@ pub async fn held_log(source: &SourceDatabase) -> Result<Option<(u64, Option<Str
     Ok(log.map(|log| (log.held_bytes, retention::warning(&log, None))))
 }
 
-/// Removes what the pipeline made, but not the targets' tables. Returns the SQL that ran on the source, and whether the
-/// checkpoints are gone too: a target that is lost for good must not keep the source from being cleaned.
-pub async fn reset(
-    source: &SourceDatabase,
-    targets: &[TargetDatabase],
-) -> Result<(Vec<String>, Result<(), Fault>), Fault> {
+pub struct Reset {
+    /// The SQL that ran on the source.
+    pub ran: Vec<String>,
+    /// Whether a checkpoint or this machine's state told of the pipeline.
+    pub was_known: bool,
+    /// Whether the checkpoints are gone too: a target that is lost for good must not keep the source from being cleaned.
+    pub forgotten: Result<(), Fault>,
+}
+
+/// Removes what the pipeline made, but not the targets' tables.
+pub async fn reset(source: &SourceDatabase, targets: &[TargetDatabase]) -> Result<Reset, Fault> {
     let folder = source.folder();
     let _locks = (folder.lock()?, targets.iter().map(|target| target.folder().lock()).collect::<Result<Vec<_>, _>>()?);
     let mut source = source.open().await?;
     let (mut opened, mut lineage, mut forgotten) = (Vec::new(), None, Ok(()));
+    let mut was_known = !matches!(folder.lineage(), Ok(None));
     for database in targets {
         match database.open().await {
             Ok(mut target) => {
+                let entries = target.checkpoint().await?;
+                was_known |= !entries.is_empty();
                 // A damaged checkpoint is one reason to reset.
-                lineage = lineage.or(Checkpoint::read(target.checkpoint().await?).ok().and_then(|it| it.lineage));
+                lineage = lineage.or(Checkpoint::read(entries).ok().and_then(|it| it.lineage));
                 opened.push(target);
             }
             Err(fault) => forgotten = forgotten.and(Err(fault)),
@@ -43,7 +51,7 @@ pub async fn reset(
     for mut target in opened {
         forgotten = forgotten.and(target.forget().await);
     }
-    Ok((ran, forgotten.and_then(|()| folder.remove())))
+    Ok(Reset { ran, was_known, forgotten: forgotten.and_then(|()| folder.remove()) })
 }
 
 /// Has the next start load this target again. The source and the other targets stay as they are.

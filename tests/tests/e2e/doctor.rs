@@ -12,6 +12,7 @@ fn the_doctor_names_each_way_that_is_down() {
     doctor(&fleet, "control").assert_error(&["no agent or broker has joined"]);
     start_relayed(&fleet, &pipeline);
     doctor(&fleet, "capture").assert_success().assert_mentions(&[
+        "ok    process",
         "ok    control plane",
         "ok    disk",
         "ok    relay to",
@@ -24,7 +25,7 @@ fn the_doctor_names_each_way_that_is_down() {
     let findings = doctor(&fleet, "capture");
     findings.assert_error(&["2 of the checks failed"]);
     findings.assert_mentions(&["FAIL  control plane", "failed at step tcp", "firewall rule"]);
-    doctor(&fleet, "apply").assert_mentions(&["FAIL  relay listener"]);
+    doctor(&fleet, "apply").assert_mentions(&["FAIL  process", "FAIL  relay listener"]);
 }
 
 #[test]

@@ -96,6 +96,25 @@ fn the_state_and_the_environment_outlast_an_uninstall_unless_it_purges() {
 }
 
 #[test]
+fn no_service_gets_or_purges_the_state_of_another() {
+    let (root, token) = (TempDir::new().unwrap(), join_token());
+    let root = root.path();
+    under(root, AGENT, &["--join", &token, "--log-format", "json"]).assert_success();
+    let environment = fs::read_to_string(root.join("etc/sqlflow/sqlflow-agent.env")).unwrap();
+    assert!(environment.contains("\nSQLFLOW_LOG_FORMAT=\"json\""), "{environment}");
+    let second = |folder| under(root, AGENT, &["--join", &token, "--unit", "sqlflow-2", "--state-dir", folder]);
+    for folder in ["/var/lib/sqlflow-agent/", "/var/lib/sqlflow-agent/spool", "/var/lib/../lib/sqlflow-agent"] {
+        second(folder).assert_error(&["sqlflow-agent.service has its state in"]);
+    }
+
+    second("/srv/second").assert_success();
+    fs::remove_dir(root.join("srv/second")).unwrap();
+    std::os::unix::fs::symlink(root.join("var/lib/sqlflow-agent"), root.join("srv/second")).unwrap();
+    under(root, "uninstall agent --purge", &[]).assert_error(&["sqlflow-2.service has its state in"]);
+    assert!(root.join("var/lib/sqlflow-agent").exists());
+}
+
+#[test]
 fn both_packages_hold_a_binary_that_runs_with_its_man_pages_and_completions() {
     if Command::new("dpkg-deb").arg("--version").output().is_err() {
         return skipped("dpkg-deb is missing");
@@ -118,6 +137,14 @@ fn both_packages_hold_a_binary_that_runs_with_its_man_pages_and_completions() {
         reader.follow(&format!("({copy}) && cat {prefix}/copy/*.jsonl")).assert_mentions(&[r#"{"id":7}"#]);
         let share = format!("{prefix}/share");
         reader.follow(&format!("zcat {share}/man/man1/sqlflow-pipeline-apply.1.gz")).assert_mentions(&["SYNOPSIS"]);
+        let page = reader.follow(&format!("zcat {share}/man/man1/sqlflow.1.gz"));
+        page.assert_mentions(&["\n.SH EXAMPLES\n", "\n.SH \"EXIT STATUS\"\n"]);
+        let links = reader.follow(&format!("grep -ho '](\\.\\./[^)]*' {share}/doc/sqlflow/docs/*.md"));
+        assert!(
+            links.stdout.lines().all(|link| link.contains("CHANGELOG") || link.contains("README")),
+            "{}",
+            links.stdout
+        );
         let complete = "COMP_WORDS=(sqlflow doc) COMP_CWORD=1; _sqlflow sqlflow doc sqlflow; echo $COMPREPLY";
         let completed = reader.follow(&format!("(. {share}/bash-completion/completions/sqlflow; {complete})"));
         assert_eq!(completed.stdout, "doctor\n");

@@ -48,3 +48,21 @@ fn a_wait_has_plain_lines_in_a_pipe_and_ctrl_c_leaves_its_pipeline_running() {
     assert!(!stopped.text().contains('\x1b'), "{stopped}");
     assert_eq!(fleet.status("shop")["state"], "loading");
 }
+
+#[test]
+fn with_json_logs_all_that_run_tells_is_json() {
+    let pipeline = Pipeline::new(ITEMS);
+    let arguments = ["run", "--until", "caught-up", "--log-format", "json"];
+    let told = pipeline.sqlflow_with_file(&arguments, &pipeline.file.to_toml()).finish().assert_success().stderr;
+    assert!(told.contains("Ran on the source"), "{told}");
+    assert!(told.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()), "{told}");
+}
+
+#[test]
+fn a_reset_that_finds_no_pipeline_does_not_claim_to_have_reset_one() {
+    let pipeline = Pipeline::new(ITEMS);
+    pipeline.sync();
+    pipeline.command("reset").assert_success().assert_mentions(&["is reset"]);
+    let again = pipeline.command("reset").assert_success();
+    assert!(again.stdout.starts_with("Nothing was reset"), "{}", again.stdout);
+}

@@ -8,10 +8,14 @@ use anyhow::{Context, bail, ensure};
 
 use super::{Place, Role, unit};
 
+const UNITS: &str = "/etc/systemd/system";
+/// So that it is never another program's unit, or a person's account.
+const NAME_PREFIX: &str = "sqlflow";
 /// How the names in a state folder begin.
-const STATE_FILES: [&str; 12] = [
+const STATE_FILES: [&str; 13] = [
     "admin.toml",
     "assignments.json",
+    "broker.json",
     "ca.pem",
     "control.db",
     "enrolment.json",
@@ -33,8 +37,7 @@ pub struct Installation {
 impl Installation {
     pub fn new(role: Role, Place { unit, root }: Place) -> anyhow::Result<Installation> {
         let name = unit.unwrap_or(format!("sqlflow-{role}"));
-        // So that it is never another program's unit, or a person's account.
-        ensure!(name.starts_with("sqlflow"), "--unit must start with sqlflow, as in sqlflow-{role}-2");
+        ensure!(name.starts_with(NAME_PREFIX), "--unit must start with {NAME_PREFIX}, as in sqlflow-{role}-2");
         if root.is_none() {
             let has_systemd = Path::new("/run/systemd/system").is_dir();
             ensure!(
@@ -52,7 +55,7 @@ impl Installation {
     }
 
     pub fn unit_file(&self) -> PathBuf {
-        self.rooted(format!("/etc/systemd/system/{}.service", self.name))
+        self.rooted(format!("{UNITS}/{}.service", self.name))
     }
 
     pub fn environment_file(&self) -> PathBuf {
@@ -65,6 +68,7 @@ impl Installation {
 
     /// The folder changes its owner, or is deleted, with all that is in it. So it must hold nothing else.
     pub fn require_own(&self, state_dir: &Path) -> anyhow::Result<()> {
+        self.require_unshared(state_dir)?;
         let entries = unless_gone(fs::read_dir(self.rooted(state_dir)), state_dir)?.into_iter().flatten().flatten();
         let mut names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
         let is_own = |name: &String| {
@@ -72,16 +76,36 @@ impl Installation {
         };
         match names.find(|name| !is_own(name)) {
             Some(name) => {
-                bail!("{} has {name}, which is no part of a SQLFlow {}'s state", state_dir.display(), self.role)
+                let (folder, role) = (state_dir.display(), self.role);
+                bail!("{folder} has {name}, which is no part of a SQLFlow {role}'s state; move that elsewhere")
             }
             None => Ok(()),
         }
     }
 
+    fn require_unshared(&self, state_dir: &Path) -> anyhow::Result<()> {
+        let real = |folder: &Path| self.rooted(folder).canonicalize().unwrap_or_else(|_| self.rooted(folder));
+        let (own, units) = (real(state_dir), self.rooted(UNITS));
+        for entry in unless_gone(fs::read_dir(&units), &units)?.into_iter().flatten() {
+            let (path, name) = entry.map(|it| (it.path(), it.file_name().to_string_lossy().into_owned()))?;
+            if !name.starts_with(NAME_PREFIX) || !name.ends_with(".service") || path == self.unit_file() {
+                continue;
+            }
+            let Some(theirs) = read(&path)?.and_then(|text| unit::state_dir_of(&text)) else { continue };
+            ensure!(
+                !own.starts_with(real(&theirs)) && !real(&theirs).starts_with(&own),
+                "{name} has its state in {}, and each service needs a folder of its own",
+                theirs.display()
+            );
+        }
+        Ok(())
+    }
+
     /// None if there is no such service.
     pub fn installed_state_dir(&self) -> anyhow::Result<Option<PathBuf>> {
         let not_ours = || format!("{} is not from `sqlflow install {}`", self.unit_file().display(), self.role);
-        read(&self.unit_file())?.map(|text| unit::state_dir_of(&text, self.role).with_context(not_ours)).transpose()
+        let state_dir = |text: String| unit::state_dir_of(&text).filter(|_| unit::is_of_role(&text, self.role));
+        read(&self.unit_file())?.map(|text| state_dir(text).with_context(not_ours)).transpose()
     }
 
     /// Does nothing under `--root`.

@@ -59,6 +59,7 @@ enum Service {
 
 #[derive(Args)]
 pub struct UninstallArguments {
+    /// The kind of service
     role: Role,
     #[command(flatten)]
     place: Place,
@@ -69,7 +70,7 @@ pub struct UninstallArguments {
 
 #[derive(Args)]
 struct Place {
-    /// The name of the service and of its user, for a second one on a machine [default: sqlflow-ROLE]
+    /// The name of the service and of its user, for a second one on a machine; starts with `sqlflow` [default: sqlflow-ROLE]
     #[arg(long, global = true, value_name = "NAME", value_parser = account_name, display_order = 900)]
     unit: Option<String>,
     /// Only write or remove its files, under this folder, as for a machine's image
@@ -124,7 +125,8 @@ pub fn install(InstallArguments { service, place, groups }: InstallArguments) ->
         ensure!(is_running, "{name} is installed, but has ended at once; `journalctl -u {name}` says why");
     }
 
-    print(format_args!("Wrote {} and {}.", here.unit_file().display(), here.environment_file().display()))?;
+    let written = [here.unit_file(), here.environment_file(), here.user_file()];
+    written.iter().try_for_each(|file| print(format_args!("Wrote {}", file.display())))?;
     Ok(print(match role {
         _ if here.root.is_some() => {
             format!(
@@ -160,8 +162,13 @@ fn require_usable(here: &Installation, program: &Path, state_dir: &Path, options
 pub fn uninstall(UninstallArguments { role, place, purge }: UninstallArguments) -> anyhow::Result<()> {
     let here = Installation::new(role, place)?;
     let (name, unit_file) = (here.name.as_str(), here.unit_file());
-    let absent =
-        || format!("{name} is not installed; any state that it has left is yours to delete, by default in /var/lib");
+    let absent = || {
+        let environment = here.environment_file();
+        format!(
+            "{name} is not installed; what it has left is yours to delete: {} and its state, by default /var/lib/{name}",
+            environment.display()
+        )
+    };
     let state_dir = here.installed_state_dir()?.with_context(absent)?;
     if purge {
         here.require_own(&state_dir)?;

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
+use crate::cli::logs::LOG_FORMAT_VARIABLE;
 use crate::cli::services::ServiceArguments;
 
 /// Parsed as the service would parse them, so that a mistake shows now. `--state-dir` may be left out.
@@ -43,6 +44,11 @@ impl<T: Args + ServiceArguments> Captured<T> {
                     None => options.given.push((long.to_owned(), value)),
                 }
             }
+        }
+        // It is the program's option, and not the service's.
+        if self.matches.value_source("log_format") == Some(ValueSource::CommandLine) {
+            let format = self.matches.get_raw("log_format").into_iter().flatten();
+            options.variables.extend(format.map(|it| (LOG_FORMAT_VARIABLE.to_owned(), it.display().to_string())));
         }
         self.parsed.check().map(|()| options)
     }

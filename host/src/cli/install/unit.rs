@@ -121,9 +121,12 @@ WantedBy=multi-user.target
     }
 }
 
-/// None for a unit that `install` has not written for this role.
-pub fn state_dir_of(unit: &str, role: Role) -> Option<PathBuf> {
-    unit.lines().find(|line| *line == format!("Description=SQLFlow {role}"))?;
+pub fn is_of_role(unit: &str, role: Role) -> bool {
+    unit.lines().any(|line| line == format!("Description=SQLFlow {role}"))
+}
+
+/// None for a unit that `install` has not written.
+pub fn state_dir_of(unit: &str) -> Option<PathBuf> {
     serde_json::from_str(unit.lines().find_map(|line| line.strip_prefix(STATE_KEY))?).ok()
 }
 

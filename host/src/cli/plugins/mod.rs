@@ -18,11 +18,13 @@ pub enum PluginCommand {
     New {
         /// Of the connector, its URL scheme and its folder
         name: PathBuf,
+        /// What it is written in
         #[arg(long, default_value = "rust")]
         language: Language,
     },
     /// Build a project into one component, FOLDER.wasm
     Build {
+        /// The plugin's project
         #[arg(default_value = ".")]
         folder: PathBuf,
     },
@@ -45,18 +47,35 @@ pub enum PluginCommand {
     /// List the control plane's plugins
     List,
     /// Let pipelines use a version, with the capabilities that it asks for
-    Approve { name: String, version: String },
+    Approve {
+        /// The plugin's name
+        name: String,
+        /// As `sqlflow plugin list` shows it
+        version: String,
+    },
     /// Remove a version that no pipeline runs
-    Remove { name: String, version: String },
+    Remove {
+        /// The plugin's name
+        name: String,
+        /// As `sqlflow plugin list` shows it
+        version: String,
+    },
     /// Have a pipeline run another version. One that fails to start is rolled back
     Upgrade {
+        /// The pipeline's name
         pipeline: PipelineName,
+        /// The plugin's name
         name: String,
         /// Or a digest [default: the one that was published last]
         version: Option<String>,
     },
     /// Have a pipeline run the version that it ran before
-    Rollback { pipeline: PipelineName, name: String },
+    Rollback {
+        /// The pipeline's name
+        pipeline: PipelineName,
+        /// The plugin's name
+        name: String,
+    },
 }
 
 pub async fn run(Remote { access, command }: Remote<PluginCommand>) -> anyhow::Result<()> {

@@ -144,8 +144,7 @@ fn later_statements(session: &mut Session, planner: &mut Planner, catalog: &Cata
         statements.extend(keys);
     } else if !keys.is_empty() {
         planner.notes.push(format!(
-            "{} foreign keys wait for cutover, because the role may not turn them off. To have them now, first run:\n{}",
-            keys.len(),
+            "Foreign keys wait for cutover, because the role may not turn them off. To have them now, first run:\n{}",
             triggers::replica_role_grant(connection)?
         ));
     }

@@ -308,5 +308,11 @@ fn the_doctor_tries_each_broker() {
     stage.kill("b");
     let findings = stage.fleet.command(&["doctor", "--state-dir", "capture"]);
     findings.assert_mentions(&["ok    broker a of shop", "FAIL  broker b of shop"]);
+    let doctor = |name| {
+        let folder = stage.fleet.state_dir(Member::Broker(name));
+        stage.fleet.command(&["doctor", "--state-dir", folder.to_str().unwrap()])
+    };
+    doctor("a").assert_success().assert_mentions(&["ok    log folder"]);
+    doctor("b").assert_error(&["1 of the checks failed"]);
     stage.flows_through("a");
 }
