@@ -128,10 +128,9 @@ mod tests {
     #[test]
     fn every_argument_is_explained() {
         let program = command();
-        for command in with_subcommands(&program) {
-            let bare = Vec::from_iter(command.get_arguments().filter(|it| it.get_help().is_none()).map(Arg::get_id));
-            assert!(bare.is_empty(), "{}: {bare:?}", command.get_name());
-        }
+        let arguments = with_subcommands(&program).into_iter().flat_map(Command::get_arguments);
+        let bare = Vec::from_iter(arguments.filter(|it| it.get_help().is_none()).map(Arg::get_id));
+        assert!(bare.is_empty(), "{bare:?}");
     }
 
     #[test]

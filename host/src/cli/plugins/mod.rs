@@ -40,6 +40,7 @@ pub enum PluginCommand {
     /// Sign a component, and store it in the control plane
     Publish {
         #[arg(value_name = "FILE.wasm")]
+        /// The component, as `sqlflow plugin build` has written it
         file: PathBuf,
         #[command(flatten)]
         key: store::KeyArguments,
